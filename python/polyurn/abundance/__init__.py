@@ -1,0 +1,1 @@
+"""Analyses of one feature at a time."""

@@ -1,0 +1,39 @@
+"""Posterior draws, for users who want more than the table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyurn.errors import PolyurnError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draws:
+    """Draws from each feature's own posterior, in which the hyperparameters are integrated out.
+
+    Attributes:
+        log2_fold_change: Chains × draws × features × terms.
+        sigma: Chains × draws × features: the standard deviation of the natural-log abundance.
+    """
+
+    features: list[str]
+    terms: list[str]
+    log2_fold_change: NDArray[np.float32]
+    sigma: NDArray[np.float32]
+
+    def to_arviz(self) -> Any:
+        """The draws as the labelled `xarray.Dataset` that ArviZ's functions take."""
+        try:
+            import xarray
+        except ImportError as error:
+            raise PolyurnError("to_arviz needs ArviZ. Install it with: pip install arviz") from error
+        chains, length = self.sigma.shape[:2]
+        sides = ("chain", "draw", "feature", "term")
+        labels = (np.arange(chains), np.arange(length), self.features, self.terms)
+        variables = {"log2_fold_change": (sides, self.log2_fold_change), "sigma": (sides[:3], self.sigma)}
+        return xarray.Dataset(variables, coords=dict(zip(sides, labels, strict=True)))
+
+    def __repr__(self) -> str:
+        return "Draws: {} chains × {:,} draws × {:,} features × {} terms".format(*self.log2_fold_change.shape)

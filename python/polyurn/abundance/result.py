@@ -1,0 +1,202 @@
+"""The result of `pu.differential_abundance`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.abundance.draws import Draws
+from polyurn.abundance.poisson_lognormal import Problem
+from polyurn.arrays import Floats
+from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.ids import positions
+from polyurn.result import Result, aligned, feature_labels
+from polyurn.running import Progress, running
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+DISCOVERY = 0.1
+_MOST_DRAWS = 500_000_000
+_MOST_TERMS_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DifferentialAbundance(Result):
+    """Each feature's fold changes, with intervals and q-values.
+
+    Attributes:
+        table: One row for each feature and term, the strongest evidence first. `log2_fold_change` and
+            `std_error` are the posterior mean and sd, `lower` and `upper` the central 95% interval,
+            `p_value` twice the probability of the less likely sign, and `q_value` its Benjamini-Hochberg
+            adjustment within the term. An untested feature has nulls, and the reason in `note`.
+        overall: For each term of several coefficients, such as a factor of three levels, the test that
+            a feature differs along it at all.
+        hyperparameters: The posterior of the parameters of the prior that the features share.
+    """
+
+    overall: pl.DataFrame
+    hyperparameters: pl.DataFrame
+    _problem: Problem
+    _contrasts: dict[str, Floats]
+    _lengths: list[int]
+    _shift: Floats
+
+    @property
+    def study(self) -> Study:
+        return self._problem.study
+
+    @property
+    def terms(self) -> list[str]:
+        """The terms of `table`, in the formula's order."""
+        return list(self._contrasts)
+
+    @property
+    def shifts(self) -> dict[str, float]:
+        """For each term, the log2 change shared by the features, which centring took out of every effect."""
+        shift = self._problem.basis @ self._shift / math.log(2)
+        return {term: float(weights @ shift) for term, weights in self._contrasts.items()}
+
+    @property
+    def sample_sizes(self) -> Floats:
+        """The size that each sample's counts were measured against, with centring, at geometric mean 1."""
+        offsets = self._problem.offsets + self._problem.design.matrix @ self._problem.basis @ self._shift
+        return np.asarray(np.exp(offsets - offsets.mean()))
+
+    def contrast(
+        self,
+        factor: str | Mapping[str, float],
+        level: object = None,
+        versus: object = None,
+        *,
+        threads: int | None = None,
+        progress: Progress = True,
+    ) -> pl.DataFrame:
+        """A table like `table` for one level of a factor against another, or for a weighted sum of terms.
+
+        The fit's own draws are made again rather than stored, so this takes about as long as the fit.
+
+        >>> import polyurn as pu
+        >>> fit = pu.differential_abundance(pu.example(), "group")
+        >>> fit.contrast("group", "control", "treated")["term"][0]
+        'group[control vs treated]'
+        """
+        design = self._problem.design
+        name, weights = (
+            design.weighted_contrast(factor)
+            if isinstance(factor, Mapping)
+            else design.level_contrast(factor, level, versus)
+        )
+        with running(self.settings["seed"], threads, progress) as run:
+            fit = self._problem.fit({name: weights}, [], self._lengths, run)
+        return self._problem.effects_table(fit, [name], self.settings["ess"])
+
+    def draws(
+        self,
+        features: str | Iterable[str] | None = None,
+        *,
+        per_chain: int = 100,
+        threads: int | None = None,
+        progress: Progress = True,
+    ) -> Draws:
+        """Posterior draws from 16 chains for the given features, or for all that were tested."""
+        check_number("per_chain", per_chain, 4, 1e6, whole=True)
+        problem, ids = self._problem, self.study.feature_ids
+        chosen = np.flatnonzero(problem.tested) if features is None else positions(features, ids, "feature")
+        if untested := [ids[feature] for feature in chosen if not problem.tested[feature]]:
+            raise InputError(f"There are no draws of {listing(untested)}: {problem.why_untested}.")
+        shape = (len(chosen), len(self.terms) + 1, per_chain, _core.CHAINS)
+        if math.prod(shape) > _MOST_DRAWS:
+            raise InputError(
+                f"That is {math.prod(shape):,} numbers, and the limit is {_MOST_DRAWS:,}. Name fewer features."
+            )
+        rows = np.array(list(self._contrasts.values())) @ problem.basis
+        among_tested = (np.cumsum(problem.tested)[chosen] - 1).tolist()
+        with running(self.settings["seed"], threads, progress) as run:
+            values = _core.poisson_lognormal_draws(problem.model(), rows, among_tested, per_chain, run)
+        values = values.reshape(shape).transpose(3, 2, 0, 1)
+        values[..., :-1] /= math.log(2)
+        return Draws([ids[feature] for feature in chosen], self.terms, values[..., :-1], values[..., -1])
+
+    def of_term(self, term: str | None = None) -> pl.DataFrame:
+        """The tested features' rows for one term; by default the last, which is usually the one of interest."""
+        term = self.terms[-1] if term is None else term
+        if term not in self._contrasts:
+            raise InputError(not_among(term, self.terms, "a term of the fit"))
+        return self.table.filter(pl.col("term") == term, pl.col("p_value").is_not_null())
+
+    def labels(self, features: Iterable[str], longest: int = 48) -> list[str]:
+        """The features' ids with their names or lowest ranks."""
+        return feature_labels(
+            self.study.taxonomy[positions(features, self.study.feature_ids, "feature")], longest
+        )
+
+    def plot(
+        self, kind: Literal["volcano", "ma"] = "volcano", *, term: str | None = None, ax: Axes | None = None
+    ) -> Figure:
+        """Evidence (volcano) or abundance (MA) against fold change: one panel a term, or only `term`."""
+        from polyurn.plot.abundance import effects
+
+        check_choice("kind", kind, ["volcano", "ma"])
+        terms = self.terms[-_MOST_TERMS_SHOWN:] if term is None and ax is None else [term or self.terms[-1]]
+        return effects(self, kind, terms, ax)
+
+    def plot_feature(self, feature: str, *, by: str | None = None, ax: Axes | None = None) -> Figure:
+        """One feature's size-corrected counts against a variable of the formula; by default the last."""
+        from polyurn.plot.abundance import single_feature
+
+        variables = {one.name: one for one in self._problem.design.variables}
+        by = list(variables)[-1] if by is None else by
+        if by not in variables:
+            raise InputError(not_among(by, variables, "a variable of the formula"))
+        return single_feature(self, feature, variables[by], ax)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "overall": self.overall, "hyperparameters": self.hyperparameters}
+
+    def figures(self) -> dict[str, Figure]:
+        from polyurn.plot.abundance import top_features
+
+        return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": top_features(self)}
+
+    def headline(self) -> str:
+        tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape
+        lines = [
+            f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"
+        ]
+        for term in self.terms[-_MOST_TERMS_SHOWN:]:
+            found = self.of_term(term).filter(pl.col("q_value") <= DISCOVERY)["log2_fold_change"]
+            lines.append(
+                f"{term}: {len(found):,} at q ≤ {DISCOVERY} ({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
+            )
+        if len(self.terms) > _MOST_TERMS_SHOWN:
+            lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
+        found = self.overall.group_by("term").agg((pl.col("q_value") <= DISCOVERY).sum()).sort("term")
+        lines += [f"{term}, overall: {count:,} at q ≤ {DISCOVERY}" for term, count in found.iter_rows()]
+        return "\n  ".join(lines)
+
+    def summary(self) -> str:
+        lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
+        for term in self.terms[-3:]:
+            top = self.of_term(term).head(8)
+            rows = [["", "log2 FC", "95% interval", "q"]]
+            numbers = top.select("log2_fold_change", "lower", "upper", "q_value").iter_rows()
+            for label, (change, lower, upper, q) in zip(self.labels(top["feature"]), numbers, strict=True):
+                rows.append([label, f"{change:+.3g}", f"{lower:.3g} to {upper:.3g}", f"{q:.2g}"])
+            lines += ["", f"Strongest evidence for {term}", *(f"  {line}" for line in aligned(rows))]
+        ess, r_hat = self.table["ess"].drop_nulls().to_numpy(), self.table["r_hat"].drop_nulls().to_numpy()
+        lines += [
+            "",
+            f"Chains: median ESS {np.median(ess):,.0f}, least {ess.min():,.0f}; largest R-hat {r_hat.max():.3f}",
+        ]
+        if untested := int((~self._problem.tested).sum()):
+            lines.append(f"{counted(untested, 'feature')} {self._problem.why_untested}")
+        return "\n".join(lines)

@@ -1,0 +1,40 @@
+"""The array types that polyurn passes around. SciPy is imported only when a table is made."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    Sparse: TypeAlias = csr_array[np.float64, tuple[int, int]]
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+SparseParts: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int32], Floats, int]
+
+
+def sparse(source: Any, shape: tuple[int, int] | None = None) -> Sparse:
+    """Anything that SciPy can make a sparse array of, row by row and with no stored zeros."""
+    from scipy.sparse import csr_array
+
+    matrix: Sparse = csr_array(source, shape=shape, dtype=np.float64)
+    matrix.sum_duplicates()
+    if not matrix.data.all():
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def sparse_parts(matrix: Sparse) -> SparseParts:
+    """The form in which the core takes a sparse array."""
+    starts, columns = matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.indices, dtype=np.int32)
+    return starts, columns, np.ascontiguousarray(matrix.data), matrix.shape[1]
+
+
+def cell_rows(matrix: Sparse) -> Indices:
+    """The row of each stored cell."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

@@ -1,0 +1,47 @@
+"""The `polyurn` command: one subcommand for each analysis."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from cyclopts import App, Parameter
+
+import polyurn as pu
+from polyurn.cli.analysis import subcommand
+from polyurn.io.output import write_files
+from polyurn.io.read import EXAMPLE
+
+app = App(
+    name="polyurn",
+    help="Statistics for microbiome and metagenome count tables.",
+    version=pu.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+app.command(subcommand(pu.differential_abundance), name="abundance")
+
+
+@app.command
+def example(folder: Path) -> None:
+    """Write a small simulated study to a new folder, to try the other commands on."""
+    contents = {file.name: file.read_bytes() for file in sorted(EXAMPLE.iterdir())}
+    for name, content in contents.items():
+        if (folder / name).is_file() and (folder / name).read_bytes() != content:
+            raise pu.OutputError(f"{folder / name} exists already. Choose a new folder.")
+    write_files(folder, {name: lambda path: path.write_bytes(contents[path.name]) for name in contents})
+    print(f"Wrote a simulated study to {folder}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command. Errors and warnings are a line on standard error, never a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        with warnings.catch_warnings(action="always", category=pu.PolyurnWarning):
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            app(arguments, result_action="return_none")
+    except pu.PolyurnError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,0 +1,192 @@
+"""The design matrix, with a name for each coefficient that states its direction."""
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats
+from polyurn.design.formula import Formula, read_terms
+from polyurn.design.variables import Variable, variable
+from polyurn.errors import DesignError, DesignWarning, counted, listing, not_among
+
+MOST_COEFFICIENTS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A variable or an interaction, and its columns in the design matrix.
+
+    `relative` says of each variable whether the term without it is in the model too. If so, a factor is
+    measured from its reference and a number from its mean.
+    """
+
+    variables: tuple[Variable, ...]
+    relative: tuple[bool, ...]
+    columns: range
+
+    @property
+    def name(self) -> str:
+        return ":".join(one.name for one in self.variables)
+
+    def contains(self, other: "Term") -> bool:
+        return set(other.variables) < set(self.variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`matrix` has a row for each sample. Its first column is the intercept, which is in no term."""
+
+    matrix: Floats
+    names: tuple[str, ...]
+    terms: tuple[Term, ...]
+
+    @classmethod
+    def of(
+        cls, formula: Formula, samples: pl.DataFrame, reference: Mapping[str, object] | None = None
+    ) -> Self:
+        if not (reference is None or isinstance(reference, Mapping)):
+            raise DesignError(
+                f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.'
+            )
+        factors = read_terms(formula, samples.columns)
+        if not factors:
+            raise DesignError('The formula has no terms. Name the column to compare, such as "~ group".')
+        variables = {
+            one: variable(one, samples, reference or {}) for one in dict.fromkeys(itertools.chain(*factors))
+        }
+        for name in reference or {}:
+            if name not in (known := [one.name for one in variables.values() if one.levels]):
+                raise DesignError(not_among(name, known, "a factor of the formula, so it has no reference"))
+        for one in variables.values():
+            _check_variation(one)
+
+        present = {frozenset(), *map(frozenset, factors)}
+        blocks, names, terms = [np.ones((samples.height, 1))], ["Intercept"], []
+        for term in factors:
+            members = tuple(variables[factor] for factor in term)
+            relative = tuple(frozenset(term) - {factor} in present for factor in term)
+            codings, labels = zip(*map(_coding, members, relative), strict=True)
+            width = math.prod(map(len, labels))
+            _check_size(len(names) + width, samples.height, [one.name for one in members])
+            terms.append(Term(members, relative, range(len(names), len(names) + width)))
+            blocks.append(functools.reduce(_products, codings))
+            names += map(":".join, itertools.product(*labels))
+        design = cls(np.hstack(blocks), tuple(names), tuple(terms))
+        design._check_rank()
+        return design
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys(one for term in self.terms for one in term.variables))
+
+    def describe(self) -> list[str]:
+        """How each variable was taken, and what the effects under an interaction mean."""
+        lines = [one.describe() for one in self.variables]
+        if any(outer.contains(inner) for outer in self.terms for inner in self.terms):
+            lines.append(
+                "A term that is part of an interaction holds at the reference or the mean of the other parts."
+            )
+        return lines
+
+    def level_contrast(self, factor: str, level: object, versus: object) -> tuple[str, Floats]:
+        """The name and the weights of one level of a factor against another."""
+        factors = {
+            term.name: term for term in self.terms if len(term.variables) == 1 and term.variables[0].levels
+        }
+        if factor not in factors:
+            raise DesignError(not_among(factor, factors, "a factor of the formula"))
+        one = factors[factor].variables[0]
+        first, second = one.level_index(level), one.level_index(versus)
+        if first == second:
+            raise DesignError(f"A contrast needs two different levels, not {one.levels[first]!r} twice.")
+        weights = np.zeros(len(self.names))
+        weights[factors[factor].columns] = np.subtract(*np.eye(len(one.levels))[[first, second]])[1:]
+        return f"{factor}[{one.levels[first]} vs {one.levels[second]}]", weights
+
+    def weighted_contrast(self, weights: Mapping[str, float]) -> tuple[str, Floats]:
+        """The name and the weights of a sum of named coefficients."""
+        row = np.zeros(len(self.names))
+        for name, weight in weights.items():
+            if name not in self.names[1:]:
+                raise DesignError(not_among(name, self.names[1:], "a term of the fit"))
+            row[self.names.index(name)] = weight
+        if not (row.any() and np.isfinite(row).all()):
+            raise DesignError("A contrast needs finite weights that are not all zero.")
+        parts = [
+            f"{'-' if w < 0 else '+'} {'' if abs(w) == 1 else f'{abs(w):g} × '}{name}"
+            for name, w in weights.items()
+        ]
+        return " ".join(parts).removeprefix("+ "), row
+
+    def _check_rank(self) -> None:
+        lengths = np.linalg.norm(self.matrix, axis=0)
+        triangle = np.linalg.qr(self.matrix / np.where(lengths > 0, lengths, 1), mode="r")
+        dependent = np.flatnonzero(np.abs(np.diag(triangle)) < 1e-6)
+        if not len(dependent):
+            return
+        column = int(dependent[0])
+        weights = np.linalg.solve(triangle[:column, :column], triangle[:column, column])
+        owner = next(term for term in self.terms if column in term.columns)
+        involved = np.flatnonzero(np.abs(weights) > 1e-6)
+        others = [
+            term.name for term in self.terms if term is not owner and np.isin(involved, term.columns).any()
+        ]
+        if len(owner.variables) > 1:
+            raise DesignError(
+                f"The interaction {self.names[column]!r} cannot be estimated: a combination of its levels has too few "
+                f"samples, or its main effects are missing. Write {owner.name.replace(':', ' * ')}, or join the "
+                "factors into one column."
+            )
+        raise DesignError(
+            f"{self.names[column]!r} is a function of {listing(others or [owner.name])}, so their effects cannot be "
+            "told apart. Leave one of these terms out of the formula."
+        )
+
+
+def _check_variation(one: Variable) -> None:
+    if not np.ptp(one.values, axis=0).any():
+        value = repr(one.levels[0]) if one.levels else f"{one.values[0, 0]:g}"
+        raise DesignError(f"{one.name!r} is {value} in every sample, so there is nothing to compare.")
+    alone = [level for level, size in zip(one.levels, one.values.sum(axis=0), strict=False) if size == 1]
+    problem = f"In {one.name!r}, these groups have only one sample: {listing(alone)}."
+    if alone and len(one.levels) - len(alone) < 2:
+        raise DesignError(f"{problem} A comparison needs at least two groups of at least two samples.")
+    if alone:
+        warnings.warn(
+            f"{problem} Their effects assume that they vary as the others do.", DesignWarning, stacklevel=4
+        )
+
+
+def _check_size(coefficients: int, samples: int, names: list[str]) -> None:
+    if coefficients > min(MOST_COEFFICIENTS, samples - 1):
+        limit = (
+            f"The limit is {MOST_COEFFICIENTS}."
+            if coefficients < samples
+            else "It needs fewer than the samples."
+        )
+        raise DesignError(
+            f"With {':'.join(names)!r} the formula has {coefficients:,} coefficients for {counted(samples, 'sample')}. "
+            f"{limit} Leave out a term, or merge levels."
+        )
+
+
+def _coding(one: Variable, relative: bool) -> tuple[Floats, list[str]]:
+    """A variable's columns in a term, and their names."""
+    if one.levels and relative:
+        return one.values[:, 1:], [f"{one.name}[{level} vs {one.levels[0]}]" for level in one.levels[1:]]
+    if one.levels:
+        return one.values, [f"{one.name}[{level}]" for level in one.levels]
+    width = one.values.shape[1]
+    names = [one.name] if width == 1 else [f"{one.name}[{column + 1}]" for column in range(width)]
+    return one.values - relative * one.values.mean(axis=0), names
+
+
+def _products(left: Floats, right: Floats) -> Floats:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)

@@ -1,0 +1,82 @@
+"""Feature and sample ids: checking them, and joining annotation tables by them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Indices
+from polyurn.errors import InputError, counted, listing, nearest, not_among
+
+
+def as_frame(table: object, what: str) -> pl.DataFrame:
+    if not isinstance(table, pl.DataFrame):
+        raise InputError(
+            f"{what} must be a Polars DataFrame, not {type(table).__name__}; pu.read() takes files."
+        )
+    if not table.width:
+        raise InputError(f"{what} has no columns.")
+    return table
+
+
+def checked_ids(ids: Iterable[str | None], kind: str, where: str) -> list[str]:
+    """The ids as a list, once none is empty or repeated."""
+    listed = [name or "" for name in ids]
+    if "" in listed:
+        raise InputError(f"In {where}, {kind} number {listed.index('') + 1} has no id.")
+    if len(set(listed)) < len(listed):
+        repeated = [name for name, times in Counter(listed).items() if times > 1]
+        raise InputError(
+            f"In {where}, these {kind} ids are repeated: {listing(repeated)}. Rename or merge them."
+        )
+    return listed
+
+
+def with_text_ids(table: pl.DataFrame, kind: str, where: str) -> pl.DataFrame:
+    """`table` with its first column as checked, textual ids."""
+    ids = table.to_series()
+    if ids.dtype.is_nested() or ids.dtype == pl.Object:
+        raise InputError(f"The first column of {where} must hold the {kind} ids, not {ids.dtype}.")
+    ids = ids.cast(pl.String)
+    checked_ids(ids.to_list(), kind, where)
+    return table.with_columns(ids)
+
+
+def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `table` in the order of `ids`, with nulls where it has none."""
+    wanted = pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String)])
+    return wanted.join(table, on=table.columns[0], how="left", maintain_order="left")
+
+
+def positions(wanted: str | Iterable[str], ids: Sequence[str], kind: str) -> Indices:
+    """Where each wanted id stands among `ids`."""
+    places = {name: place for place, name in enumerate(ids)}
+    names = [wanted] if isinstance(wanted, str) else [str(name) for name in wanted]
+    unknown = [name for name in names if name not in places]
+    if unknown:
+        others = f" Neither are {listing(unknown[1:])}." if unknown[1:] else ""
+        raise InputError(not_among(unknown[0], ids, f"a {kind} of the study") + others)
+    return np.array([places[name] for name in names], dtype=np.intp)
+
+
+def describe_unmatched(missing: Sequence[str], sample_ids: Sequence[str], samples: pl.DataFrame) -> str:
+    """Lists the samples that the sample table lacks, with the likely reason."""
+    spare = sorted(set(samples.to_series()) - set(sample_ids))
+    # R puts an X before a leading digit and a dot for a dash; spreadsheets drop leading zeros.
+    skeletons = {_skeleton(name): name for name in spare}
+    pairs = [(name, skeletons.get(_skeleton(name)) or nearest(name, spare[:2000])) for name in missing[:8]]
+    hints = ", ".join(f"{name!r} may be {near!r}" for name, near in pairs if near)
+    texts = samples.select(pl.selectors.string()).iter_columns()
+    holder = next((column.name for column in texts if set(missing) <= set(column)), None)
+    return (
+        f"The sample table lacks {counted(len(missing), 'sample')} of the counts: {listing(missing)}. "
+        + (f"Its column {holder!r} has them, but ids must be in the first column. " if holder else "")
+        + (f"Near matches: {hints}. " if hints else "")
+        + 'Mend the ids, or keep only the common samples with unmatched="drop" (--unmatched drop).'
+    )
+
+
+def _skeleton(name: str) -> str:
+    return re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", "", name.casefold())).lstrip("0")

@@ -1,0 +1,120 @@
+"""Volcano, MA and single-feature plots."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
+from polyurn.arrays import Floats
+from polyurn.design import Variable
+from polyurn.ids import positions
+from polyurn.plot.style import BLUE, COLOURS, GREY, RED, TEXT, label, legend, name_groups, panels
+
+_NAMED = 6
+
+
+def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axes | None) -> Figure:
+    figure, axes = panels(len(terms), ax)
+    for term, panel in zip(terms, axes, strict=True):
+        rows = fit.of_term(term)
+        change, found = rows["log2_fold_change"].to_numpy(), rows["q_value"].to_numpy() <= DISCOVERY
+        if kind == "volcano":
+            x, y = change, -np.log10(rows["p_value"].to_numpy())
+            label(panel, term, "log₂ fold change", "−log₁₀ p")
+            panel.axvline(0, color=GREY, linewidth=0.6, zorder=0)
+        else:
+            x, y = rows["mean_count"].to_numpy(), change
+            label(panel, term, "mean count", "log₂ fold change")
+            panel.set_xscale("log")
+            panel.axhline(0, color="black", linewidth=0.6)
+        size = float(np.clip(120 / np.sqrt(len(rows)), 1.5, 5))
+        dots = [
+            panel.plot(
+                x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=len(rows) > 5000
+            )[0]
+            for shown, colour in ((~found, GREY), (found & (change < 0), BLUE), (found & (change > 0), RED))
+        ]
+        names = [
+            f"q > {DISCOVERY}",
+            f"down ({(found & (change < 0)).sum():,})",
+            f"up ({(found & (change > 0)).sum():,})",
+        ]
+        legend(
+            panel, dots, names, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3, markerscale=5 / size
+        )
+        if kind == "volcano":
+            top = min(_NAMED, int(found.sum()))
+            _name_points(panel, x[:top], y[:top], fit.labels(rows["feature"][:top], 32))
+    return figure
+
+
+def _name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
+    """Stacks the names in a band above the points, each with a line to its own."""
+    if not names:
+        return
+    low, high = ax.get_ylim()
+    stacked = max((x < 0).sum(), (x >= 0).sum())
+    ax.set_ylim(low, low + (high - low) / (1 - 0.045 * stacked))
+    left, right = ax.get_xlim()
+    for side, edge in ((x < 0, 0.01), (x >= 0, 0.99)):
+        for row, point in enumerate(np.flatnonzero(side)):
+            place = np.clip(
+                (x[point] - left) / (right - left), *((0.01, 0.08) if edge < 0.5 else (0.92, 0.99))
+            )
+            ax.annotate(
+                names[point],
+                (x[point], y[point]),
+                xytext=(float(place), 0.99 - 0.045 * row),
+                textcoords="axes fraction",
+                ha="left" if edge < 0.5 else "right",
+                va="top",
+                fontsize=7,
+                arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5},
+                **TEXT,
+            ).set_in_layout(False)
+
+
+def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: Axes | None) -> Figure:
+    figure, (panel,) = panels(1, ax, (4.2, 3.8))
+    counts = (
+        fit.study.to_sparse()[positions(feature, fit.study.feature_ids, "feature")].toarray()[0]
+        / fit.sample_sizes
+    )
+    if by.levels:
+        for code in range(len(by.levels)):
+            group = counts[by.codes == code]
+            # Steps of the golden ratio spread the points evenly, and the same way every time.
+            spread = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
+            panel.plot(
+                code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7
+            )
+            panel.plot([code - 0.33, code + 0.33], [np.median(group)] * 2, color="black", linewidth=1.2)
+        name_groups(panel, by.levels)
+    else:
+        panel.plot(by.values[:, 0], counts, "o", color=BLUE, ms=4, mew=0, alpha=0.7)
+    panel.set_yscale("symlog", linthresh=1, linscale=0.4)
+    panel.set_ylim(counts.min() / 2 if counts.min() > 2 else -0.2, 2 * max(counts.max(), 1))
+    if counts.max() < 10 * counts.min():
+        panel.set_yscale("linear")
+        panel.set_ylim(0, 1.1 * counts.max())
+    panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    own = fit.table.filter(pl.col("feature") == feature, pl.col("term").str.starts_with(by.name)).drop_nulls(
+        "q_value"
+    )
+    title = fit.labels([feature], 40)[0]
+    for term, change, q in own.head(1).select("term", "log2_fold_change", "q_value").iter_rows():
+        title += f"\n{term.removeprefix(by.name).strip('[]') or 'slope'}: log₂ FC {change:+.2g}, q = {q:.2g}"
+    label(panel, title, by.name, "count, corrected for sample size", 40)
+    return figure
+
+
+def top_features(fit: DifferentialAbundance, count: int = 6) -> Figure:
+    features = fit.of_term()["feature"][:count]
+    figure, axes = panels(len(features), size=(3.8, 3.4))
+    for feature, panel in zip(features, axes, strict=True):
+        fit.plot_feature(feature, ax=panel)
+    return figure

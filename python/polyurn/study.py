@@ -1,0 +1,376 @@
+"""A count table with its samples' and features' annotations."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.arrays import Floats, Indices, cell_rows, sparse, sparse_parts
+from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.ids import as_frame, checked_ids, describe_unmatched, positions, rows_for, with_text_ids
+from polyurn.io.frames import Table, from_frame
+from polyurn.running import running
+
+if TYPE_CHECKING:
+    from polyurn.arrays import Sparse
+
+Unmatched: TypeAlias = Literal["error", "drop"]
+Orientation: TypeAlias = Literal["auto", "features_in_rows", "samples_in_rows"]
+
+
+class Study:
+    """Counts (or proportions) of features in samples. A study never changes: its methods return new ones.
+
+    The first column of each frame holds the ids, and the frames are joined by them.
+
+    Args:
+        counts: One row for each feature and one column for each sample, or the other way round.
+        samples: One row for each sample. Extra rows are fine.
+        taxonomy: One row for each feature: its ranks, or its name.
+        unmatched: What to do about samples that `samples` lacks.
+        orientation: By default the ids in `samples` or `taxonomy` decide; failing those, rows are features.
+
+    >>> counts = pl.DataFrame({"feature": ["f1", "f2"], "a": [3, 0], "b": [1, 9]})
+    >>> Study(counts, samples=pl.DataFrame({"sample": ["b", "a"], "group": ["x", "y"]}))
+    Study: 2 features × 2 samples, 13 reads
+      sample columns: 'group'
+    """
+
+    _matrix: Sparse
+    _samples: pl.DataFrame
+    _taxonomy: pl.DataFrame
+    _notes: tuple[str, ...]
+
+    def __init__(
+        self,
+        counts: pl.DataFrame | Table,
+        samples: pl.DataFrame | None = None,
+        taxonomy: pl.DataFrame | None = None,
+        *,
+        unmatched: Unmatched = "error",
+        orientation: Orientation = "auto",
+    ) -> None:
+        check_choice("unmatched", unmatched, ["error", "drop"])
+        table = counts if isinstance(counts, Table) else from_frame(as_frame(counts, "counts"))
+        if samples is not None:
+            samples = with_text_ids(as_frame(samples, "samples"), "sample", "the sample table")
+        if taxonomy is not None:
+            taxonomy = with_text_ids(as_frame(taxonomy, "taxonomy"), "feature", "the taxonomy")
+        table = table.oriented(orientation, samples, taxonomy).checked()
+        self._matrix, self._notes = table.matrix, table.notes
+        self._samples = rows_for(table.column_ids, _no_rows("sample") if samples is None else samples)
+        self._taxonomy = rows_for(table.row_ids, _no_rows("feature") if taxonomy is None else taxonomy)
+        if taxonomy is not None:
+            self._note_unannotated(taxonomy)
+        if samples is not None:
+            self._match_samples(samples, unmatched)
+
+    def _note_unannotated(self, taxonomy: pl.DataFrame) -> None:
+        lacking = len(set(self.feature_ids) - set(taxonomy.to_series()))
+        if lacking == self.shape[0]:
+            raise InputError(
+                f"The taxonomy shares no id with the counts. It has {listing(taxonomy.to_series(), 3)}; "
+                f"the counts have {listing(self.feature_ids, 3)}."
+            )
+        if lacking:
+            self._notes += (f"The taxonomy lacks {counted(lacking, 'feature')}.",)
+
+    def _match_samples(self, samples: pl.DataFrame, unmatched: Unmatched) -> None:
+        known = self._samples.to_series().is_in(samples.to_series().implode())
+        missing = self._samples.to_series().filter(~known).to_list()
+        if missing and (unmatched == "error" or not known.any()):
+            raise InputError(describe_unmatched(missing, self.sample_ids, samples))
+        if missing:
+            self._matrix, self._samples = self._matrix[:, known.to_numpy()], self._samples.filter(known)
+            self._notes += (
+                f"Left out {counted(len(missing), 'sample')} not in the sample table: {listing(missing)}.",
+            )
+
+    def _with(
+        self, matrix: Sparse, samples: pl.DataFrame | None = None, taxonomy: pl.DataFrame | None = None
+    ) -> Self:
+        changed = copy.copy(self)
+        changed._matrix = sparse(matrix)
+        changed._samples = self._samples if samples is None else samples
+        changed._taxonomy = self._taxonomy if taxonomy is None else taxonomy
+        return changed
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of features and of samples."""
+        return self._matrix.shape
+
+    @property
+    def feature_ids(self) -> list[str]:
+        return self._taxonomy.to_series().to_list()
+
+    @property
+    def sample_ids(self) -> list[str]:
+        return self._samples.to_series().to_list()
+
+    @property
+    def samples(self) -> pl.DataFrame:
+        """One row for each sample, in the order of `sample_ids`."""
+        return self._samples.clone()
+
+    @property
+    def taxonomy(self) -> pl.DataFrame:
+        """One row for each feature, in the order of `feature_ids`. Without a taxonomy it has only the ids."""
+        return self._taxonomy.clone()
+
+    @property
+    def counts(self) -> pl.DataFrame:
+        """The dense table: a column of feature ids, then one column for each sample."""
+        name = "feature"
+        while name in self.sample_ids:
+            name += "_id"
+        values = pl.DataFrame(np.asfortranarray(self.to_numpy()), schema=self.sample_ids, orient="row")
+        return values.insert_column(0, self._taxonomy.to_series().alias(name))
+
+    @property
+    def depths(self) -> Floats:
+        """Each sample's total."""
+        return np.asarray(self._matrix.sum(axis=0))
+
+    @property
+    def is_counts(self) -> bool:
+        """Whether every value is a whole number."""
+        return bool((self._matrix.data == np.floor(self._matrix.data)).all())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed or left out when the study was read."""
+        return self._notes
+
+    def to_numpy(self) -> np.ndarray:
+        """Features × samples: integers for counts, and floats otherwise."""
+        return self._matrix.astype(np.int64 if self.is_counts else np.float64).toarray()
+
+    def to_sparse(self) -> Sparse:
+        """Features × samples as a SciPy sparse array of floats, which shares the study's read-only memory."""
+        parts = [part.view() for part in (self._matrix.data, self._matrix.indices, self._matrix.indptr)]
+        for part in parts:
+            part.flags.writeable = False
+        return type(self._matrix)((parts[0], parts[1], parts[2]), shape=self.shape)
+
+    def sample_column(self, name: str) -> pl.Series:
+        """One column of the sample table."""
+        if self._samples.width == 1 and name not in self._samples.columns:
+            raise InputError(
+                f"The study has no sample table to take {name!r} from. Give one as samples= (--samples)."
+            )
+        if name not in self._samples.columns:
+            raise InputError(not_among(name, self._samples.columns, "a column of the sample table"))
+        return self._samples[name]
+
+    def require_counts(self, purpose: str) -> None:
+        """Refuses proportions, which `purpose` cannot use."""
+        if not self.is_counts:
+            cell = int(np.argmax(self._matrix.data != np.floor(self._matrix.data)))
+            feature, sample = cell_rows(self._matrix)[cell], self._matrix.indices[cell]
+            raise InputError(
+                f"{purpose} needs counts of reads, but feature {self.feature_ids[feature]!r} has "
+                f"{self._matrix.data[cell]:.10g} in sample {self.sample_ids[sample]!r}. Give the table of raw counts: "
+                "proportions, percentages and normalised values no longer say how precise each value is."
+            )
+
+    def require_reads(self, purpose: str) -> None:
+        """Refuses empty samples, which `purpose` cannot use."""
+        empty = self._samples.to_series().filter(self.depths == 0)
+        if len(empty):
+            raise InputError(
+                f"{purpose} cannot use samples with no reads: {listing(empty)}. "
+                "Leave them out with filter_samples(min_depth=1) (--min-depth 1)."
+            )
+
+    def filter_samples(
+        self, condition: pl.Expr | None = None, *, ids: Iterable[str] | None = None, min_depth: float = 0
+    ) -> Self:
+        """The samples that meet every given condition, in their present order.
+
+        Args:
+            condition: An expression on the sample table. A sample for which it is null is left out.
+            ids: The samples to keep.
+            min_depth: The least total of a sample.
+        """
+        check_number("min_depth", min_depth, 0)
+        kept = _chosen(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
+        if not kept.any():
+            raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.")
+        return self._with(self._matrix[:, kept], samples=self._samples.filter(kept))
+
+    def filter_features(
+        self,
+        condition: pl.Expr | None = None,
+        *,
+        ids: Iterable[str] | None = None,
+        min_count: float | None = None,
+        min_samples: int | None = None,
+        min_prevalence: float = 0,
+        min_mean: float = 0,
+    ) -> Self:
+        """The features that meet every given condition, in their present order.
+
+        Args:
+            condition: An expression on the taxonomy. An unassigned feature, for which it is null, stays.
+            ids: The features to keep.
+            min_count: The value from which a feature counts as present in a sample; by default any above 0.
+            min_samples: The fewest samples in which it must be present; 1 if only `min_count` is given.
+            min_prevalence: The least share of samples in which it must be present.
+            min_mean: The least mean value over all samples.
+        """
+        if min_samples is None:
+            min_samples = 0 if min_count is None else 1
+        check_number("min_mean", min_mean, 0)
+        kept = _chosen(self._taxonomy, condition, ids, "feature")
+        kept &= self.is_prevalent(min_count=min_count, min_samples=min_samples, min_prevalence=min_prevalence)
+        kept &= self._matrix.sum(axis=1) / self.shape[1] >= min_mean
+        if not kept.any():
+            raise InputError(f"None of the {self.shape[0]:,} features passes the filter.")
+        return self._with(self._matrix[kept], taxonomy=self._taxonomy.filter(kept))
+
+    def is_prevalent(
+        self, *, min_count: float | None = None, min_samples: int, min_prevalence: float
+    ) -> np.ndarray:
+        """Whether each feature is present in enough samples, as `filter_features` means it."""
+        check_number("min_samples", min_samples, 0, whole=True)
+        check_number("min_prevalence", min_prevalence, 0, 1)
+        present = np.diff(self._matrix.indptr)
+        if min_count is not None:
+            check_number("min_count", min_count, 0)
+            too_low = cell_rows(self._matrix)[self._matrix.data < min_count]
+            present = present - np.bincount(too_low, minlength=self.shape[0])
+            present[:] = self.shape[1] if min_count == 0 else present
+        return np.asarray((present >= min_samples) & (present / self.shape[1] >= min_prevalence))
+
+    def merge_samples(self, column: str) -> Self:
+        """Adds up the samples that share a value of `column`, which becomes their id.
+
+        Another column keeps its value where the merged samples agree, and is null where they differ.
+        """
+        labels = self.sample_column(column).cast(pl.String)
+        if labels.has_nulls():
+            unlabelled = self._samples.to_series().filter(labels.is_null())
+            raise InputError(f"Cannot merge by {column!r}: it is missing for {listing(unlabelled)}.")
+        relabelled = self._samples.with_columns(labels.alias(self._samples.columns[0]))
+        agreed = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
+        merged = relabelled.group_by(relabelled.columns[0], maintain_order=True).agg(agreed)
+        groups = positions(labels, checked_ids(merged.to_series(), "sample", f"column {column!r}"), "sample")
+        return self._with(self._matrix @ _indicator(groups, merged.height), samples=merged)
+
+    def thin(
+        self,
+        probability: float,
+        *,
+        features: Iterable[str] | None = None,
+        samples: Iterable[str] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> Self:
+        """Keeps each read with this probability: in every cell, or only in the given features and samples."""
+        check_number("probability", probability, 0, 1)
+        self.require_counts("Thinning")
+        rows = _chosen(self._taxonomy, None, features, "feature")
+        columns = _chosen(self._samples, None, samples, "sample")
+        with running(seed, threads) as run:
+            values = _core.thin(sparse_parts(self._matrix), rows, columns, float(probability), run)
+        return self._with(sparse((values, self._matrix.indices, self._matrix.indptr), self.shape))
+
+    def __repr__(self) -> str:
+        content = counted(int(self._matrix.sum()), "read") if self.is_counts else "not whole counts"
+        lines = [
+            f"Study: {counted(self.shape[0], 'feature')} × {counted(self.shape[1], 'sample')}, {content}"
+        ]
+        for title, table in (("sample columns", self._samples), ("taxonomy", self._taxonomy)):
+            lines += [f"{title}: {listing(table.columns[1:], 12)}"] * (table.width > 1)
+        return "\n  ".join([*lines, *self._notes])
+
+
+def concat(studies: Sequence[Study]) -> Study:
+    """Puts the samples of several studies side by side. A feature that a study lacks is zero there."""
+    if isinstance(studies, Study) or not studies or not all(isinstance(study, Study) for study in studies):
+        raise InputError("concat takes a list of one or more studies.")
+    from scipy.sparse import hstack
+
+    samples = with_text_ids(_stack([study.samples for study in studies]), "sample", "the joined studies")
+    stacked = _stack([study.taxonomy for study in studies])
+    taxonomy = stacked.group_by(stacked.columns[0], maintain_order=True)
+    versions = taxonomy.agg(pl.all().drop_nulls().n_unique())
+    for rank in versions.columns[1:]:
+        disputed = versions.to_series().filter(versions[rank] > 1)
+        if len(disputed):
+            raise InputError(
+                f"The studies give features {listing(disputed)} different values of {rank!r}. "
+                "The same id must mean the same feature in each."
+            )
+    features = taxonomy.agg(pl.all().drop_nulls().first())
+    ids = features.to_series().to_list()
+    parts = [
+        _indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies
+    ]
+    joined = studies[0]._with(sparse(hstack(parts)), samples, features)
+    joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
+    return joined
+
+
+def require_study(study: object) -> Study:
+    if not isinstance(study, Study):
+        raise InputError(
+            f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study()."
+        )
+    return study
+
+
+def _stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    first = tables[0].columns[0]
+    try:
+        return pl.concat(
+            [table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed"
+        )
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The studies' annotations do not fit together: {error}") from error
+
+
+def _no_rows(id_column: str) -> pl.DataFrame:
+    return pl.DataFrame(schema={id_column: pl.String})
+
+
+def _indicator(groups: Indices, width: int) -> Sparse:
+    """One row for each member, with a 1 in its group's column."""
+    return sparse((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (len(groups), width))
+
+
+def _chosen(
+    table: pl.DataFrame,
+    condition: pl.Expr | None,
+    ids: Iterable[str] | None,
+    kind: Literal["sample", "feature"],
+) -> np.ndarray:
+    """Which rows of an annotation table meet the condition and are among the ids."""
+    chosen = np.full(table.height, ids is None)
+    if ids is not None:
+        chosen[positions(ids, table.to_series().to_list(), kind)] = True
+    if condition is None:
+        return chosen
+    if not isinstance(condition, pl.Expr):
+        raise InputError(
+            f'The condition must be a Polars expression such as pl.col("a") == 1, not {condition!r}.'
+        )
+    where = "the sample table" if kind == "sample" else "the taxonomy"
+    for name in condition.meta.root_names():
+        if name not in table.columns:
+            raise InputError(not_among(name, table.columns, f"a column of {where}"))
+    try:
+        met = table.with_columns(condition.alias(table.columns[0])).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}"
+        ) from error
+    if met.dtype != pl.Boolean:
+        raise InputError(f"The condition must be true or false for each {kind}, but it gives {met.dtype}.")
+    return np.asarray(chosen & met.fill_null(kind == "feature").to_numpy())

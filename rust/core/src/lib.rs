@@ -1,0 +1,21 @@
+//! Statistics for microbiome and metagenome count tables: the numerical core of polyurn.
+//!
+//! Every analysis takes plain slices and a [`Job`], which holds the threads, the cancel flag and the
+//! progress. Random analyses take a seed, and give the same result on any number of threads.
+
+pub mod centring;
+pub mod counts;
+pub mod delimited;
+pub mod diagnostics;
+mod error;
+mod exec;
+mod linalg;
+pub mod poisson_lognormal;
+pub mod random;
+mod simd;
+pub mod special;
+
+pub use counts::Counts;
+pub use error::{Error, Result};
+pub use exec::{Job, Progress};
+pub use linalg::Matrix;

@@ -1,0 +1,78 @@
+//! Samples grouped by their row of the design matrix.
+
+use std::ops::Range;
+
+use crate::Matrix;
+use crate::linalg::{Cholesky, add_scaled, dot};
+
+/// Samples with one design row, and so one linear predictor.
+pub struct Group {
+    /// Places in [`Design::offsets`].
+    pub samples: Range<usize>,
+    pub mean_offset: f64,
+    /// The group's share of the design's parameters: 1 if it has a mean of its own.
+    pub leverage: f64,
+}
+
+pub struct Design {
+    pub groups: Vec<Group>,
+    /// One row for each group, holding values that `f32` represents exactly.
+    pub rows: Matrix,
+    /// The same rows in `f32`.
+    pub narrow_rows: Vec<f32>,
+    /// The samples' offsets, by group and rising within each.
+    pub offsets: Vec<f64>,
+    /// Each sample's place in `offsets`.
+    pub places: Vec<usize>,
+    ridge_regression: Cholesky,
+}
+
+impl Design {
+    pub fn new(matrix: &Matrix, offsets: &[f64]) -> Self {
+        let rounded =
+            Matrix::from_fn(matrix.height(), matrix.width(), |i, j| f64::from(matrix.row(i)[j] as f32));
+        let mut order: Vec<usize> = (0..offsets.len()).collect();
+        let key = |sample: usize| (rounded.row(sample), offsets[sample]);
+        order.sort_by(|&a, &b| key(a).partial_cmp(&key(b)).expect("the design and offsets are finite"));
+        let mut places = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(place, &sample)| places[sample] = place);
+
+        let gram = Cholesky::new(rounded.gram(|_| 1.0, 0.0));
+        let group = |members: &[usize]| {
+            let (size, whitened) = (members.len() as f64, gram.forward(rounded.row(members[0]).to_vec()));
+            Group {
+                samples: places[members[0]]..places[members[0]] + members.len(),
+                mean_offset: members.iter().map(|&sample| offsets[sample]).sum::<f64>() / size,
+                leverage: size * dot(&whitened, &whitened),
+            }
+        };
+        let groups: Vec<Group> =
+            order.chunk_by(|&a, &b| rounded.row(a) == rounded.row(b)).map(group).collect();
+        let rows = Matrix::from_fn(groups.len(), matrix.width(), |g, j| {
+            rounded.row(order[groups[g].samples.start])[j]
+        });
+        Self {
+            narrow_rows: rows.rows().flatten().map(|&value| value as f32).collect(),
+            offsets: order.iter().map(|&sample| offsets[sample]).collect(),
+            ridge_regression: Cholesky::new(rounded.gram(|_| 1.0, 1.0)),
+            groups,
+            rows,
+            places,
+        }
+    }
+
+    /// The number of coefficients.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.rows.width()
+    }
+
+    /// The ridge regression of `response(place)` on the design.
+    pub fn regress(&self, response: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut sums = vec![0.0; self.width()];
+        for (group, row) in self.groups.iter().zip(self.rows.rows()) {
+            add_scaled(&mut sums, group.samples.clone().map(&response).sum(), row);
+        }
+        self.ridge_regression.solve(sums)
+    }
+}

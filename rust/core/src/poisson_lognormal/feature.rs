@@ -1,0 +1,237 @@
+//! One feature's log density as a function of its coefficients and log variance, at sixteen points at once.
+
+use fearless_simd_macros::simd;
+
+use super::cell::{Cell, Term, Variance, poisson_likelihood};
+use super::design::Design;
+use crate::simd::*;
+use crate::{Job, Result};
+
+/// Equal counts below this are pooled when their offsets are close.
+const POOLED_COUNTS: usize = 4;
+/// Offsets this close are replaced by a two-point Gauss rule, whose relative error is then under 1e-4.
+const POOLED_SPAN: f64 = 0.8;
+/// Cells are summed in `f32` this many at a time, and those sums in `f64`.
+const SHORT_SUM: usize = 64;
+
+/// What the features of one fit share.
+pub struct Shared {
+    pub design: Design,
+    pub overdispersed: bool,
+    pub presence_factor: bool,
+}
+
+/// One feature's samples in one group of the design.
+struct Group {
+    cells_end: usize,
+    total_count: f64,
+    /// The log of the expected count at the anchor: of the whole group in the Poisson model.
+    ln_total_at_anchor: f64,
+    ln_typical_at_anchor: f32,
+}
+
+pub struct Feature<'a> {
+    pub shared: &'a Shared,
+    job: &'a Job,
+    /// A rough fit. Coefficients everywhere else are differences from it, which `f32` holds well.
+    pub anchor: Vec<f64>,
+    /// Below this log variance the likelihood is the Poisson one.
+    pub poisson_below: f64,
+    cells: Vec<Cell>,
+    groups: Vec<Group>,
+}
+
+/// How many derivatives [`Feature::evaluate`] takes.
+pub const VALUE: usize = 0;
+pub const GRADIENT: usize = 1;
+pub const CURVATURE: usize = 2;
+
+/// The log of the likelihood times the coefficients' prior, up to a constant, and its derivatives.
+pub struct Evaluation<S: Simd> {
+    pub value: Wide<S>,
+    pub gradient: Vec<Lanes<S>>,
+    pub by_ln_variance: Lanes<S>,
+    /// For each group of the design, minus the second derivative by its linear predictor.
+    pub curvatures: Vec<Lanes<S>>,
+}
+
+impl<S: Simd> Evaluation<S> {
+    #[inline(always)]
+    pub fn new(simd: S, design: &Design) -> Self {
+        let zero = splat(simd, 0.0);
+        let (gradient, curvatures) = (vec![zero; design.width()], vec![zero; design.groups.len()]);
+        Self { value: Wide::splat(simd, 0.0), gradient, by_ln_variance: zero, curvatures }
+    }
+}
+
+impl<'a> Feature<'a> {
+    pub fn new(shared: &'a Shared, job: &'a Job, stored: impl Iterator<Item = (usize, f64)>) -> Self {
+        let design = &shared.design;
+        let mut counts = vec![0.0; design.offsets.len()];
+        stored.for_each(|(sample, count)| counts[design.places[sample]] += count);
+        let ln_count = |count: f64| if count == 0.0 { -1.0 } else { count.ln() };
+        let anchor = design.regress(|place| ln_count(counts[place]) - design.offsets[place]);
+
+        let (mut cells, mut groups) = (Vec::new(), Vec::with_capacity(design.groups.len()));
+        let mut pools: [Vec<f64>; POOLED_COUNTS] = Default::default();
+        for (group, predictor) in design.groups.iter().zip(design.rows.times(&anchor)) {
+            let (counts, offsets) = (&counts[group.samples.clone()], &design.offsets[group.samples.clone()]);
+            for (&count, &offset) in counts.iter().zip(offsets) {
+                match pools.get_mut(count as usize) {
+                    Some(pool) => pool.push(predictor + offset),
+                    None => cells.push(Cell::new(count, predictor + offset, 1.0)),
+                }
+            }
+            for (count, pool) in pools.iter_mut().enumerate().rev() {
+                pool_cells(count as f64, pool, &mut cells);
+                pool.clear();
+            }
+            let ln_exposure = if shared.overdispersed { 0.0 } else { crate::special::ln_sum_exp(offsets) };
+            groups.push(Group {
+                cells_end: cells.len(),
+                total_count: counts.iter().sum(),
+                ln_total_at_anchor: predictor + ln_exposure,
+                ln_typical_at_anchor: (predictor + group.mean_offset) as f32,
+            });
+        }
+        let poisson_below = -(counts.iter().sum::<f64>() + 1.0).ln() - 4.0;
+        Self { shared, job, anchor, poisson_below, cells, groups }
+    }
+
+    /// The number of coefficients.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.anchor.len()
+    }
+
+    /// Fills `out` for each lane's coefficients and log variance, with `ORDER` derivatives.
+    #[simd]
+    pub fn evaluate<S: Simd, const ORDER: usize>(
+        &self,
+        simd: S,
+        coefficients: &[Lanes<S>],
+        ln_variance: Lanes<S>,
+        out: &mut Evaluation<S>,
+    ) -> Result<()> {
+        self.job.check()?;
+        let (design, zero) = (&self.shared.design, splat(simd, 0.0));
+        let variance = Variance::new(ln_variance);
+        let presence = Presence::new(if self.shared.overdispersed { variance.value } else { zero });
+
+        let mut prior = zero;
+        for ((&coefficient, &anchor), slope) in coefficients.iter().zip(&self.anchor).zip(&mut out.gradient) {
+            prior = coefficient.mul_add(coefficient.mul_sub(-0.5, anchor as f32), prior);
+            *slope = -(coefficient + anchor as f32);
+        }
+        let (mut value, mut by_ln_variance, mut first_cell) = (Wide::widen(prior), zero, 0);
+        let rows = design.narrow_rows.chunks_exact(self.width());
+        for (index, (group, row)) in self.groups.iter().zip(rows).enumerate() {
+            let mut predictor = zero;
+            for (coefficient, &entry) in coefficients.iter().zip(row) {
+                predictor = coefficient.mul_add(entry, predictor);
+            }
+            let mut sum = Term::zero(simd);
+            let ln_typical = predictor + group.ln_typical_at_anchor;
+            if self.shared.presence_factor && !presence.is_certain(ln_typical) {
+                sum.add(0.5 * design.groups[index].leverage as f32, presence.ln_probability(ln_typical));
+            }
+            if self.shared.overdispersed {
+                for cells in self.cells[first_cell..group.cells_end].chunks(SHORT_SUM) {
+                    for cell in cells {
+                        sum.add(cell.weight, cell.likelihood(predictor, &variance));
+                    }
+                    value += Wide::widen(std::mem::replace(&mut sum.value, zero));
+                }
+                first_cell = group.cells_end;
+            } else {
+                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
+                value += height + Wide::widen(sum.value);
+                (sum.slope, sum.curvature) = (sum.slope + slope.narrow(), sum.curvature + curvature.narrow());
+            }
+            if ORDER >= GRADIENT {
+                by_ln_variance += sum.by_ln_variance;
+                for (slope, &entry) in out.gradient.iter_mut().zip(row) {
+                    *slope = sum.slope.mul_add(entry, *slope);
+                }
+            }
+            if ORDER >= CURVATURE {
+                out.curvatures[index] = sum.curvature.max(0.0);
+            }
+        }
+        (out.value, out.by_ln_variance) = (value, by_ln_variance);
+        Ok(())
+    }
+
+    /// Without overdispersion a group's total is sufficient.
+    #[simd]
+    #[inline(never)]
+    fn poisson<S: Simd>(&self, simd: S, index: usize, coefficients: &[Lanes<S>]) -> [Wide<S>; 3] {
+        let (group, row) = (&self.groups[index], self.shared.design.rows.row(index));
+        let mut parts = [[0.0; LANES]; 3];
+        for lane in 0..LANES {
+            let predictor =
+                coefficients.iter().zip(row).map(|(lanes, entry)| f64::from(lanes[lane]) * entry).sum();
+            let term = poisson_likelihood(group.total_count, group.ln_total_at_anchor, predictor);
+            parts.iter_mut().zip(term).for_each(|(part, value)| part[lane] = value);
+        }
+        [Wide::load(simd, &parts[0]), Wide::load(simd, &parts[1]), Wide::load(simd, &parts[2])]
+    }
+}
+
+/// Adds cells for equal counts at rising `offsets`. Each run of close offsets becomes the two weighted
+/// cells that keep its first three moments, so that a sparse feature costs little more than its reads.
+fn pool_cells(count: f64, mut offsets: &[f64], cells: &mut Vec<Cell>) {
+    while let Some(&first) = offsets.first() {
+        let run;
+        (run, offsets) = offsets.split_at(offsets.partition_point(|offset| offset - first <= POOLED_SPAN));
+        let size = run.len() as f64;
+        let mean = run.iter().sum::<f64>() / size;
+        let moment = |power: i32| run.iter().map(|offset| (offset - mean).powi(power)).sum::<f64>() / size;
+        let variance = moment(2);
+        if variance < 1e-10 {
+            cells.push(Cell::new(count, mean, size));
+            continue;
+        }
+        let lean = moment(3) / (2.0 * variance);
+        let reach = (lean * lean + variance).sqrt();
+        cells.push(Cell::new(count, mean + lean - reach, size * (reach + lean) / (2.0 * reach)));
+        cells.push(Cell::new(count, mean + lean + reach, size * (reach - lean) / (2.0 * reach)));
+    }
+}
+
+/// The chance that a sample holds the feature at all: `logistic(ln mean / √(1 + πσ²/8))`.
+///
+/// Its square root, once for each group, multiplies the default prior. Like Jeffreys's prior, that stops
+/// an all-zero group from counting as evidence of an unboundedly low abundance.
+struct Presence<S: Simd> {
+    steepness: Lanes<S>,
+    /// The derivative of `ln steepness` by the log variance.
+    flattening: Lanes<S>,
+}
+
+impl<S: Simd> Presence<S> {
+    #[inline(always)]
+    fn new(variance: Lanes<S>) -> Self {
+        let squared = 1.0 / variance.mul_add(std::f32::consts::FRAC_PI_8, 1.0);
+        Self { steepness: squared.sqrt(), flattening: squared.mul_sub(0.5, 0.5) }
+    }
+
+    #[inline(always)]
+    fn is_certain(&self, ln_mean: Lanes<S>) -> bool {
+        (ln_mean * self.steepness).simd_gt(10.0).all_true()
+    }
+
+    #[inline(always)]
+    fn ln_probability(&self, ln_mean: Lanes<S>) -> Term<S> {
+        let logit = ln_mean * self.steepness;
+        let odds = exp(-logit.abs());
+        let likelier = 1.0 / (odds + 1.0);
+        let absent = logit.simd_gt(0.0).select(odds * likelier, likelier);
+        Term {
+            value: logit.min(0.0) - ln(odds + 1.0),
+            slope: absent * self.steepness,
+            curvature: odds * likelier * likelier * self.steepness * self.steepness,
+            by_ln_variance: absent * logit * self.flattening,
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The shared priors: their hyperparameters' posterior, and the prior that it gives each feature.
+//!
+//! Each feature enters through its likelihood of the variance, so the hyperparameters are sampled with the
+//! variances summed out. Given the draws h, feature i's posterior is its likelihood times the mean of
+//! `prior(σ² | h) / evidence_i(h)`. Features can then be sampled one at a time, with nothing counted twice.
+
+use fearless_simd_macros::simd;
+
+use super::curve::Curve;
+use super::families::{Family, LOWEST, STEP, scaled_exp};
+use super::hyper_sampler::{self, HYPER_CHAINS};
+use super::marginal::{GRID, HIGHEST, TabulatedPrior};
+use crate::diagnostics::Mixing;
+use crate::simd::*;
+use crate::special::largest;
+use crate::{Job, Result};
+
+/// The trend is evaluated at this many abundances, and each feature takes the nearest.
+const ABUNDANCES: usize = 40;
+
+/// The posterior of one parameter of the shared prior.
+#[derive(Debug, Clone)]
+pub struct Hyperparameter {
+    /// Its name in [`Family::names`].
+    pub name: &'static str,
+    /// The first draw of each chain, then the second of each, and so on.
+    pub draws: Vec<f32>,
+    /// The number of chains.
+    pub chains: usize,
+    /// How well they mixed.
+    pub mixing: Mixing,
+}
+
+struct Hierarchy {
+    family: Family,
+    /// Each feature's likelihood at each node of the grid.
+    likelihoods: Vec<[f32; GRID]>,
+    /// Each feature's row in a table of priors.
+    rows: Vec<usize>,
+    table_height: usize,
+}
+
+/// Samples the hyperparameters, and returns them with each feature's prior.
+pub fn share(
+    family: Family,
+    curves: &[Curve],
+    ln_abundances: &[f64],
+    seed: u64,
+    job: &Job,
+) -> Result<(Vec<TabulatedPrior>, Vec<Hyperparameter>)> {
+    let trended = family == Family::Trend;
+    let hierarchy = Hierarchy {
+        family,
+        likelihoods: job
+            .map(curves.len(), |feature| Ok(dispatch!(simd => on_grid(simd, &curves[feature]))))?,
+        rows: if trended { abundance_rows(ln_abundances) } else { vec![0; curves.len()] },
+        table_height: if trended { ABUNDANCES } else { 1 },
+    };
+    let ln_evidence = |free: &[f64]| dispatch!(simd => hierarchy.ln_evidence(simd, free));
+    let cost = curves.len() + 20 * hierarchy.table_height;
+    let draws = hyper_sampler::sample(
+        &ln_evidence,
+        &|free| family.ln_hyperprior(free),
+        family.start(),
+        cost,
+        seed,
+        job,
+    )?;
+
+    // Few features leave the hyperparameters vague, and then many draws are both needed and cheap.
+    let kept = (100_000 / cost).clamp(48, draws.len());
+    let thinned =
+        |k: usize| &draws[(k * draws.len() / kept / HYPER_CHAINS) * HYPER_CHAINS + k % HYPER_CHAINS];
+    let tables = job.map(kept, |k| Ok(dispatch!(simd => hierarchy.table(simd, thinned(k)))))?;
+    let priors =
+        job.map(curves.len(), |feature| Ok(dispatch!(simd => hierarchy.prior_of(simd, feature, &tables))))?;
+
+    let parameters: Vec<Vec<f64>> = draws.iter().map(|free| family.parameters(free)).collect();
+    let describe = |(index, name)| {
+        let draws: Vec<f32> =
+            parameters.iter().map(|draw: &Vec<f64>| -> f64 { draw[index] }).map(|x| x as f32).collect();
+        Ok(Hyperparameter { name, mixing: Mixing::of(&draws, HYPER_CHAINS)?, draws, chains: HYPER_CHAINS })
+    };
+    Ok((priors, family.names().into_iter().enumerate().map(describe).collect::<Result<_>>()?))
+}
+
+impl Hierarchy {
+    #[simd]
+    fn table<S: Simd>(&self, simd: S, free: &[f64]) -> Vec<[f32; GRID]> {
+        let parameters = self.family.parameters(free);
+        let mut table = vec![[0.0; GRID]; self.table_height];
+        for (row, masses) in table.iter_mut().enumerate() {
+            self.family.tabulate(simd, &parameters, 2.0 * row as f64 / (ABUNDANCES - 1) as f64 - 1.0, masses);
+        }
+        table
+    }
+
+    /// Each feature's log marginal likelihood.
+    #[simd]
+    fn ln_evidence<S: Simd>(&self, simd: S, free: &[f64]) -> Vec<f32> {
+        let table = self.table(simd, free);
+        let mut evidence = vec![0.0; self.rows.len()];
+        for ((evidence, likelihood), &row) in evidence.iter_mut().zip(&self.likelihoods).zip(&self.rows) {
+            *evidence = dot(simd, likelihood, &table[row]);
+        }
+        map_in_place(simd, &mut evidence, ln);
+        evidence
+    }
+
+    #[simd]
+    fn prior_of<S: Simd>(&self, simd: S, feature: usize, tables: &[Vec<[f32; GRID]>]) -> TabulatedPrior {
+        let mut mixture = [0.0; GRID];
+        for table in tables {
+            let masses = &table[self.rows[feature]];
+            let weight = 1.0 / dot(simd, &self.likelihoods[feature], masses);
+            mixture.iter_mut().zip(masses).for_each(|(sum, mass)| *sum += weight * mass);
+        }
+        map_in_place(simd, &mut mixture, ln);
+        TabulatedPrior::new(LOWEST, HIGHEST, &mixture)
+    }
+}
+
+/// A likelihood at the nodes of the grid. One that is narrower than the grid is averaged around each node.
+#[simd]
+fn on_grid<S: Simd>(simd: S, curve: &Curve) -> [f32; GRID] {
+    let mut values = curve.on_grid(LOWEST, STEP, GRID);
+    let top = largest(&values);
+    let parts = if values.iter().filter(|&&value| value > top - 4.0).count() < 5 { 8 } else { 1 };
+    if parts > 1 {
+        let step = STEP / parts as f64;
+        values = curve.on_grid(LOWEST - (STEP - step) / 2.0, step, GRID * parts);
+    }
+    let top = largest(&values);
+    let mut likelihood: Vec<f32> = values.iter().map(|value| (value - top) as f32).collect();
+    map_in_place(simd, &mut likelihood, scaled_exp);
+    std::array::from_fn(|node| likelihood[node * parts..][..parts].iter().sum())
+}
+
+/// Places features between the least and the most abundant, half by value and half by rank, so that neither
+/// a crowd of rare features nor a few dominant ones take up the trend's whole range.
+fn abundance_rows(ln_abundances: &[f64]) -> Vec<usize> {
+    let mut sorted = ln_abundances.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let (least, most) = (sorted[0], sorted[sorted.len() - 1]);
+    let row = |&abundance: &f64| {
+        let ranks = sorted.partition_point(|&other| other < abundance)
+            + sorted.partition_point(|&other| other <= abundance);
+        let by_value = 0.5 + (abundance - (least + most) / 2.0) / (most - least).max(1.0);
+        let by_rank = ranks as f64 / (2 * sorted.len()) as f64;
+        ((by_value + by_rank) / 2.0 * (ABUNDANCES - 1) as f64).round() as usize
+    };
+    ln_abundances.iter().map(row).collect()
+}

@@ -1,0 +1,186 @@
+//! Normal approximations to the coefficients' posterior at sixteen variances. They place the sampler's
+//! proposals and the points of the tail integrals.
+
+use fearless_simd_macros::simd;
+
+use super::curve::Curve;
+use super::feature::{CURVATURE, Evaluation, Feature};
+use crate::simd::*;
+use crate::{Matrix, Result};
+
+/// That `rows × coefficients = target`, where the target is itself normal with this covariance.
+pub struct Hypothesis<'a> {
+    pub rows: &'a Matrix,
+    pub target: Vec<f64>,
+    pub covariance: &'a Matrix,
+}
+
+/// When Newton's method may stop.
+#[derive(Clone, Copy)]
+pub struct Accuracy {
+    /// A lane is done when its next step would gain less log density than this,
+    pub gain: f64,
+    /// or when it lies this far below the best lane.
+    pub depth: f64,
+}
+
+/// The second-order expansion of a feature's log density around one point in each lane.
+pub struct Laplace<S: Simd> {
+    pub ln_variance: Lanes<S>,
+    /// The mode; under a hypothesis, the best point that satisfies it.
+    pub best: Vec<Wide<S>>,
+    /// The log density at `best`.
+    pub height: Wide<S>,
+    /// The Cholesky factor `L` of minus the Hessian, and the log of its determinant.
+    pub precision: LaneCholesky<S>,
+    pub ln_determinant: Wide<S>,
+    /// Under a hypothesis: `L⁻¹ ×` each of its rows, one after another.
+    pub directions: Vec<Wide<S>>,
+    /// Under a hypothesis: the whitened distance from its target to the expansion's own peak.
+    pub distances: Vec<Wide<S>>,
+    /// Under a hypothesis: the Cholesky factor of that distance's covariance.
+    pub spread: LaneCholesky<S>,
+}
+
+impl<S: Simd> Laplace<S> {
+    /// Runs Newton's method from the points of `start` at these log variances. `ln_weights` say how much
+    /// each lane matters beside its own density.
+    #[simd]
+    pub fn fit(
+        simd: S,
+        feature: &Feature,
+        ln_variances: &[f64; LANES],
+        start: &Curve,
+        hypothesis: Option<&Hypothesis>,
+        ln_weights: &[f64; LANES],
+        accuracy: Accuracy,
+    ) -> Result<Self> {
+        let (width, zero) = (feature.width(), Wide::splat(simd, 0.0));
+        let constraints = hypothesis.map_or(0, |hypothesis| hypothesis.target.len());
+        let mut fit = Self {
+            ln_variance: Wide::load(simd, ln_variances).narrow(),
+            best: vec![zero; width],
+            height: zero,
+            precision: LaneCholesky::new(simd, width),
+            ln_determinant: zero,
+            directions: vec![zero; constraints * width],
+            distances: vec![zero; constraints],
+            spread: LaneCholesky::new(simd, constraints),
+        };
+        for (best, lanes) in fit.best.iter_mut().zip(start.points_at(ln_variances, width)) {
+            *best = Wide::load(simd, &lanes);
+        }
+        let mut evaluation = Evaluation::new(simd, &feature.shared.design);
+        let (mut point, mut step) = (vec![splat(simd, 0.0); width], vec![zero; width]);
+        // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
+        let mut reach =
+            if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
+        reach = reach.mul_add(2.0, 2.5);
+        for iteration in 0..60 {
+            for (narrow, best) in point.iter_mut().zip(&mut fit.best) {
+                *narrow = best.narrow();
+                *best = Wide::widen(*narrow);
+            }
+            feature.evaluate::<S, CURVATURE>(simd, &point, fit.ln_variance, &mut evaluation)?;
+            fit.expand(simd, feature, &evaluation, &mut step);
+            if let Some(hypothesis) = hypothesis {
+                fit.constrain(simd, hypothesis, &mut step);
+            }
+            let gain = wide_dot(simd, &step, &step) * 0.5;
+            fit.precision.backward(simd, &mut step);
+            let shortening = Wide::widen((reach / largest_change(simd, feature, &step)).min(1.0));
+            for (best, change) in fit.best.iter_mut().zip(&step) {
+                *best = change.mul_add(shortening, *best);
+            }
+            let standing = fit.ln_mass() + Wide::load(simd, ln_weights);
+            let floor = crate::special::largest(&(standing - gain).to_array()) - accuracy.depth;
+            let mut lanes = gain.to_array().into_iter().zip((standing + gain).to_array());
+            if !lanes.any(|(gain, hope)| gain > accuracy.gain && hope > floor) {
+                break;
+            }
+            if iteration >= 12 {
+                reach *= 0.85;
+            }
+        }
+        Ok(fit)
+    }
+
+    /// Factorises the curvature, and leaves the whitened Newton step in `step`.
+    #[simd]
+    fn expand(&mut self, simd: S, feature: &Feature, evaluation: &Evaluation<S>, step: &mut [Wide<S>]) {
+        for (i, (step, &slope)) in step.iter_mut().zip(&evaluation.gradient).enumerate() {
+            let row = self.precision.row_mut(i);
+            row.fill(Wide::splat(simd, 0.0));
+            row[i] = Wide::splat(simd, 1.0);
+            *step = Wide::widen(slope);
+        }
+        for (row, &curvature) in feature.shared.design.rows.rows().zip(&evaluation.curvatures) {
+            let curvature = Wide::widen(curvature);
+            for (i, &left) in row.iter().enumerate() {
+                let scaled = curvature * left;
+                for (entry, &right) in self.precision.row_mut(i).iter_mut().zip(row) {
+                    *entry = scaled.scale_add(right, *entry);
+                }
+            }
+        }
+        self.ln_determinant = self.precision.factorise(simd);
+        self.precision.forward(simd, step);
+        self.height = wide_dot(simd, step, step).scale_add(0.5, evaluation.value);
+    }
+
+    /// Turns the whitened step towards the best point that satisfies the hypothesis.
+    #[simd]
+    fn constrain(&mut self, simd: S, hypothesis: &Hypothesis, step: &mut [Wide<S>]) {
+        let width = step.len();
+        for (i, row) in hypothesis.rows.rows().enumerate() {
+            let (earlier, direction) = self.directions[..(i + 1) * width].split_at_mut(i * width);
+            for (slot, &entry) in direction.iter_mut().zip(row) {
+                *slot = Wide::splat(simd, entry);
+            }
+            let now = wide_dot(simd, direction, &self.best) - hypothesis.target[i];
+            self.precision.forward(simd, direction);
+            self.distances[i] = now + wide_dot(simd, direction, step);
+            for (j, other) in earlier.chunks_exact(width).chain([&*direction]).enumerate() {
+                self.spread.row_mut(i)[j] =
+                    wide_dot(simd, direction, other) + hypothesis.covariance.row(i)[j];
+            }
+        }
+        self.spread.factorise(simd);
+        self.spread.forward(simd, &mut self.distances);
+        self.height -= wide_dot(simd, &self.distances, &self.distances) * 0.5;
+        let mut multipliers = self.distances.clone();
+        self.spread.backward(simd, &mut multipliers);
+        for (direction, multiplier) in self.directions.chunks_exact(width).zip(multipliers) {
+            for (step, &entry) in step.iter_mut().zip(direction) {
+                *step -= entry * multiplier;
+            }
+        }
+    }
+
+    /// The log of the density's integral over the coefficients, were its peak at `best`.
+    #[inline(always)]
+    pub fn ln_mass(&self) -> Wide<S> {
+        self.height - self.ln_determinant
+    }
+
+    /// The curve of `values` over this fit's log variances, which remembers the best points.
+    #[simd]
+    pub fn curve(&self, _: S, values: [f64; LANES]) -> Curve {
+        let points = (0..LANES).flat_map(|lane| self.best.iter().map(move |best| best.lane(lane) as f32));
+        Curve::new(self.ln_variance.to_array().map(f64::from).to_vec(), values.to_vec(), points.collect())
+    }
+}
+
+/// The most that `step` changes any linear predictor.
+#[inline(always)]
+fn largest_change<S: Simd>(simd: S, feature: &Feature, step: &[Wide<S>]) -> Lanes<S> {
+    let mut largest = splat(simd, 1e-6);
+    for row in feature.shared.design.rows.rows() {
+        let mut change = Wide::splat(simd, 0.0);
+        for (step, &entry) in step.iter().zip(row) {
+            change = step.scale_add(entry, change);
+        }
+        largest = largest.max(change.narrow().abs());
+    }
+    largest
+}

@@ -1,0 +1,296 @@
+//! Bayesian differential abundance under the Poisson-lognormal model of Jonsson et al. (2017).
+//!
+//! ```text
+//! y_ij ~ Poisson(exp(z_ij + offset_j)),   z_ij ~ N(x_jᵀ β_i, σ_i²),   β_i ~ N(0, I)
+//! ```
+//!
+//! The latent `z` are integrated out cell by cell, so a feature has only its coefficients and one variance
+//! left to sample. The SIMD lanes hold sixteen points of one feature's posterior (chains, variances or
+//! importance draws), and the threads share out the features.
+//!
+//! ```
+//! use polyurn_core::poisson_lognormal::{Model, Posterior, RunLength, VariancePrior};
+//! use polyurn_core::{Counts, Job, Matrix};
+//!
+//! // One feature in 3 + 3 samples. Scaling the design by 10 gives each coefficient a prior sd of 10.
+//! let counts = Counts::new(&[0, 6], &[0, 1, 2, 3, 4, 5], &[12.0, 9.0, 15.0, 110.0, 95.0, 131.0], 6)?;
+//! let design = Matrix::new([[10.0, -5.0].repeat(3), [10.0, 5.0].repeat(3)].concat(), 2)?;
+//! let model = Model { design, offsets: vec![0.0; 6], prior: VariancePrior::Flat, presence_factor: true, centre_on: None };
+//! let job = Job::new(1)?;
+//! let difference = Matrix::new(vec![0.0, 10.0], 2)?;
+//! let fits = Posterior::new(counts, &model, 0, &job)?.summarise(&difference, &[], RunLength::Ess(1000.0))?;
+//! assert!((fits[0].effects[0].mean - 2.25).abs() < 0.1);
+//! # Ok::<(), polyurn_core::Error>(())
+//! ```
+
+mod cell;
+mod correction;
+mod curve;
+mod design;
+mod families;
+mod feature;
+mod hierarchy;
+mod hyper_sampler;
+mod laplace;
+mod marginal;
+mod sampler;
+mod summary;
+mod tails;
+mod transport;
+mod variances;
+
+use design::Design;
+pub use families::{Family, VariancePrior};
+use fearless_simd_macros::simd;
+use feature::{Feature, Shared};
+pub use hierarchy::Hyperparameter;
+pub use summary::Effect;
+use summary::{Contrasts, Draws, effect};
+use tails::Whole;
+use variances::Variances;
+
+use crate::centring::{Estimate, Shift};
+use crate::error::require;
+use crate::random::{LaneRandom, Purpose, stream};
+use crate::simd::*;
+use crate::{Counts, Job, Matrix, Result};
+
+/// The number of chains of each feature.
+pub const CHAINS: usize = LANES;
+
+/// Everything about the model but the counts.
+#[derive(Debug, Clone)]
+pub struct Model {
+    /// One row for each sample, scaled so that the coefficients' prior is the standard normal.
+    pub design: Matrix,
+    /// Each sample's log size.
+    pub offsets: Vec<f64>,
+    /// The model for the variances.
+    pub prior: VariancePrior,
+    /// Whether the prior is multiplied, for each group, by the root of the chance to see the feature in a
+    /// sample. Without that, a wide prior makes rare features look significant.
+    pub presence_factor: bool,
+    /// Contrasts whose modes across features are taken as no change; see [`Shift`].
+    pub centre_on: Option<Matrix>,
+}
+
+/// How long each feature's chains run.
+#[derive(Debug, Clone, Copy)]
+pub enum RunLength<'a> {
+    /// Until every contrast has this effective sample size, and an R-hat of at most 1.01.
+    Ess(f64),
+    /// For each feature, this even number of draws a chain. An earlier run's lengths repeat its draws.
+    Fixed(&'a [usize]),
+}
+
+/// What the posterior says about one feature.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FeatureSummary {
+    /// One for each contrast.
+    pub effects: Vec<Effect>,
+    /// The log p-value of each joint hypothesis.
+    pub ln_joint_p_values: Vec<f64>,
+    /// The posterior median of σ².
+    pub variance: f64,
+    /// The draws in each chain.
+    pub length: usize,
+}
+
+/// A fitted hierarchy, from which each feature's posterior can be sampled.
+pub struct Posterior<'a> {
+    counts: Counts<'a>,
+    shared: Shared,
+    variances: Variances,
+    shift: Shift,
+    seed: u64,
+    job: &'a Job,
+}
+
+impl<'a> Posterior<'a> {
+    /// Samples the hyperparameters and finds the common shift. `counts` has one row for each feature.
+    pub fn new(counts: Counts<'a>, model: &Model, seed: u64, job: &'a Job) -> Result<Self> {
+        require(counts.height() > 0 && counts.width() > 0, "the table is empty")?;
+        require(
+            model.design.height() == counts.width() && model.offsets.len() == counts.width(),
+            "the design and the offsets need one row for each sample",
+        )?;
+        require(model.offsets.iter().all(|offset| offset.abs() < 200.0), "log offsets must lie within ±200")?;
+        let shared = Shared {
+            design: Design::new(&model.design, &model.offsets),
+            overdispersed: model.prior != VariancePrior::Poisson,
+            presence_factor: model.presence_factor,
+        };
+        // Mean counts as if every sample had the typical size.
+        let typical = model.offsets.iter().sum::<f64>() / counts.width() as f64;
+        let scales: Vec<f64> = model.offsets.iter().map(|offset| (typical - offset).exp()).collect();
+        let total = |index| counts.row(index).map(|(sample, count)| count * scales[sample]).sum::<f64>();
+        let ln_abundances: Vec<f64> = (0..counts.height()).map(|index| total(index).ln_1p()).collect();
+
+        let feature = |index| Feature::new(&shared, job, counts.row(index));
+        let variances = Variances::new(model.prior, feature, &ln_abundances, seed, job)?;
+        let mut posterior =
+            Self { counts, variances, shift: Shift::none(model.design.width()), shared, seed, job };
+        if let Some(probes) = &model.centre_on {
+            posterior.check(probes)?;
+            let estimates = |index| dispatch!(simd => posterior.estimates(simd, index, probes));
+            posterior.shift = Shift::new(probes, &job.stage("centring", counts.height(), estimates)?, job)?;
+        }
+        Ok(posterior)
+    }
+
+    /// The sampled parameters of a shared prior.
+    pub fn hyperparameters(&self) -> &[Hyperparameter] {
+        &self.variances.hyperparameters
+    }
+
+    /// The shift of the coefficients that all features share, and that every effect is measured from.
+    pub fn shift(&self) -> &Shift {
+        &self.shift
+    }
+
+    /// Summarises each row of `contrasts`, and tests the rows of each matrix in `joint` together.
+    pub fn summarise(
+        &self,
+        contrasts: &Matrix,
+        joint: &[Matrix],
+        length: RunLength,
+    ) -> Result<Vec<FeatureSummary>> {
+        joint.iter().chain([contrasts]).try_for_each(|rows| self.check(rows))?;
+        match length {
+            RunLength::Ess(ess) => require((1.0..=1e7).contains(&ess), "the ESS must be from 1 to 1e7")?,
+            RunLength::Fixed(lengths) => require(
+                lengths.len() == self.counts.height()
+                    && lengths.iter().all(|&length| length >= 4 && length % 2 == 0),
+                "each feature needs an even run length of at least 4",
+            )?,
+        }
+        let contrasts = Contrasts::each(contrasts, &self.shift);
+        let joint: Vec<_> = joint.iter().map(|rows| Contrasts::new(rows.clone(), &self.shift)).collect();
+        let summary = |index| dispatch!(simd => self.summary(simd, index, &contrasts, &joint, length));
+        self.job.stage("sampling features", self.counts.height(), summary)
+    }
+
+    /// For each of `features`, the draws of each contrast less the common shift, then those of σ. Each run
+    /// of draws holds the first of all [`CHAINS`], then the second of all, up to `length`.
+    pub fn draws(&self, contrasts: &Matrix, features: &[usize], length: usize) -> Result<Vec<Vec<f32>>> {
+        self.check(contrasts)?;
+        require(features.iter().all(|&index| index < self.counts.height()), "no such feature")?;
+        let contrasts = Contrasts::each(contrasts, &self.shift);
+        // One error of the shift for each draw, the same in every feature, as the shift itself is.
+        let errors = self.shift.errors(length * CHAINS, self.seed);
+        let draws = |item: usize| dispatch!(simd => self.draws_of(simd, features[item], &contrasts, &errors));
+        self.job.stage("sampling features", features.len(), draws)
+    }
+
+    fn check(&self, rows: &Matrix) -> Result<()> {
+        require(
+            rows.width() == self.shared.design.width()
+                && rows.height() > 0
+                && rows.rows().all(|row| row.iter().any(|&weight| weight != 0.0)),
+            "a contrast needs one weight for each column of the design, and not only zeros",
+        )
+    }
+
+    fn feature(&self, index: usize) -> Feature<'_> {
+        Feature::new(&self.shared, self.job, self.counts.row(index))
+    }
+
+    #[inline(always)]
+    fn random<S: Simd>(&self, simd: S, purpose: Purpose, index: usize) -> LaneRandom<S> {
+        LaneRandom::new(simd, stream(self.seed, purpose, index))
+    }
+
+    #[inline(always)]
+    fn whole<'f, S: Simd>(&'f self, simd: S, index: usize, feature: &'f Feature) -> Result<Whole<'f, S>> {
+        let Variances { priors, curves, .. } = &self.variances;
+        Whole::new(
+            simd,
+            feature,
+            &priors[index],
+            &curves[index],
+            self.random(simd, Purpose::TailIntegrals, index),
+        )
+    }
+
+    /// Each probe's mode and variance. They come from the normal expansions, so the shift needs no draws.
+    #[simd]
+    fn estimates<S: Simd>(&self, simd: S, index: usize, probes: &Matrix) -> Result<Vec<Estimate>> {
+        let feature = self.feature(index);
+        let laplace = self.whole(simd, index, &feature)?.laplace;
+        let mut weights = laplace.best.clone();
+        let mut estimates = Vec::with_capacity(probes.height());
+        for (row, at_anchor) in probes.rows().zip(probes.times(&feature.anchor)) {
+            for (slot, &weight) in weights.iter_mut().zip(row) {
+                *slot = Wide::splat(simd, weight);
+            }
+            let mode = wide_dot(simd, &weights, &laplace.best);
+            laplace.precision.forward(simd, &mut weights);
+            let average = |lanes: Wide<S>| lanes.to_array().iter().sum::<f64>() / LANES as f64;
+            let variance = average(wide_dot(simd, &weights, &weights));
+            estimates.push(Estimate { value: at_anchor + average(mode), variance });
+        }
+        Ok(estimates)
+    }
+
+    #[simd]
+    fn summary<S: Simd>(
+        &self,
+        simd: S,
+        index: usize,
+        contrasts: &[Contrasts],
+        joint: &[Contrasts],
+        length: RunLength,
+    ) -> Result<FeatureSummary> {
+        let feature = self.feature(index);
+        let mut whole = self.whole(simd, index, &feature)?;
+        let mut draws =
+            Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
+        let ranked = match length {
+            RunLength::Ess(ess) => draws.run_until(simd, ess)?,
+            RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
+        };
+        let effects = contrasts
+            .iter()
+            .zip(&ranked)
+            .map(|(contrast, ranked)| effect(simd, &mut whole, contrast, ranked));
+        Ok(FeatureSummary {
+            effects: effects.collect::<Result<_>>()?,
+            ln_joint_p_values: joint
+                .iter()
+                .map(|rows| whole.ln_joint_tail(simd, &rows.null(&feature.anchor)))
+                .collect::<Result<_>>()?,
+            variance: if self.shared.overdispersed { draws.median_ln_variance().exp() } else { 0.0 },
+            length: draws.length(),
+        })
+    }
+
+    #[simd]
+    fn draws_of<S: Simd>(
+        &self,
+        simd: S,
+        index: usize,
+        contrasts: &[Contrasts],
+        errors: &Matrix,
+    ) -> Result<Vec<f32>> {
+        let length = errors.height() / CHAINS;
+        let feature = self.feature(index);
+        let whole = self.whole(simd, index, &feature)?;
+        let mut draws =
+            Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
+        draws.extend(simd, length)?;
+        let mut values = Vec::with_capacity((contrasts.len() + 1) * length * CHAINS);
+        for (contrast, draws) in contrasts.iter().zip(&draws.of_contrasts) {
+            let null = contrast.null(&feature.anchor);
+            let errors = errors.times(null.rows.row(0));
+            values.extend(
+                draws
+                    .iter()
+                    .zip(errors)
+                    .map(|(&draw, error)| (f64::from(draw) - null.target[0] - error) as f32),
+            );
+        }
+        let sd = |&ln_variance: &f32| if self.shared.overdispersed { (ln_variance / 2.0).exp() } else { 0.0 };
+        values.extend(draws.of_ln_variance.iter().map(sd));
+        Ok(values)
+    }
+}

@@ -1,0 +1,146 @@
+//! Sixteen Hamiltonian chains for one feature, one in each lane.
+//!
+//! The dynamics are split (Shahbaba et al. 2014): the standard normal part of the density is followed
+//! exactly, by a rotation, and only the remainder acts through kicks. A quarter turn gives an independent
+//! draw, and where the transport fits well one gradient is enough for it.
+
+use std::f32::consts::FRAC_PI_2;
+
+use fearless_simd_macros::simd;
+
+use super::transport::{State, Transport};
+use crate::Result;
+use crate::random::LaneRandom;
+use crate::simd::*;
+
+/// Kicks are capped, so that a chain beside a steep wall is not thrown past the posterior.
+const STRONGEST_FORCE: f32 = 3.0;
+
+pub struct Sampler<'a, S: Simd> {
+    transport: Transport<'a, S>,
+    random: LaneRandom<S>,
+    level: f64,
+    /// The gradients spent on each draw.
+    steps: usize,
+    pub state: State<S>,
+    proposal: State<S>,
+    momentum: Vec<Lanes<S>>,
+}
+
+impl<'a, S: Simd> Sampler<'a, S> {
+    /// Starts the chains from independent draws of the approximation, and warms them up. `level` is near
+    /// the top of the log density.
+    #[simd]
+    pub fn new(
+        simd: S,
+        transport: Transport<'a, S>,
+        width: usize,
+        level: f64,
+        random: LaneRandom<S>,
+    ) -> Result<Self> {
+        let zeros = vec![splat(simd, 0.0); width + 1];
+        let state = State {
+            position: zeros.clone(),
+            parameters: zeros.clone(),
+            excess: zeros[0],
+            force: zeros.clone(),
+        };
+        let mut sampler =
+            Self { transport, random, level, steps: 1, proposal: state.clone(), state, momentum: zeros };
+        for position in &mut sampler.state.position {
+            *position = sampler.random.normal();
+        }
+        sampler.transport.locate(simd, &mut sampler.state, level)?;
+        sampler.warm_up(simd)?;
+        Ok(sampler)
+    }
+
+    #[simd]
+    fn warm_up(&mut self, simd: S) -> Result<()> {
+        const LENGTH: usize = 12;
+        self.run(simd, 1)?;
+        let mut acceptance = self.run(simd, 4)?.0;
+        if acceptance > 0.8 {
+            return Ok(());
+        }
+        for _ in 0..8 {
+            if acceptance < 0.55 {
+                self.steps += self.steps.div_ceil(2);
+            }
+            // A skewed posterior lies to one side of its mode, and is wider than its curvature says.
+            let (_, moments) = self.run(simd, LENGTH)?;
+            for (k, [mean, square]) in moments.into_iter().enumerate() {
+                let spread = (square - mean * mean).clamp(0.5, 4.0).powf(0.4);
+                self.transport.standardise(k, mean, spread);
+                self.state.position[k] = (self.state.position[k] - mean) / spread;
+            }
+            self.transport.locate(simd, &mut self.state, self.level)?;
+            acceptance = self.run(simd, 4)?.0;
+            if acceptance > 0.6 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The mean acceptance, and the first two moments of the coefficients' coordinates.
+    #[simd]
+    fn run(&mut self, simd: S, length: usize) -> Result<(f32, Vec<[f32; 2]>)> {
+        let share = 1.0 / (length * LANES) as f32;
+        let (mut acceptance, mut moments) = (0.0, vec![[0.0; 2]; self.momentum.len() - 1]);
+        for _ in 0..length {
+            acceptance += share * exp(self.advance(simd)?.max_precise(-50.0).min(0.0)).reduce_sum();
+            for ([mean, square], &position) in moments.iter_mut().zip(&self.state.position) {
+                *mean += share * position.reduce_sum();
+                *square += share * (position * position).reduce_sum();
+            }
+        }
+        Ok((acceptance, moments))
+    }
+
+    /// Makes one draw in each chain, and returns the log acceptance ratios.
+    #[simd]
+    pub fn advance(&mut self, simd: S) -> Result<Lanes<S>> {
+        let (sine, cosine) = (FRAC_PI_2 / self.steps as f32).sin_cos();
+        // With this kick, tan(angle / 2), a step is exact for a normal density at any place.
+        let kick = sine / (1.0 + cosine);
+        let mut ln_ratio = -self.state.excess;
+        for momentum in &mut self.momentum {
+            *momentum = self.random.normal();
+        }
+        for step in 0..self.steps {
+            let from = if step == 0 { &self.state } else { &self.proposal };
+            ln_ratio -= push(simd, &mut self.momentum, &from.force, kick);
+            for (k, momentum) in self.momentum.iter_mut().enumerate() {
+                let position = if step == 0 { self.state.position[k] } else { self.proposal.position[k] };
+                self.proposal.position[k] = position.mul_add(cosine, *momentum * sine);
+                *momentum = momentum.mul_sub(cosine, position * sine);
+            }
+            self.transport.locate(simd, &mut self.proposal, self.level)?;
+            ln_ratio -= push(simd, &mut self.momentum, &self.proposal.force, kick);
+        }
+        ln_ratio += self.proposal.excess;
+
+        let accepted = (-self.random.exponential()).simd_lt(ln_ratio);
+        let (state, proposal) = (&mut self.state, &self.proposal);
+        state.excess = accepted.select(proposal.excess, state.excess);
+        for k in 0..self.momentum.len() {
+            state.position[k] = accepted.select(proposal.position[k], state.position[k]);
+            state.parameters[k] = accepted.select(proposal.parameters[k], state.parameters[k]);
+            state.force[k] = accepted.select(proposal.force[k], state.force[k]);
+        }
+        Ok(ln_ratio)
+    }
+}
+
+/// Kicks the momenta, and returns the kinetic energy that they gain.
+#[inline(always)]
+fn push<S: Simd>(simd: S, momenta: &mut [Lanes<S>], forces: &[Lanes<S>], kick: f32) -> Lanes<S> {
+    let (mut gained, cap) = (splat(simd, 0.0), STRONGEST_FORCE / kick.sqrt());
+    for (momentum, force) in momenta.iter_mut().zip(forces) {
+        let change = force.max_precise(-cap).min(cap) * kick;
+        gained = change.mul_add(change.mul_add(0.5, *momentum), gained);
+        *momentum += change;
+    }
+    gained
+}

@@ -1,0 +1,201 @@
+//! Running one feature's chains until they are precise, and summarising them.
+
+use fearless_simd_macros::simd;
+
+use super::laplace::Hypothesis;
+use super::sampler::Sampler;
+use super::tails::Whole;
+use super::transport::Transport;
+use crate::centring::Shift;
+use crate::diagnostics::{Mixing, Ranked, unranked_ess};
+use crate::linalg::dot as dot_product;
+use crate::random::LaneRandom;
+use crate::simd::*;
+use crate::{Matrix, Result};
+
+/// Above this two-sided p-value the draws give it well enough; below, the tail is integrated.
+const INTEGRATE_BELOW: f64 = 0.25;
+const HIGHEST_R_HAT: f64 = 1.01;
+/// The chains give up at this many draws for each effective one that was asked for.
+const PATIENCE: f64 = 40.0;
+const SHORTEST: usize = 16;
+
+/// One contrast of one feature, on the natural log scale and less the common shift.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Effect {
+    /// The posterior mean.
+    pub mean: f64,
+    /// The posterior standard deviation.
+    pub sd: f64,
+    /// The lower end of the central 95% interval.
+    pub lower: f64,
+    /// Its upper end.
+    pub upper: f64,
+    /// The log of twice the probability of the less likely sign.
+    pub ln_p_value: f64,
+    /// How well the chains mixed.
+    pub mixing: Mixing,
+}
+
+/// Linear functions of the coefficients, with the common shift of each.
+pub struct Contrasts {
+    rows: Matrix,
+    shifts: Vec<f64>,
+    covariance: Matrix,
+}
+
+impl Contrasts {
+    pub fn new(rows: Matrix, shift: &Shift) -> Self {
+        let covariance = rows.times_transposed(&shift.covariance).times_transposed(&rows);
+        Self { shifts: rows.times(&shift.mean), covariance, rows }
+    }
+
+    /// Each row on its own.
+    pub fn each(rows: &Matrix, shift: &Shift) -> Vec<Self> {
+        rows.rows().map(|row| Self::new(Matrix::from_fn(1, row.len(), |_, k| row[k]), shift)).collect()
+    }
+
+    /// That the contrasts equal their shifts, for coefficients measured from `anchor`.
+    pub fn null(&self, anchor: &[f64]) -> Hypothesis<'_> {
+        let target = self.rows.rows().zip(&self.shifts).map(|(row, shift)| shift - dot_product(row, anchor));
+        Hypothesis { rows: &self.rows, target: target.collect(), covariance: &self.covariance }
+    }
+}
+
+/// One feature's draws of some contrasts and of its log variance, chains interleaved.
+pub struct Draws<'a, S: Simd> {
+    sampler: Sampler<'a, S>,
+    contrasts: &'a [Contrasts],
+    /// Measured from the feature's anchor.
+    pub of_contrasts: Vec<Vec<f32>>,
+    pub of_ln_variance: Vec<f32>,
+}
+
+impl<'a, S: Simd> Draws<'a, S> {
+    #[simd]
+    pub fn new(
+        simd: S,
+        whole: &Whole<'a, S>,
+        contrasts: &'a [Contrasts],
+        random: LaneRandom<S>,
+    ) -> Result<Self> {
+        let transport = Transport::new(simd, whole.feature, whole.prior, &whole.marginal, &whole.laplace);
+        let sampler = Sampler::new(
+            simd,
+            transport,
+            whole.feature.width(),
+            whole.laplace.height.lane(LANES / 2),
+            random,
+        )?;
+        Ok(Self {
+            sampler,
+            contrasts,
+            of_contrasts: vec![Vec::new(); contrasts.len()],
+            of_ln_variance: Vec::new(),
+        })
+    }
+
+    /// The draws in each chain.
+    pub fn length(&self) -> usize {
+        self.of_ln_variance.len() / LANES
+    }
+
+    /// Runs on until each chain has `length` draws.
+    #[simd]
+    pub fn extend(&mut self, simd: S, length: usize) -> Result<()> {
+        let more = length.saturating_sub(self.length());
+        self.of_contrasts
+            .iter_mut()
+            .chain([&mut self.of_ln_variance])
+            .for_each(|draws| draws.reserve(more * LANES));
+        for _ in 0..more {
+            self.sampler.advance(simd)?;
+            let (ln_variance, coefficients) =
+                self.sampler.state.parameters.split_last().expect("there is a variance");
+            self.of_ln_variance.extend_from_slice(ln_variance.as_slice());
+            for (draws, contrast) in self.of_contrasts.iter_mut().zip(self.contrasts) {
+                let mut value = splat(simd, 0.0);
+                for (coefficient, &weight) in coefficients.iter().zip(contrast.rows.row(0)) {
+                    value = coefficient.mul_add(weight as f32, value);
+                }
+                draws.extend_from_slice(value.as_slice());
+            }
+        }
+        Ok(())
+    }
+
+    #[simd]
+    pub fn rank(&self, simd: S) -> Vec<Ranked> {
+        self.of_contrasts.iter().map(|draws| Ranked::new(simd, draws, LANES)).collect()
+    }
+
+    /// Runs until every contrast has this effective sample size and a good R-hat, or patience runs out.
+    #[simd]
+    pub fn run_until(&mut self, simd: S, ess: f64) -> Result<Vec<Ranked>> {
+        let even = |length: f64| ((length / 2.0).ceil() as usize * 2).max(SHORTEST);
+        let longest = even(PATIENCE * ess / LANES as f64);
+        let mut length = even(1.15 * ess / LANES as f64);
+        loop {
+            self.extend(simd, length)?;
+            let quick = self.of_contrasts.iter().map(|draws| unranked_ess(simd, draws, LANES));
+            let mut shortfall =
+                1.03 * ess / quick.fold(3.0 * unranked_ess(simd, &self.of_ln_variance, LANES), f64::min);
+            if shortfall <= 1.0 || length == longest {
+                let ranked = self.rank(simd);
+                let lack =
+                    |mixing: Mixing| (ess / mixing.ess).max((mixing.r_hat - 1.0) / (HIGHEST_R_HAT - 1.0));
+                shortfall = ranked.iter().map(|ranked| lack(ranked.mixing)).fold(0.0, f64::max);
+                if shortfall <= 1.0 || length == longest {
+                    return Ok(ranked);
+                }
+            }
+            length = even(length as f64 * (1.05 * shortfall).min(2.0)).min(longest);
+        }
+    }
+
+    /// The posterior median of the log variance.
+    pub fn median_ln_variance(&mut self) -> f64 {
+        let middle = self.of_ln_variance.len() / 2;
+        f64::from(*self.of_ln_variance.select_nth_unstable_by(middle, f32::total_cmp).1)
+    }
+}
+
+/// Summarises the draws of one contrast. The error of the common shift widens them about their mean.
+#[simd]
+pub fn effect<S: Simd>(
+    simd: S,
+    whole: &mut Whole<S>,
+    contrast: &Contrasts,
+    ranked: &Ranked,
+) -> Result<Effect> {
+    let null = contrast.null(&whole.feature.anchor);
+    let (target, count) = (null.target[0], ranked.sorted.len() as f64);
+    let (mean, variance) = moments(simd, &ranked.sorted);
+    let sd = (variance + null.covariance.row(0)[0]).sqrt();
+    let widening = if variance > 0.0 { sd / variance.sqrt() } else { 1.0 };
+    let threshold = (mean + (target - mean) / widening) as f32;
+    let below = ranked.sorted.partition_point(|&draw| draw < threshold) as f64 / count;
+    let counted = 2.0 * below.min(1.0 - below);
+    let ln_p_value = if counted > INTEGRATE_BELOW {
+        counted.ln()
+    } else {
+        (2f64.ln() + whole.ln_tail(simd, &null, if below < 0.5 { 1.0 } else { -1.0 })?).min(0.0)
+    };
+    let [lower, upper] =
+        [0.025, 0.975].map(|probability| mean - target + widening * (ranked.quantile(probability) - mean));
+    Ok(Effect { mean: mean - target, sd, lower, upper, ln_p_value, mixing: ranked.mixing })
+}
+
+/// The mean and the variance of a whole number of steps of all chains.
+#[inline(always)]
+fn moments<S: Simd>(simd: S, sorted: &[f32]) -> (f64, f64) {
+    let (middle, count) = (sorted[sorted.len() / 2], sorted.len() as f64);
+    let (mut sum, mut squares) = (Wide::splat(simd, 0.0), Wide::splat(simd, 0.0));
+    for chunk in sorted.as_chunks::<LANES>().0 {
+        let deviation = Wide::widen(Lanes::load_array_ref(simd, chunk) - middle);
+        sum += deviation;
+        squares = deviation.mul_add(deviation, squares);
+    }
+    let [sum, squares] = [sum, squares].map(|lanes| lanes.to_array().iter().sum::<f64>());
+    (f64::from(middle) + sum / count, (squares - sum * sum / count) / (count - 1.0))
+}
