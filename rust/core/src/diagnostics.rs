@@ -1,5 +1,8 @@
 //! Rank-normalised split R-hat and bulk effective sample size (Vehtari et al. 2021).
 
+use std::hint::select_unpredictable;
+
+use fearless_simd::i32x16;
 use fearless_simd_macros::simd;
 
 use crate::Result;
@@ -36,8 +39,10 @@ impl Ranked {
     #[simd]
     pub fn new<S: Simd>(simd: S, draws: &[f32], chains: usize) -> Self {
         let split = split_chains(draws, chains);
-        let (sorted, places) = sort(&split);
-        if !(sorted[0] < sorted[sorted.len() - 1] && (sorted[0] - sorted[sorted.len() - 1]).is_finite()) {
+        let (sorted, places) = sort(simd, &split);
+        if sorted[0] == sorted[sorted.len() - 1]
+            || !sorted.iter().fold(true, |all, draw| all & draw.is_finite())
+        {
             return Self { sorted, mixing: Mixing { ess: f64::NAN, r_hat: f64::NAN } };
         }
         let bulk = Chains::new(simd, normal_scores(simd, &sorted, &places), 2 * chains);
@@ -74,30 +79,61 @@ fn split_chains(draws: &[f32], chains: usize) -> Vec<f32> {
 }
 
 /// The values in rising order, and where each came from.
-fn sort(values: &[f32]) -> (Vec<f32>, Vec<u32>) {
-    let ordered_bits = |value: f32| value.to_bits() ^ ((value.to_bits() as i32 >> 31) as u32 | 1 << 31);
-    let mut keys: Vec<u64> =
-        (0..).zip(values).map(|(at, &value)| u64::from(ordered_bits(value)) << 32 | at).collect();
-    keys.sort_unstable();
-    (
-        keys.iter().map(|&key| values[key as u32 as usize]).collect(),
-        keys.iter().map(|&key| key as u32).collect(),
-    )
+///
+/// Draws are roughly normal, so dealing them into buckets by size leaves an insertion sort little to do.
+#[simd]
+fn sort<S: Simd>(simd: S, values: &[f32]) -> (Vec<f32>, Vec<u32>) {
+    let (count, first) = (values.len(), values[0]);
+    let mut buckets = values.to_vec();
+    map_in_place!(simd, buckets, x => x - first);
+    let mean = dot(simd, &buckets, &vec![1.0 / count as f32; count]);
+    let spread = 2.5 * (dot(simd, &buckets, &buckets) / count as f32 - mean * mean);
+    let half = 2.0 * count as f32;
+    map_in_place!(simd, buckets, x => {
+        let place = ((x - mean) / (x - mean).mul_add(x - mean, spread).sqrt()).mul_add(half, half);
+        place.max_precise(0.0).min(2.0 * half - 1.0).to_int::<i32x16<S>>().bitcast::<Lanes<S>>()
+    });
+    let mut starts = vec![0u32; 4 * count];
+    buckets.iter().for_each(|bucket| starts[bucket.to_bits() as usize] += 1);
+    let crowded = starts.iter().fold(0, |most, &size| size.max(most)) > 64;
+    starts.iter_mut().fold(0, |before, start| before + std::mem::replace(start, before));
+    let mut pairs = vec![(0.0, 0); count];
+    for ((&value, bucket), place) in values.iter().zip(&buckets).zip(0..) {
+        let next = &mut starts[bucket.to_bits() as usize];
+        pairs[*next as usize] = (value, place);
+        *next += 1;
+    }
+    if crowded {
+        pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    }
+    for end in 1..count {
+        let (pair, mut at) = (pairs[end], end);
+        while at > 0 && pairs[at - 1].0 > pair.0 {
+            (pairs[at], at) = (pairs[at - 1], at - 1);
+            pairs[at] = pair;
+        }
+    }
+    (pairs.iter().map(|pair| pair.0).collect(), pairs.iter().map(|pair| pair.1).collect())
 }
 
-/// Distances from the median in rising order, by merging the two halves instead of sorting again.
+/// Distances from the median in rising order, by merging the two halves instead of sorting again. The merge
+/// works from both ends at once, as each end has to wait for its last comparison.
 fn fold_at_median(sorted: &[f32], places: &[u32]) -> (Vec<f32>, Vec<u32>) {
-    let count = sorted.len();
-    let median = (sorted[count / 2 - 1] + sorted[count / 2]) / 2.0;
+    let (count, half) = (sorted.len(), sorted.len() / 2);
+    let median = (sorted[half - 1] + sorted[half]) / 2.0;
+    let apart: Vec<u32> = sorted.iter().map(|value| (value - median).abs().to_bits()).collect();
     let (mut distances, mut origins) = (vec![0.0; count], vec![0; count]);
-    let (mut low, mut high) = (0, count - 1);
-    for (distance, origin) in distances.iter_mut().zip(&mut origins).rev() {
-        let (below, above) = (median - sorted[low], sorted[high] - median);
-        let take_low = below > above;
-        *distance = std::hint::select_unpredictable(take_low, below, above);
-        *origin = places[std::hint::select_unpredictable(take_low, low, high)];
-        low += usize::from(take_low);
-        high = high.wrapping_sub(usize::from(!take_low));
+    let (mut inner_low, mut outer_low) = (half - 1, 0);
+    for step in 0..half {
+        let (inner_high, outer_high) = (inner_low + step + 1, outer_low + count - 1 - step);
+        let (near_is_low, far_is_low) =
+            (apart[inner_low] <= apart[inner_high], apart[outer_low] > apart[outer_high]);
+        let near = select_unpredictable(near_is_low, inner_low, inner_high);
+        let far = select_unpredictable(far_is_low, outer_low, outer_high);
+        (distances[step], origins[step]) = (f32::from_bits(apart[near]), places[near]);
+        (distances[count - 1 - step], origins[count - 1 - step]) = (f32::from_bits(apart[far]), places[far]);
+        inner_low = inner_low.wrapping_sub(usize::from(near_is_low));
+        outer_low += usize::from(far_is_low);
     }
     (distances, origins)
 }
@@ -105,22 +141,21 @@ fn fold_at_median(sorted: &[f32], places: &[u32]) -> (Vec<f32>, Vec<u32>) {
 /// Blom's normal score of each value's rank, in the values' first order. Ties share their mean rank.
 #[simd]
 fn normal_scores<S: Simd>(simd: S, sorted: &[f32], places: &[u32]) -> Vec<f32> {
-    let mut scores = vec![0.0; sorted.len()];
-    let mut before = 0;
-    for ties in sorted.chunk_by(|a, b| a == b) {
-        let rank = before as f32 + (ties.len() + 1) as f32 / 2.0;
-        for &place in &places[before..before + ties.len()] {
-            scores[place as usize] = rank;
-        }
-        before += ties.len();
+    let count = sorted.len();
+    // Twice the mean rank, counted from 0, is the place of the first tie plus that of the last.
+    let (mut ranks, mut first, mut last) = (vec![0i32; count], 0, count as i32 - 1);
+    for ((rank, pair), place) in ranks[1..].iter_mut().zip(sorted.windows(2)).zip(1..) {
+        first = select_unpredictable(pair[0].to_bits() == pair[1].to_bits(), first, place);
+        *rank = first;
     }
-    let per_rank = 1.0 / (sorted.len() as f32 + 0.25);
-    map_in_place(
-        simd,
-        &mut scores,
-        #[inline(always)]
-        |rank| normal_quantile((rank - 0.375) * per_rank),
-    );
+    let mut scores = vec![0.0; count];
+    scores[places[count - 1] as usize] = (ranks[count - 1] + last) as f32;
+    for (at, (pair, (rank, &place))) in sorted.windows(2).zip(ranks.iter().zip(places)).enumerate().rev() {
+        last = select_unpredictable(pair[0].to_bits() == pair[1].to_bits(), last, at as i32);
+        scores[place as usize] = (rank + last) as f32;
+    }
+    let per_rank = 1.0 / (count as f32 + 0.25);
+    map_in_place!(simd, scores, twice => normal_quantile(twice.mul_add(0.5 * per_rank, 0.625 * per_rank).min(0.999_999_94)));
     scores
 }
 

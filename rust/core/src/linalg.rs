@@ -102,6 +102,10 @@ impl Cholesky {
         Self(matrix)
     }
 
+    pub fn from_lower(lower: Matrix) -> Self {
+        Self(lower)
+    }
+
     /// `L × vector`.
     pub fn times(&self, vector: &[f64]) -> Vec<f64> {
         self.0.times(vector)

@@ -1,19 +1,32 @@
-//! The Poisson-lognormal likelihood of one count, with the latent abundance integrated out.
+//! The Poisson-lognormal likelihood of counts, with their latent abundances integrated out.
+//!
+//! Each integral is Laplace's approximation at the latent mode, times an exact correction. Throughout,
+//! `w` is σ² times the rate at that mode, and `pull` is the mode's distance from its mean over σ².
 
-use super::correction::{Correction, CorrectionRows};
+use fearless_simd::i32x16;
+
+use super::correction::CorrectionRows;
 use crate::simd::*;
+
+/// Cells are worked through, and summed in `f32`, this many at a time.
+pub const BATCH: usize = 32;
+/// From this count on, and while the mode is this close to the count, short series give the likelihood.
+const SERIES_COUNT: f32 = 10.0;
+const CLOSE: f32 = 0.3;
 
 /// One count, or several like it. Log rates are measured from the count's own log, so that counts in the
 /// millions keep their precision in `f32`.
 #[derive(Clone, Copy)]
 pub struct Cell {
-    count: f32,
+    pub count: f32,
     /// The count, or 1 in place of 0.
     scale: f32,
     ln_scale: f32,
     /// The log of the expected count over `scale` when the linear predictor is zero.
     offset: f32,
-    pub weight: f32,
+    weight: f32,
+    /// Which linear predictor it has.
+    group: u32,
 }
 
 /// The variance of each lane, in the forms that every cell needs.
@@ -43,98 +56,233 @@ pub struct Term<S: Simd> {
     pub by_ln_variance: Lanes<S>,
 }
 
-impl<S: Simd> Term<S> {
+/// How many derivatives are wanted.
+pub const VALUE: usize = 0;
+pub const GRADIENT: usize = 1;
+pub const CURVATURE: usize = 2;
+
+/// A group of samples that share a linear predictor, and the sums of their terms' derivatives by it.
+#[derive(Clone, Copy)]
+pub struct GroupSums<S: Simd> {
+    pub predictor: Lanes<S>,
+    pub slope: Lanes<S>,
+    pub curvature: Lanes<S>,
+}
+
+/// The sums of terms' values and of their derivatives by the log variance.
+#[derive(Clone, Copy)]
+pub struct Totals<S: Simd> {
+    pub value: Lanes<S>,
+    pub by_ln_variance: Lanes<S>,
+}
+
+impl<S: Simd> Totals<S> {
     #[inline(always)]
-    pub fn zero(simd: S) -> Self {
-        let zero = splat(simd, 0.0);
-        Self { value: zero, slope: zero, curvature: zero, by_ln_variance: zero }
+    pub fn add<const ORDER: usize>(&mut self, weight: f32, term: Term<S>, group: &mut GroupSums<S>) {
+        self.value = term.value.mul_add(weight, self.value);
+        if ORDER == GRADIENT {
+            self.by_ln_variance = term.by_ln_variance.mul_add(weight, self.by_ln_variance);
+        }
+        if ORDER >= GRADIENT {
+            group.slope = term.slope.mul_add(weight, group.slope);
+        }
+        if ORDER == CURVATURE {
+            group.curvature = term.curvature.mul_add(weight, group.curvature);
+        }
+    }
+}
+
+/// A cell's latent mode while it is being found.
+#[derive(Clone, Copy)]
+pub struct Mode<S: Simd> {
+    cell: usize,
+    ln_rate: Lanes<S>,
+    pull: Lanes<S>,
+    rate: Lanes<S>,
+    /// The log of the integrand.
+    height: Lanes<S>,
+}
+
+impl<S: Simd> Mode<S> {
+    #[inline(always)]
+    pub fn blank(zero: Lanes<S>) -> Self {
+        Self { cell: 0, ln_rate: zero, pull: zero, rate: zero, height: zero }
+    }
+}
+
+/// Adds the log likelihoods of up to [`BATCH`] cells to `totals` and to their groups. `modes` is scratch.
+///
+/// One cell's arithmetic is a chain too long for the processor to overlap with the next one's, so the cells
+/// that the series cannot take go through three short loops.
+#[inline(always)]
+pub fn add_likelihoods<S: Simd, const ORDER: usize>(
+    cells: &[Cell],
+    variance: &Variance<S>,
+    groups: &mut [GroupSums<S>],
+    modes: &mut [Mode<S>],
+    totals: &mut Totals<S>,
+) {
+    let (mut waiting, mut widths) = (0, Product::one(variance.ln.token()));
+    for (index, cell) in cells.iter().enumerate() {
+        let group = &mut groups[cell.group as usize];
+        match cell.by_series(group.predictor, variance) {
+            Some((term, one_plus_w)) => {
+                totals.add::<ORDER>(1.0, term, group);
+                widths.times(one_plus_w);
+            }
+            None => (modes[waiting].cell, waiting) = (index, waiting + 1),
+        }
+    }
+    if waiting < cells.len() {
+        totals.value = widths.ln().mul_add(-0.5, totals.value);
+    }
+    let modes = &mut modes[..waiting];
+    for mode in &mut *modes {
+        let cell = &cells[mode.cell];
+        cell.approach(groups[cell.group as usize].predictor, variance, mode);
+    }
+    for mode in &mut *modes {
+        cells[mode.cell].reach(variance, mode);
+    }
+    for mode in &*modes {
+        let cell = &cells[mode.cell];
+        totals.add::<ORDER>(cell.weight, cell.integrate(variance, mode), &mut groups[cell.group as usize]);
+    }
+}
+
+/// A product of up to a hundred positive numbers of any size.
+struct Product<S: Simd> {
+    fraction: Lanes<S>,
+    doublings: i32x16<S>,
+}
+
+impl<S: Simd> Product<S> {
+    #[inline(always)]
+    fn one(simd: S) -> Self {
+        Self { fraction: splat(simd, 1.0), doublings: i32x16::splat(simd, 0) }
     }
 
     #[inline(always)]
-    pub fn add(&mut self, weight: f32, other: Self) {
-        self.value = other.value.mul_add(weight, self.value);
-        self.slope = other.slope.mul_add(weight, self.slope);
-        self.curvature = other.curvature.mul_add(weight, self.curvature);
-        self.by_ln_variance = other.by_ln_variance.mul_add(weight, self.by_ln_variance);
+    fn times(&mut self, factor: Lanes<S>) {
+        let bits: i32x16<S> = factor.bitcast();
+        self.doublings += (bits >> 23) - 127;
+        self.fraction *= ((bits & 0x007f_ffff) | 0x3f80_0000).bitcast::<Lanes<S>>();
+    }
+
+    #[inline(always)]
+    fn ln(&self) -> Lanes<S> {
+        self.doublings.to_float::<Lanes<S>>().mul_add(std::f32::consts::LN_2, ln(self.fraction))
     }
 }
 
 impl Cell {
-    pub fn new(count: f64, offset: f64, weight: f64) -> Self {
+    /// Only counts too small for the series may have a weight other than 1.
+    pub fn new(count: f64, offset: f64, weight: f64, group: usize) -> Self {
         let (scale, ln_scale) = if count > 1.0 { (count, count.ln()) } else { (1.0, 0.0) };
-        let offset = (offset - ln_scale) as f32;
-        Self {
-            count: count as f32,
-            scale: scale as f32,
-            ln_scale: ln_scale as f32,
-            offset,
-            weight: weight as f32,
-        }
+        let [count, scale, offset, ln_scale, weight] =
+            [count, scale, offset - ln_scale, ln_scale, weight].map(|x| x as f32);
+        Self { count, scale, ln_scale, offset, weight, group: group as u32 }
     }
 
-    /// Nearly the mode of the latent log rate, and its distance from `mean` over the variance.
+    /// The log likelihood without its `−ln(1 + w) / 2`, and `1 + w`, if every lane is within the series' reach.
     #[inline(always)]
-    fn approach_mode<S: Simd>(&self, mean: Lanes<S>, variance: &Variance<S>) -> (Lanes<S>, Lanes<S>) {
-        // Close to the count, the Poisson term is nearly a parabola.
-        let pull =
-            mean.mul_add(-self.scale, self.count - self.scale) / variance.value.mul_add(self.scale, 1.0);
-        let mode = pull.mul_add(variance.value, mean);
-        let close = mode.abs().simd_lt(0.3);
-        if close.all_true() {
-            return (mode, pull);
+    fn by_series<S: Simd>(&self, predictor: Lanes<S>, variance: &Variance<S>) -> Option<(Term<S>, Lanes<S>)> {
+        if self.count < SERIES_COUNT {
+            return None;
         }
-        // Elsewhere w solves w + ln w = level (Wright's omega function).
-        let lifted = variance.value * self.count;
+        let (mean, w_at_count) = (predictor + self.offset, variance.value * self.count);
+        let b = 1.0 / (w_at_count + 1.0);
+        let u = mean * b;
+        if !u.abs().simd_lt(CLOSE).all_true() {
+            return None;
+        }
+        // The rate at the mode is count × (1 + excess), where u = excess + b (ln(1 + excess) − excess).
+        // Inverting that gives a series in u, and integrating it gives the height.
+        let (second, third) = (b.mul_sub(0.5, 1.0 / 3.0), b.mul_add(b.mul_sub(0.625, 5.0 / 6.0), 0.25));
+        let bent = u * b;
+        let excess = (u * bent).mul_add(u.mul_add(u.mul_add(third, second), 0.5), u);
+        let area = bent.mul_add(u.mul_add(u.mul_add(third * 0.2, second * 0.25), 1.0 / 6.0), 0.5);
+        let (pull, w) = (excess * -self.count, w_at_count.mul_add(excess, w_at_count));
+        let one_plus_w = w + 1.0;
+        let rest = 1.0 / one_plus_w;
+        let share = w * rest;
+        // The correction's first term in the Laplace variance σ² / (1 + w).
+        let size = variance.value * rest * share;
+        let correction = size * share.mul_sub(5.0 / 24.0, 0.125);
+        let through_w =
+            size.mul_sub(share.mul_add(share.mul_add(-0.625, 2.0 / 3.0), -0.125), share * 0.5) * rest;
+        let term = Term {
+            value: (mean * u).mul_add(area * -self.count, correction),
+            slope: pull + through_w,
+            curvature: rest
+                * (share * rest)
+                    .mul_add(rest.mul_sub(0.5, share * 0.5), excess.mul_add(self.count, self.count)),
+            by_ln_variance: through_w
+                .mul_add(w_at_count + 1.0, (pull * pull).mul_add(variance.value * 0.5, correction)),
+        };
+        Some((term, one_plus_w))
+    }
+
+    /// Brings the mode within a few hundredths.
+    #[inline(always)]
+    fn approach<S: Simd>(&self, predictor: Lanes<S>, variance: &Variance<S>, mode: &mut Mode<S>) {
+        // w solves w + ln w = level: it is Wright's omega function.
+        let (mean, lifted) = (predictor + self.offset, variance.value * self.count);
         let ln_w_at_mean = variance.ln + (mean + self.ln_scale);
         let level = ln_w_at_mean + lifted;
         let rise = (level + 5.0).max(0.0);
         let omega = [0.031_096_93, -0.020_962_58, 0.007_376_496, -9.422_744e-4, 5.348_287e-5, -1.147_453e-6];
-        let small_w = rise * rise * polynomial(rise, omega);
-        let high = level.max(8.0);
-        let large_w = high - rough_ln(high) + 0.2;
-        let distance = level.simd_lt(8.0).select(lifted - small_w, ln(large_w) - ln_w_at_mean);
-        (close.select(mode, mean + distance), close.select(pull, distance * variance.inverse))
+        let mut distance = (rise * rise).mul_add(-polynomial(rise, omega), lifted);
+        let low = level.simd_lt(8.0);
+        if !low.all_true() {
+            let high = level.max(8.0);
+            distance = low.select(distance, ln(high - rough_ln(high) + 0.2) - ln_w_at_mean);
+        }
+        (mode.ln_rate, mode.pull) = (mean + distance, distance * variance.inverse);
+        if self.count >= SERIES_COUNT {
+            // A large count needs its mode far more exactly, and near the count a parabola gives that.
+            let pull = mean * -self.count / (lifted + 1.0);
+            let ln_rate = pull.mul_add(variance.value, mean);
+            let close = ln_rate.abs().simd_lt(CLOSE / 2.0);
+            (mode.ln_rate, mode.pull) = (close.select(ln_rate, mode.ln_rate), close.select(pull, mode.pull));
+        }
     }
 
-    /// The log likelihood at each lane's linear predictor and variance.
+    /// One Halley step finishes the mode; the cubic Taylor series gives what it gains.
     #[inline(always)]
-    pub fn likelihood<S: Simd>(&self, predictor: Lanes<S>, variance: &Variance<S>) -> Term<S> {
-        let (start, pull) = self.approach_mode(predictor + self.offset, variance);
+    fn reach<S: Simd>(&self, variance: &Variance<S>, mode: &mut Mode<S>) {
+        let (start, pull) = (mode.ln_rate, mode.pull);
         let (growth, excess) = (Exponential::of(start), self.count - self.scale);
         let rate = growth.value * self.scale;
         let slope = growth.minus_one.mul_add(-self.scale, excess) - pull;
-        let w = rate * variance.value;
-
-        // One Halley step finishes the mode; the cubic Taylor series gives what it gains.
-        let damping = 1.0 / (w + 1.0);
+        let damping = 1.0 / rate.mul_add(variance.value, 1.0);
         let damped = slope * damping;
         let newton = damped * variance.value;
         let gain = newton * (rate * newton).mul_add(newton * (-1.0 / 6.0), slope * 0.5);
-        let height =
-            start.mul_sub(excess, growth.minus_linear * self.scale) - pull * pull * variance.value * 0.5;
-        let pull_step = damped * (w * damping).mul_add(newton * -0.5, 1.0);
-        let (pull, step) = (pull + pull_step, pull_step * variance.value);
-        let stretch = step.mul_add(step.mul_add(0.5, 1.0), 1.0);
-        let w = w * stretch;
-        let rest = 1.0 / (w + 1.0);
-        let share = w * rest;
+        let pull_step = damped * damping.mul_sub(0.5, 0.5).mul_add(newton, 1.0);
+        let step = pull_step * variance.value;
+        let fall = (pull * pull).mul_add(variance.value * 0.5, growth.minus_linear * self.scale);
+        mode.height = start.mul_add(excess, gain - fall);
+        (mode.ln_rate, mode.pull) = (start + step, pull + pull_step);
+        mode.rate = rate * step.mul_add(step.mul_add(0.5, 1.0), 1.0);
+    }
 
-        let laplace_variance = variance.value * rest;
-        let correction = if laplace_variance.simd_lt(Correction::<S>::SERIES_BELOW).all_true() {
-            Correction::series(laplace_variance, share)
-        } else {
-            variance.corrections.at(variance.ln + (start + step + self.ln_scale))
-        };
+    #[inline(always)]
+    fn integrate<S: Simd>(&self, variance: &Variance<S>, mode: &Mode<S>) -> Term<S> {
+        let correction = variance.corrections.at(variance.ln + (mode.ln_rate + self.ln_scale));
+        let one_plus_w = mode.rate.mul_add(variance.value, 1.0);
+        let rest = 1.0 / one_plus_w;
+        let share = 1.0 - rest;
         let by_ln_w = share.mul_add(-0.5, correction.by_ln_w);
         let by_ln_w_twice = (share * rest).mul_add(-0.5, correction.by_ln_w_twice);
         let through_w = by_ln_w * rest;
         Term {
-            value: ln(w + 1.0).mul_add(-0.5, height + gain + correction.value),
-            slope: pull + through_w,
-            curvature: rest * rest.mul_add(by_ln_w.mul_sub(share, by_ln_w_twice), rate * stretch),
+            value: ln(one_plus_w).mul_add(-0.5, mode.height + correction.value),
+            slope: mode.pull + through_w,
+            curvature: rest * rest.mul_add(by_ln_w.mul_sub(share, by_ln_w_twice), mode.rate),
             by_ln_variance: through_w.mul_add(
                 variance.value.mul_add(self.count, 1.0),
-                (pull * pull).mul_add(variance.value * 0.5, correction.by_ln_variance),
+                (mode.pull * mode.pull).mul_add(variance.value * 0.5, correction.by_ln_variance),
             ),
         }
     }
@@ -181,7 +329,7 @@ mod tests {
         #![proptest_config(crate::random::seeded_cases(4000))]
         #[test]
         fn the_likelihood_and_its_derivatives_agree_with_quadrature_on_every_instruction_set(
-            count in prop::sample::select(vec![0.0, 0.0, 1.0, 2.0, 5.0, 13.0, 100.0, 3e3, 1e7, 1e10]),
+            count in prop::sample::select(vec![0.0, 0.0, 1.0, 2.0, 5.0, 9.0, 10.0, 30.0, 100.0, 3e3, 1e7, 1e10]),
             ln_variance in -24.0..9.2f64,
             distance in -6.0..6.0f64,
         ) {
@@ -195,8 +343,12 @@ mod tests {
             let size = 1.0 + exact.abs();
             for [value, slope, curvature, by_ln_variance] in on_every_level(|| dispatch!(simd => {
                 let variance = Variance::new(splat(simd, ln_variance as f32));
-                let term = Cell::new(count, ln_mean, 1.0).likelihood(splat(simd, 0.0), &variance);
-                [term.value, term.slope, term.curvature, term.by_ln_variance].map(|lanes| f64::from(lanes[7]))
+                let (zero, cells) = (splat(simd, 0.0), [Cell::new(count, ln_mean, 1.0, 0)]);
+                let mut groups = [GroupSums { predictor: zero, slope: zero, curvature: zero }; 2];
+                let (modes, mut totals) = (&mut [Mode::blank(zero)], [Totals { value: zero, by_ln_variance: zero }; 2]);
+                add_likelihoods::<_, GRADIENT>(&cells, &variance, &mut groups[..1], modes, &mut totals[0]);
+                add_likelihoods::<_, CURVATURE>(&cells, &variance, &mut groups[1..], modes, &mut totals[1]);
+                [totals[0].value, groups[0].slope, groups[1].curvature, totals[0].by_ln_variance].map(|lanes| f64::from(lanes[7]))
             })) {
                 // Only a σ above 20 reaches the coarse end of the table.
                 let loose = if ln_variance > 6.0 { 20.0 } else { 1.0 };

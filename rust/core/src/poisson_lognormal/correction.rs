@@ -37,20 +37,6 @@ pub struct Correction<S: Simd> {
     pub by_ln_variance: Lanes<S>,
 }
 
-impl<S: Simd> Correction<S> {
-    /// Below this variance of the Laplace approximation, the series is right to 3e-5.
-    pub const SERIES_BELOW: f32 = 0.08;
-
-    /// The first term of the series in the Laplace variance `σ² / (1 + w)`; `share` is `w / (1 + w)`.
-    #[inline(always)]
-    pub fn series(laplace_variance: Lanes<S>, share: Lanes<S>) -> Self {
-        let scale = laplace_variance * share;
-        let value = scale * share.mul_sub(5.0 / 24.0, 0.125);
-        let by_ln_w = scale * share.mul_add(share.mul_add(-15.0 / 24.0, 2.0 / 3.0), -0.125);
-        Self { value, by_ln_w, by_ln_w_twice: splat(share.token(), 0.0), by_ln_variance: value }
-    }
-}
-
 /// The table at each lane's variance.
 pub struct CorrectionRows<S: Simd> {
     patches: &'static [f32],

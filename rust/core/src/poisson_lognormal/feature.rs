@@ -2,7 +2,9 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::{Cell, Term, Variance, poisson_likelihood};
+use super::cell::{
+    BATCH, Cell, GRADIENT, GroupSums, Mode, Term, Totals, Variance, add_likelihoods, poisson_likelihood,
+};
 use super::design::Design;
 use crate::simd::*;
 use crate::{Job, Result};
@@ -11,8 +13,6 @@ use crate::{Job, Result};
 const POOLED_COUNTS: usize = 4;
 /// Offsets this close are replaced by a two-point Gauss rule, whose relative error is then under 1e-4.
 const POOLED_SPAN: f64 = 0.8;
-/// Cells are summed in `f32` this many at a time, and those sums in `f64`.
-const SHORT_SUM: usize = 64;
 
 /// What the features of one fit share.
 pub struct Shared {
@@ -23,7 +23,6 @@ pub struct Shared {
 
 /// One feature's samples in one group of the design.
 struct Group {
-    cells_end: usize,
     total_count: f64,
     /// The log of the expected count at the anchor: of the whole group in the Poisson model.
     ln_total_at_anchor: f64,
@@ -41,26 +40,27 @@ pub struct Feature<'a> {
     groups: Vec<Group>,
 }
 
-/// How many derivatives [`Feature::evaluate`] takes.
-pub const VALUE: usize = 0;
-pub const GRADIENT: usize = 1;
-pub const CURVATURE: usize = 2;
-
 /// The log of the likelihood times the coefficients' prior, up to a constant, and its derivatives.
 pub struct Evaluation<S: Simd> {
     pub value: Wide<S>,
     pub gradient: Vec<Lanes<S>>,
     pub by_ln_variance: Lanes<S>,
-    /// For each group of the design, minus the second derivative by its linear predictor.
-    pub curvatures: Vec<Lanes<S>>,
+    /// One for each group of the design.
+    pub groups: Vec<GroupSums<S>>,
+    modes: Vec<Mode<S>>,
 }
 
 impl<S: Simd> Evaluation<S> {
     #[inline(always)]
-    pub fn new(simd: S, design: &Design) -> Self {
+    pub fn new(simd: S, feature: &Feature) -> Self {
         let zero = splat(simd, 0.0);
-        let (gradient, curvatures) = (vec![zero; design.width()], vec![zero; design.groups.len()]);
-        Self { value: Wide::splat(simd, 0.0), gradient, by_ln_variance: zero, curvatures }
+        Self {
+            value: Wide::splat(simd, 0.0),
+            gradient: vec![zero; feature.width()],
+            by_ln_variance: zero,
+            groups: vec![GroupSums { predictor: zero, slope: zero, curvature: zero }; feature.groups.len()],
+            modes: vec![Mode::blank(zero); BATCH.min(feature.cells.len())],
+        }
     }
 }
 
@@ -79,21 +79,24 @@ impl<'a> Feature<'a> {
             for (&count, &offset) in counts.iter().zip(offsets) {
                 match pools.get_mut(count as usize) {
                     Some(pool) => pool.push(predictor + offset),
-                    None => cells.push(Cell::new(count, predictor + offset, 1.0)),
+                    None => cells.push(Cell::new(count, predictor + offset, 1.0, groups.len())),
                 }
             }
             for (count, pool) in pools.iter_mut().enumerate().rev() {
-                pool_cells(count as f64, pool, &mut cells);
+                pool_offsets(pool, |offset, weight| {
+                    cells.push(Cell::new(count as f64, offset, weight, groups.len()))
+                });
                 pool.clear();
             }
             let ln_exposure = if shared.overdispersed { 0.0 } else { crate::special::ln_sum_exp(offsets) };
             groups.push(Group {
-                cells_end: cells.len(),
                 total_count: counts.iter().sum(),
                 ln_total_at_anchor: predictor + ln_exposure,
                 ln_typical_at_anchor: (predictor + group.mean_offset) as f32,
             });
         }
+        // Like cells take like branches.
+        cells.sort_by(|a, b| a.count.total_cmp(&b.count));
         let poisson_below = -(counts.iter().sum::<f64>() + 1.0).ln() - 4.0;
         Self { shared, job, anchor, poisson_below, cells, groups }
     }
@@ -118,47 +121,49 @@ impl<'a> Feature<'a> {
         let variance = Variance::new(ln_variance);
         let presence = Presence::new(if self.shared.overdispersed { variance.value } else { zero });
 
-        let mut prior = zero;
-        for ((&coefficient, &anchor), slope) in coefficients.iter().zip(&self.anchor).zip(&mut out.gradient) {
-            prior = coefficient.mul_add(coefficient.mul_sub(-0.5, anchor as f32), prior);
-            *slope = -(coefficient + anchor as f32);
+        let mut totals = Totals { value: zero, by_ln_variance: zero };
+        for (&coefficient, &anchor) in coefficients.iter().zip(&self.anchor) {
+            totals.value = coefficient.mul_add(coefficient.mul_sub(-0.5, anchor as f32), totals.value);
         }
-        let (mut value, mut by_ln_variance, mut first_cell) = (Wide::widen(prior), zero, 0);
         let rows = design.narrow_rows.chunks_exact(self.width());
-        for (index, (group, row)) in self.groups.iter().zip(rows).enumerate() {
+        for (sums, row) in out.groups.iter_mut().zip(rows.clone()) {
             let mut predictor = zero;
             for (coefficient, &entry) in coefficients.iter().zip(row) {
                 predictor = coefficient.mul_add(entry, predictor);
             }
-            let mut sum = Term::zero(simd);
-            let ln_typical = predictor + group.ln_typical_at_anchor;
-            if self.shared.presence_factor && !presence.is_certain(ln_typical) {
-                sum.add(0.5 * design.groups[index].leverage as f32, presence.ln_probability(ln_typical));
-            }
-            if self.shared.overdispersed {
-                for cells in self.cells[first_cell..group.cells_end].chunks(SHORT_SUM) {
-                    for cell in cells {
-                        sum.add(cell.weight, cell.likelihood(predictor, &variance));
-                    }
-                    value += Wide::widen(std::mem::replace(&mut sum.value, zero));
-                }
-                first_cell = group.cells_end;
-            } else {
-                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
-                value += height + Wide::widen(sum.value);
-                (sum.slope, sum.curvature) = (sum.slope + slope.narrow(), sum.curvature + curvature.narrow());
-            }
-            if ORDER >= GRADIENT {
-                by_ln_variance += sum.by_ln_variance;
-                for (slope, &entry) in out.gradient.iter_mut().zip(row) {
-                    *slope = sum.slope.mul_add(entry, *slope);
-                }
-            }
-            if ORDER >= CURVATURE {
-                out.curvatures[index] = sum.curvature.max(0.0);
+            *sums = GroupSums { predictor, slope: zero, curvature: zero };
+        }
+        if self.shared.presence_factor {
+            for ((sums, own), group) in out.groups.iter_mut().zip(&self.groups).zip(&design.groups) {
+                let ln_probability = presence.ln_probability(sums.predictor + own.ln_typical_at_anchor);
+                totals.add::<ORDER>(0.5 * group.leverage as f32, ln_probability, sums);
             }
         }
-        (out.value, out.by_ln_variance) = (value, by_ln_variance);
+        let mut value = Wide::widen(totals.value);
+        if self.shared.overdispersed {
+            for cells in self.cells.chunks(BATCH) {
+                totals.value = zero;
+                add_likelihoods::<S, ORDER>(cells, &variance, &mut out.groups, &mut out.modes, &mut totals);
+                value += Wide::widen(totals.value);
+            }
+        } else {
+            for (index, sums) in out.groups.iter_mut().enumerate() {
+                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
+                value += height;
+                (sums.slope, sums.curvature) =
+                    (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
+            }
+        }
+        if ORDER >= GRADIENT {
+            for (k, slope) in out.gradient.iter_mut().enumerate() {
+                let mut sum = -(coefficients[k] + self.anchor[k] as f32);
+                for (sums, row) in out.groups.iter().zip(rows.clone()) {
+                    sum = sums.slope.mul_add(row[k], sum);
+                }
+                *slope = sum;
+            }
+        }
+        (out.value, out.by_ln_variance) = (value, totals.by_ln_variance);
         Ok(())
     }
 
@@ -178,9 +183,9 @@ impl<'a> Feature<'a> {
     }
 }
 
-/// Adds cells for equal counts at rising `offsets`. Each run of close offsets becomes the two weighted
+/// Adds offsets and weights for equal counts at rising `offsets`. Each run of close offsets becomes the two weighted
 /// cells that keep its first three moments, so that a sparse feature costs little more than its reads.
-fn pool_cells(count: f64, mut offsets: &[f64], cells: &mut Vec<Cell>) {
+fn pool_offsets(mut offsets: &[f64], mut add: impl FnMut(f64, f64)) {
     while let Some(&first) = offsets.first() {
         let run;
         (run, offsets) = offsets.split_at(offsets.partition_point(|offset| offset - first <= POOLED_SPAN));
@@ -189,13 +194,13 @@ fn pool_cells(count: f64, mut offsets: &[f64], cells: &mut Vec<Cell>) {
         let moment = |power: i32| run.iter().map(|offset| (offset - mean).powi(power)).sum::<f64>() / size;
         let variance = moment(2);
         if variance < 1e-10 {
-            cells.push(Cell::new(count, mean, size));
+            add(mean, size);
             continue;
         }
         let lean = moment(3) / (2.0 * variance);
         let reach = (lean * lean + variance).sqrt();
-        cells.push(Cell::new(count, mean + lean - reach, size * (reach + lean) / (2.0 * reach)));
-        cells.push(Cell::new(count, mean + lean + reach, size * (reach - lean) / (2.0 * reach)));
+        add(mean + lean - reach, size * (reach + lean) / (2.0 * reach));
+        add(mean + lean + reach, size * (reach - lean) / (2.0 * reach));
     }
 }
 
@@ -214,11 +219,6 @@ impl<S: Simd> Presence<S> {
     fn new(variance: Lanes<S>) -> Self {
         let squared = 1.0 / variance.mul_add(std::f32::consts::FRAC_PI_8, 1.0);
         Self { steepness: squared.sqrt(), flattening: squared.mul_sub(0.5, 0.5) }
-    }
-
-    #[inline(always)]
-    fn is_certain(&self, ln_mean: Lanes<S>) -> bool {
-        (ln_mean * self.steepness).simd_gt(10.0).all_true()
     }
 
     #[inline(always)]

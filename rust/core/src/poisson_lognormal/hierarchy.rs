@@ -8,7 +8,7 @@ use fearless_simd_macros::simd;
 
 use super::curve::Curve;
 use super::families::{Family, LOWEST, STEP, scaled_exp};
-use super::hyper_sampler::{self, HYPER_CHAINS};
+use super::hyper_sampler::{HYPER_CHAINS, Target};
 use super::marginal::{GRID, HIGHEST, TabulatedPrior};
 use crate::diagnostics::Mixing;
 use crate::simd::*;
@@ -58,14 +58,8 @@ pub fn share(
     };
     let ln_evidence = |free: &[f64]| dispatch!(simd => hierarchy.ln_evidence(simd, free));
     let cost = curves.len() + 20 * hierarchy.table_height;
-    let draws = hyper_sampler::sample(
-        &ln_evidence,
-        &|free| family.ln_hyperprior(free),
-        family.start(),
-        cost,
-        seed,
-        job,
-    )?;
+    let target = Target { ln_evidence: &ln_evidence, ln_prior: &|free| family.ln_hyperprior(free), job };
+    let draws = target.sample(family.start(), cost, seed)?;
 
     // Few features leave the hyperparameters vague, and then many draws are both needed and cheap.
     let kept = (100_000 / cost).clamp(48, draws.len());
@@ -103,7 +97,7 @@ impl Hierarchy {
         for ((evidence, likelihood), &row) in evidence.iter_mut().zip(&self.likelihoods).zip(&self.rows) {
             *evidence = dot(simd, likelihood, &table[row]);
         }
-        map_in_place(simd, &mut evidence, ln);
+        map_in_place!(simd, evidence, x => ln(x));
         evidence
     }
 
@@ -115,7 +109,7 @@ impl Hierarchy {
             let weight = 1.0 / dot(simd, &self.likelihoods[feature], masses);
             mixture.iter_mut().zip(masses).for_each(|(sum, mass)| *sum += weight * mass);
         }
-        map_in_place(simd, &mut mixture, ln);
+        map_in_place!(simd, mixture, x => ln(x));
         TabulatedPrior::new(LOWEST, HIGHEST, &mixture)
     }
 }
@@ -132,7 +126,7 @@ fn on_grid<S: Simd>(simd: S, curve: &Curve) -> [f32; GRID] {
     }
     let top = largest(&values);
     let mut likelihood: Vec<f32> = values.iter().map(|value| (value - top) as f32).collect();
-    map_in_place(simd, &mut likelihood, scaled_exp);
+    map_in_place!(simd, likelihood, x => scaled_exp(x));
     std::array::from_fn(|node| likelihood[node * parts..][..parts].iter().sum())
 }
 

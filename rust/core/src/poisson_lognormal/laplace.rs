@@ -3,8 +3,9 @@
 
 use fearless_simd_macros::simd;
 
+use super::cell::CURVATURE;
 use super::curve::Curve;
-use super::feature::{CURVATURE, Evaluation, Feature};
+use super::feature::{Evaluation, Feature};
 use crate::simd::*;
 use crate::{Matrix, Result};
 
@@ -34,6 +35,8 @@ pub struct Laplace<S: Simd> {
     /// The Cholesky factor `L` of minus the Hessian, and the log of its determinant.
     pub precision: LaneCholesky<S>,
     pub ln_determinant: Wide<S>,
+    /// The part of that curvature that each group of the design gives to its linear predictor.
+    pub curvatures: Vec<Lanes<S>>,
     /// Under a hypothesis: `L⁻¹ ×` each of its rows, one after another.
     pub directions: Vec<Wide<S>>,
     /// Under a hypothesis: the whitened distance from its target to the expansion's own peak.
@@ -63,6 +66,7 @@ impl<S: Simd> Laplace<S> {
             height: zero,
             precision: LaneCholesky::new(simd, width),
             ln_determinant: zero,
+            curvatures: vec![splat(simd, 0.0); feature.shared.design.groups.len()],
             directions: vec![zero; constraints * width],
             distances: vec![zero; constraints],
             spread: LaneCholesky::new(simd, constraints),
@@ -70,7 +74,7 @@ impl<S: Simd> Laplace<S> {
         for (best, lanes) in fit.best.iter_mut().zip(start.points_at(ln_variances, width)) {
             *best = Wide::load(simd, &lanes);
         }
-        let mut evaluation = Evaluation::new(simd, &feature.shared.design);
+        let mut evaluation = Evaluation::new(simd, feature);
         let (mut point, mut step) = (vec![splat(simd, 0.0); width], vec![zero; width]);
         // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
         let mut reach =
@@ -114,8 +118,11 @@ impl<S: Simd> Laplace<S> {
             row[i] = Wide::splat(simd, 1.0);
             *step = Wide::widen(slope);
         }
-        for (row, &curvature) in feature.shared.design.rows.rows().zip(&evaluation.curvatures) {
-            let curvature = Wide::widen(curvature);
+        for ((row, sums), kept) in
+            feature.shared.design.rows.rows().zip(&evaluation.groups).zip(&mut self.curvatures)
+        {
+            *kept = sums.curvature.max(0.0);
+            let curvature = Wide::widen(*kept);
             for (i, &left) in row.iter().enumerate() {
                 let scaled = curvature * left;
                 for (entry, &right) in self.precision.row_mut(i).iter_mut().zip(row) {

@@ -38,6 +38,7 @@ mod summary;
 mod tails;
 mod transport;
 mod variances;
+mod warp;
 
 use design::Design;
 pub use families::{Family, VariancePrior};

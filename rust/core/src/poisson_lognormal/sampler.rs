@@ -15,79 +15,86 @@ use crate::simd::*;
 
 /// Kicks are capped, so that a chain beside a steep wall is not thrown past the posterior.
 const STRONGEST_FORCE: f32 = 3.0;
+/// Where nearly every proposal is accepted, turning a little past the quarter makes successive draws fall
+/// on opposite sides. That halves the Monte Carlo variance of a mean, adds a quarter to that of a standard
+/// deviation, and leaves that of a tail quantile as it was.
+const OVERTURN: f32 = 1.25;
 
 pub struct Sampler<'a, S: Simd> {
     transport: Transport<'a, S>,
     random: LaneRandom<S>,
-    level: f64,
+
     /// The gradients spent on each draw.
     steps: usize,
+    /// The sine and cosine of one step's angle.
+    turn: (f32, f32),
+    draws: usize,
     pub state: State<S>,
     proposal: State<S>,
     momentum: Vec<Lanes<S>>,
 }
 
 impl<'a, S: Simd> Sampler<'a, S> {
-    /// Starts the chains from independent draws of the approximation, and warms them up. `level` is near
-    /// the top of the log density.
+    /// Starts the chains from independent draws of the approximation, and warms them up.
     #[simd]
-    pub fn new(
-        simd: S,
-        transport: Transport<'a, S>,
-        width: usize,
-        level: f64,
-        random: LaneRandom<S>,
-    ) -> Result<Self> {
-        let zeros = vec![splat(simd, 0.0); width + 1];
+    pub fn new(simd: S, transport: Transport<'a, S>, random: LaneRandom<S>) -> Result<Self> {
+        let zeros = vec![splat(simd, 0.0); transport.warps.len()];
         let state = State {
             position: zeros.clone(),
             parameters: zeros.clone(),
             excess: zeros[0],
             force: zeros.clone(),
         };
-        let mut sampler =
-            Self { transport, random, level, steps: 1, proposal: state.clone(), state, momentum: zeros };
+        let mut sampler = Self {
+            transport,
+            random,
+            steps: 1,
+            turn: (1.0, 0.0),
+            draws: 0,
+            proposal: state.clone(),
+            state,
+            momentum: zeros,
+        };
         for position in &mut sampler.state.position {
             *position = sampler.random.normal();
         }
-        sampler.transport.locate(simd, &mut sampler.state, level)?;
+        sampler.transport.locate(simd, &mut sampler.state)?;
         sampler.warm_up(simd)?;
         Ok(sampler)
     }
 
     #[simd]
     fn warm_up(&mut self, simd: S) -> Result<()> {
-        const LENGTH: usize = 12;
+        const LENGTH: usize = 10;
         self.run(simd, 1)?;
-        let mut acceptance = self.run(simd, 4)?.0;
-        if acceptance > 0.8 {
-            return Ok(());
+        let mut acceptance = self.run(simd, 3)?.0;
+        if acceptance > 0.9 {
+            self.turn = (OVERTURN * FRAC_PI_2).sin_cos();
         }
         for _ in 0..8 {
-            if acceptance < 0.55 {
-                self.steps += self.steps.div_ceil(2);
-            }
-            // A skewed posterior lies to one side of its mode, and is wider than its curvature says.
-            let (_, moments) = self.run(simd, LENGTH)?;
-            for (k, [mean, square]) in moments.into_iter().enumerate() {
-                let spread = (square - mean * mean).clamp(0.5, 4.0).powf(0.4);
-                self.transport.standardise(k, mean, spread);
-                self.state.position[k] = (self.state.position[k] - mean) / spread;
-            }
-            self.transport.locate(simd, &mut self.state, self.level)?;
-            acceptance = self.run(simd, 4)?.0;
-            if acceptance > 0.6 {
+            // Where one step is often refused, some chains stick for long; more steps free them.
+            if acceptance > if self.steps == 1 { 0.8 } else { 0.75 } {
                 break;
             }
+            self.steps += self.steps.div_ceil(2);
+            self.turn = (FRAC_PI_2 / self.steps as f32).sin_cos();
+            let moments;
+            (acceptance, moments) = self.run(simd, LENGTH)?;
+            for (k, [mean, square]) in moments.into_iter().enumerate() {
+                let spread = (square - mean * mean).clamp(0.5, 4.0).powf(0.4);
+                self.transport.warps[k].standardise(mean, spread);
+                self.state.position[k] = (self.state.position[k] - mean) / spread;
+            }
+            self.transport.locate(simd, &mut self.state)?;
         }
         Ok(())
     }
 
-    /// The mean acceptance, and the first two moments of the coefficients' coordinates.
+    /// The mean acceptance, and the first two moments of each coordinate.
     #[simd]
     fn run(&mut self, simd: S, length: usize) -> Result<(f32, Vec<[f32; 2]>)> {
         let share = 1.0 / (length * LANES) as f32;
-        let (mut acceptance, mut moments) = (0.0, vec![[0.0; 2]; self.momentum.len() - 1]);
+        let (mut acceptance, mut moments) = (0.0, vec![[0.0; 2]; self.momentum.len()]);
         for _ in 0..length {
             acceptance += share * exp(self.advance(simd)?.max_precise(-50.0).min(0.0)).reduce_sum();
             for ([mean, square], &position) in moments.iter_mut().zip(&self.state.position) {
@@ -101,14 +108,20 @@ impl<'a, S: Simd> Sampler<'a, S> {
     /// Makes one draw in each chain, and returns the log acceptance ratios.
     #[simd]
     pub fn advance(&mut self, simd: S) -> Result<Lanes<S>> {
-        let (sine, cosine) = (FRAC_PI_2 / self.steps as f32).sin_cos();
+        self.draws += 1;
+        // A run this long may be one with a stuck chain, which a path of smaller steps now and then frees.
+        let (steps, (sine, cosine)) = if self.draws > 96 && self.draws.is_multiple_of(8) {
+            (3 * self.steps, (FRAC_PI_2 / (3 * self.steps) as f32).sin_cos())
+        } else {
+            (self.steps, self.turn)
+        };
         // With this kick, tan(angle / 2), a step is exact for a normal density at any place.
         let kick = sine / (1.0 + cosine);
-        let mut ln_ratio = -self.state.excess;
+        let (mut ln_ratio, least_ln_ratio) = (-self.state.excess, -self.random.exponential());
         for momentum in &mut self.momentum {
             *momentum = self.random.normal();
         }
-        for step in 0..self.steps {
+        for step in 0..steps {
             let from = if step == 0 { &self.state } else { &self.proposal };
             ln_ratio -= push(simd, &mut self.momentum, &from.force, kick);
             for (k, momentum) in self.momentum.iter_mut().enumerate() {
@@ -116,12 +129,12 @@ impl<'a, S: Simd> Sampler<'a, S> {
                 self.proposal.position[k] = position.mul_add(cosine, *momentum * sine);
                 *momentum = momentum.mul_sub(cosine, position * sine);
             }
-            self.transport.locate(simd, &mut self.proposal, self.level)?;
+            self.transport.locate(simd, &mut self.proposal)?;
             ln_ratio -= push(simd, &mut self.momentum, &self.proposal.force, kick);
         }
         ln_ratio += self.proposal.excess;
 
-        let accepted = (-self.random.exponential()).simd_lt(ln_ratio);
+        let accepted = least_ln_ratio.simd_lt(ln_ratio);
         let (state, proposal) = (&mut self.state, &self.proposal);
         state.excess = accepted.select(proposal.excess, state.excess);
         for k in 0..self.momentum.len() {

@@ -1,5 +1,7 @@
 //! Running one feature's chains until they are precise, and summarising them.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
+
 use fearless_simd_macros::simd;
 
 use super::laplace::Hypothesis;
@@ -79,14 +81,8 @@ impl<'a, S: Simd> Draws<'a, S> {
         contrasts: &'a [Contrasts],
         random: LaneRandom<S>,
     ) -> Result<Self> {
-        let transport = Transport::new(simd, whole.feature, whole.prior, &whole.marginal, &whole.laplace);
-        let sampler = Sampler::new(
-            simd,
-            transport,
-            whole.feature.width(),
-            whole.laplace.height.lane(LANES / 2),
-            random,
-        )?;
+        let transport = Transport::new(simd, whole.feature, whole.prior, &whole.marginal, &whole.laplace)?;
+        let sampler = Sampler::new(simd, transport, random)?;
         Ok(Self {
             sampler,
             contrasts,
@@ -134,7 +130,7 @@ impl<'a, S: Simd> Draws<'a, S> {
     pub fn run_until(&mut self, simd: S, ess: f64) -> Result<Vec<Ranked>> {
         let even = |length: f64| ((length / 2.0).ceil() as usize * 2).max(SHORTEST);
         let longest = even(PATIENCE * ess / LANES as f64);
-        let mut length = even(1.15 * ess / LANES as f64);
+        let mut length = even(ess / LANES as f64);
         loop {
             self.extend(simd, length)?;
             let quick = self.of_contrasts.iter().map(|draws| unranked_ess(simd, draws, LANES));
@@ -156,7 +152,20 @@ impl<'a, S: Simd> Draws<'a, S> {
     /// The posterior median of the log variance.
     pub fn median_ln_variance(&mut self) -> f64 {
         let middle = self.of_ln_variance.len() / 2;
-        f64::from(*self.of_ln_variance.select_nth_unstable_by(middle, f32::total_cmp).1)
+        f64::from(
+            *self
+                .of_ln_variance
+                .select_nth_unstable_by(middle, |a, b| {
+                    if a < b {
+                        Less
+                    } else if a > b {
+                        Greater
+                    } else {
+                        Equal
+                    }
+                })
+                .1,
+        )
     }
 }
 

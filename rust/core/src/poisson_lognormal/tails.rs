@@ -6,8 +6,9 @@
 
 use fearless_simd_macros::simd;
 
+use super::cell::VALUE;
 use super::curve::Curve;
-use super::feature::{Evaluation, Feature, VALUE};
+use super::feature::{Evaluation, Feature};
 use super::laplace::{Accuracy, Hypothesis, Laplace};
 use super::marginal::{Marginal, TabulatedPrior};
 use crate::Result;
@@ -165,7 +166,7 @@ impl<'a, S: Simd> Whole<'a, S> {
             Wide::load(simd, &fit.ln_variance.to_array().map(|at| curve.at(at.into()))) + fit.ln_determinant;
         // Every integral of a feature uses the same random numbers, so that their errors cancel in ratios.
         let mut random = self.random.clone();
-        let mut evaluation = Evaluation::new(simd, &self.feature.shared.design);
+        let mut evaluation = Evaluation::new(simd, self.feature);
         let (mut across, mut point) = (vec![zero; width + 1], vec![zero; width]);
         let mut step = vec![Wide::splat(simd, 0.0); width];
         let mut sums = RatioSums::default();

@@ -1,38 +1,46 @@
 //! A change of coordinates under which one feature's posterior is nearly a standard normal.
 //!
-//! The last coordinate gives the log variance. The others give the coefficients, whose place and spread
-//! follow the variance, which opens out the funnel that small samples have.
+//! The last coordinate gives the log variance. The others move the coefficients along axes whose origin and
+//! length follow the variance, which opens out the funnel that small samples have. A group with few reads
+//! has a skewed posterior, so it gets an axis of its own, which is warped to match.
 
 use fearless_simd_macros::simd;
 
-use super::feature::{Evaluation, Feature, GRADIENT};
+use super::cell::{GRADIENT, VALUE};
+use super::feature::{Evaluation, Feature};
 use super::laplace::Laplace;
 use super::marginal::{Marginal, TabulatedPrior};
+use super::warp::{PROFILE, Warp, Warped};
 use crate::Result;
+use crate::linalg::{add_scaled, dot as dot_product};
 use crate::simd::*;
-use crate::special::ln_normal_cdf;
 
-/// The log variance is fitted to its quantiles this many normal deviations from its median.
-const FITTED_AT: f64 = 2.2;
-/// The slope of the log variance changes from its left value to its right over about this distance.
-const BEND_WIDTH: f32 = 1.5;
 /// Curves in the last coordinate level off beyond about this distance.
 const LEVEL_OFF: f32 = 5.0;
+/// An axis is warped if the log density's third derivative along it is about this large.
+const NOTABLE_SKEW: f32 = 0.1;
+/// The lane of a [`Laplace`] fit that holds the middle variance.
+const MIDDLE: usize = LANES / 2;
+
+struct Axis {
+    direction: Vec<f32>,
+    /// A quadratic in the last coordinate.
+    ln_length: [f32; 3],
+}
 
 pub struct Transport<'a, S: Simd> {
     feature: &'a Feature<'a>,
     prior: &'a TabulatedPrior,
-    /// The log variance is `median + slope × x + bend × (√(x² + BEND_WIDTH²) − BEND_WIDTH)`.
-    median: f32,
-    slope: f32,
-    bend: f32,
-    /// For each coefficient, a quadratic for its place; for each axis, one for the log of its length.
-    places: Vec<[f32; 3]>,
-    ln_lengths: Vec<[f32; 3]>,
-    /// The axes, one after another. Axis `k` moves only the first `k + 1` coefficients.
-    axes: Vec<f32>,
+    /// One for each coordinate.
+    pub warps: Vec<Warp>,
+    /// For each coefficient, a quadratic in the last coordinate.
+    origin: Vec<[f32; 3]>,
+    axes: Vec<Axis>,
+    /// Near the top of the log density.
+    level: f64,
     evaluation: Evaluation<S>,
-    lengths: Vec<Lanes<S>>,
+    /// The latest point's distance along each axis, and that distance's derivatives.
+    along: Vec<Warped<S>>,
 }
 
 /// Where sixteen chains stand.
@@ -60,107 +68,124 @@ impl<'a, S: Simd> Transport<'a, S> {
         prior: &'a TabulatedPrior,
         marginal: &Marginal,
         laplace: &Laplace<S>,
-    ) -> Self {
-        let outer = ln_normal_cdf(-FITTED_AT).exp();
-        let [low, median, high] =
-            [outer, 0.5, 1.0 - outer].map(|probability| marginal.quantile(probability) as f32);
-        let slope = (high - low) / (2.0 * FITTED_AT as f32);
-        let bend = ((high + low) / 2.0 - median) / ((FITTED_AT as f32).hypot(BEND_WIDTH) - BEND_WIDTH);
-
+    ) -> Result<Self> {
+        let (design, zero) = (&feature.shared.design, splat(simd, 0.0));
+        let variance_warp = Warp::with_quantiles(|probability| marginal.quantile(probability));
         let strata = normal_quantile(Lanes::from_fn(simd, |lane| (lane as f32 + 0.5) / LANES as f32));
         let strata = strata * levelling(strata);
-        let (width, middle) = (feature.width(), LANES / 2);
-        let (mut places, mut ln_lengths, mut axes) = (Vec::new(), Vec::new(), Vec::new());
-        let mut axis = vec![Wide::splat(simd, 0.0); width];
-        for k in 0..width {
-            places.push(fit_quadratic(strata, laplace.best[k].narrow()));
-            let lengths = laplace.precision.inverse_pivot(k);
-            ln_lengths.push(fit_quadratic(strata, ln((lengths / lengths.lane(middle)).narrow())));
-            axis.fill(Wide::splat(simd, 0.0));
-            axis[k] = Wide::splat(simd, 1.0);
-            laplace.precision.backward(simd, &mut axis);
-            axes.extend(axis[..=k].iter().map(|entry| entry.lane(middle) as f32));
+        let variance = if feature.shared.overdispersed { laplace.ln_variance[MIDDLE].exp() } else { 0.0 };
+        // A cell's third derivative is about its second, times the share of its variance that is Poisson's.
+        let skew = |(group, curvature): (&super::design::Group, &Lanes<S>)| {
+            curvature[MIDDLE] * (1.0 - variance * curvature[MIDDLE] / group.samples.len() as f32).max(0.01)
+        };
+        let skews: Vec<f32> = design.groups.iter().zip(&laplace.curvatures).map(skew).collect();
+
+        let mut evaluation = Evaluation::new(simd, feature);
+        let (mut axes, mut warps, mut point) = (Vec::new(), Vec::new(), vec![zero; feature.width()]);
+        let level = laplace.height.lane(MIDDLE);
+        for direction in directions(feature, laplace, &skews) {
+            let (mut precision, mut skew) = (splat(simd, dot_product(&direction, &direction) as f32), 0.0);
+            for ((row, curvature), group_skew) in design.rows.rows().zip(&laplace.curvatures).zip(&skews) {
+                let change = dot_product(row, &direction) as f32;
+                precision = curvature.mul_add(change * change, precision);
+                skew += group_skew * change.powi(3);
+            }
+            let mut warp = Warp::IDENTITY;
+            if skew.abs() > NOTABLE_SKEW {
+                for ((point, best), &entry) in point.iter_mut().zip(&laplace.best).zip(&direction) {
+                    *point = Lanes::load_array(simd, PROFILE).mul_add(entry as f32, best.lane(MIDDLE) as f32);
+                }
+                feature.evaluate::<S, VALUE>(
+                    simd,
+                    &point,
+                    splat(simd, laplace.ln_variance[MIDDLE]),
+                    &mut evaluation,
+                )?;
+                warp = Warp::with_profile((evaluation.value - level).narrow().to_array());
+            }
+            warps.push(warp);
+            let direction = direction.iter().map(|&entry| entry as f32).collect();
+            axes.push(Axis { direction, ln_length: fit_quadratic(strata, ln(precision) * -0.5) });
         }
-        Self {
-            feature,
-            prior,
-            median,
-            slope,
-            bend: bend.max(-0.8 * slope).min(0.8 * slope),
-            places,
-            ln_lengths,
-            axes,
-            evaluation: Evaluation::new(simd, &feature.shared.design),
-            lengths: vec![splat(simd, 0.0); width],
-        }
+        warps.push(variance_warp);
+        let origin = laplace.best.iter().map(|best| fit_quadratic(strata, best.narrow())).collect();
+        let along = vec![Warped { value: zero, stretch: zero, bend: zero }; feature.width()];
+        Ok(Self { feature, prior, warps, origin, axes, level, evaluation, along })
     }
 
-    #[inline(always)]
-    fn axis(&self, k: usize) -> &[f32] {
-        &self.axes[k * (k + 1) / 2..][..=k]
-    }
-
-    /// Moves and stretches axis `k` so that the position `mean + spread × x` becomes `x`.
-    pub fn standardise(&mut self, k: usize, mean: f32, spread: f32) {
-        let [constant, linear, square] = self.ln_lengths[k];
-        let length = [1.0, linear, square + linear * linear / 2.0].map(|term| term * constant.exp());
-        for (place, entry) in self.places.iter_mut().zip(&self.axes[k * (k + 1) / 2..][..=k]) {
-            place.iter_mut().zip(length).for_each(|(place, length)| *place += mean * length * entry);
-        }
-        self.ln_lengths[k][0] += spread.ln();
-    }
-
-    /// Fills in the rest of `state` from its position. `level` is subtracted from the log density.
+    /// Fills in the rest of `state` from its position.
     #[simd]
-    pub fn locate(&mut self, simd: S, state: &mut State<S>, level: f64) -> Result<()> {
+    pub fn locate(&mut self, simd: S, state: &mut State<S>) -> Result<()> {
         let (width, zero) = (self.feature.width(), splat(simd, 0.0));
         let (coefficients, last) = state.parameters.split_at_mut(width);
         let x = state.position[width];
-        let root = x.mul_add(x, BEND_WIDTH * BEND_WIDTH).sqrt();
-        let per_root = 1.0 / root;
-        let ln_variance = (root - BEND_WIDTH).mul_add(self.bend, x.mul_add(self.slope, self.median));
-        let stretch = (x * per_root).mul_add(self.bend, self.slope);
+        let ln_variance = self.warps[width].at(x);
         let levelled = levelling(x);
         let t = x * levelled;
-        last[0] = ln_variance;
+        last[0] = ln_variance.value;
 
-        let mut excess = (x * x).mul_add(0.5, ln(stretch));
-        for (coefficient, &place) in coefficients.iter_mut().zip(&self.places) {
-            *coefficient = polynomial(t, place);
+        let (mut excess, mut jacobian) = (x * x * 0.5, ln_variance.stretch);
+        for (coefficient, &origin) in coefficients.iter_mut().zip(&self.origin) {
+            *coefficient = polynomial(t, origin);
         }
-        for (k, &position) in state.position[..width].iter().enumerate() {
-            let ln_length = polynomial(t, self.ln_lengths[k]);
-            self.lengths[k] = exp(ln_length);
-            excess += (position * position).mul_add(0.5, ln_length);
-            let along = position * self.lengths[k];
-            for (coefficient, &entry) in coefficients.iter_mut().zip(self.axis(k)) {
-                *coefficient = along.mul_add(entry, *coefficient);
+        for (k, (axis, along)) in self.axes.iter().zip(&mut self.along).enumerate() {
+            let (position, length) = (state.position[k], exp(polynomial(t, axis.ln_length)));
+            let warped = self.warps[k].at(position);
+            *along = Warped { value: warped.value * length, stretch: warped.stretch * length, ..warped };
+            excess = (position * position).mul_add(0.5, excess);
+            jacobian *= along.stretch;
+            // One logarithm serves several axes, but not so many that their product could overflow.
+            if k % 8 == 7 {
+                excess += ln(std::mem::replace(&mut jacobian, splat(simd, 1.0)));
+            }
+            for (coefficient, &entry) in coefficients.iter_mut().zip(&axis.direction) {
+                *coefficient = along.value.mul_add(entry, *coefficient);
             }
         }
-        let held = ln_variance.max(self.prior.low as f32).min(self.prior.high as f32);
+        let held = ln_variance.value.max(self.prior.low as f32).min(self.prior.high as f32);
         self.feature.evaluate::<S, GRADIENT>(simd, coefficients, held, &mut self.evaluation)?;
         let (ln_prior, prior_slope) = self.prior.at(held);
-        excess += (self.evaluation.value - level).narrow() + ln_prior;
-        state.excess = held.simd_eq(ln_variance).select(excess, splat(simd, f32::NEG_INFINITY));
+        excess += (self.evaluation.value - self.level).narrow() + ln_prior + ln(jacobian);
+        state.excess = held.simd_eq(ln_variance.value).select(excess, splat(simd, f32::NEG_INFINITY));
 
         let mut by_t = zero;
-        for k in 0..width {
-            let mut along = zero;
-            for (slope, &entry) in self.evaluation.gradient.iter().zip(self.axis(k)) {
-                along = slope.mul_add(entry, along);
+        for (k, (axis, along)) in self.axes.iter().zip(&self.along).enumerate() {
+            let mut slope = zero;
+            for (gradient, &entry) in self.evaluation.gradient.iter().zip(&axis.direction) {
+                slope = gradient.mul_add(entry, slope);
             }
-            along *= self.lengths[k];
-            state.force[k] = along + state.position[k];
-            by_t = self.evaluation.gradient[k].mul_add(quadratic_slope(t, self.places[k]), by_t);
-            by_t =
-                along.mul_add(state.position[k], 1.0).mul_add(quadratic_slope(t, self.ln_lengths[k]), by_t);
+            state.force[k] = slope.mul_add(along.stretch, along.bend + state.position[k]);
+            by_t = self.evaluation.gradient[k].mul_add(quadratic_slope(t, self.origin[k]), by_t);
+            by_t = slope.mul_add(along.value, 1.0).mul_add(quadratic_slope(t, axis.ln_length), by_t);
         }
-        let jacobian_slope = per_root * per_root * per_root * (self.bend * BEND_WIDTH * BEND_WIDTH) / stretch;
         let through_variance =
-            (self.evaluation.by_ln_variance + prior_slope).mul_add(stretch, jacobian_slope);
+            (self.evaluation.by_ln_variance + prior_slope).mul_add(ln_variance.stretch, ln_variance.bend);
         state.force[width] = by_t.mul_add(levelled * levelled * levelled, through_variance + x);
         Ok(())
     }
+}
+
+/// Directions in which the normal expansion at the middle variance is standard. Each in turn takes all
+/// that is left of the predictor of the most skewed group.
+fn directions<S: Simd>(feature: &Feature, laplace: &Laplace<S>, skews: &[f32]) -> Vec<Vec<f64>> {
+    let precision = laplace.precision.lane(MIDDLE);
+    let mut rest: Vec<Vec<f64>> =
+        feature.shared.design.rows.rows().map(|row| precision.forward(row.to_vec())).collect();
+    let next = |_| {
+        let skew = |(rest, &skew): (&Vec<f64>, &f32)| {
+            (f64::from(skew) + 1e-6) * dot_product(rest, rest).powi(3).sqrt()
+        };
+        let most = rest.iter().zip(skews).map(skew).enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
+        let chosen = &rest[most.expect("a design has rows").0];
+        let length = dot_product(chosen, chosen).sqrt();
+        let unit: Vec<f64> = chosen.iter().map(|entry| entry / length).collect();
+        for rest in &mut rest {
+            let along = dot_product(rest, &unit);
+            add_scaled(rest, -along, &unit);
+        }
+        precision.backward(unit)
+    };
+    (0..feature.width()).map(next).collect()
 }
 
 #[inline(always)]

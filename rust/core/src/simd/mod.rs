@@ -71,19 +71,27 @@ pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     sums.reduce_sum() + left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum::<f32>()
 }
 
-/// Replaces each value by `function` of it, sixteen at a time.
-#[inline(always)]
-pub fn map_in_place<S: Simd>(simd: S, values: &mut [f32], function: impl Fn(Lanes<S>) -> Lanes<S>) {
-    let (whole, rest) = values.as_chunks_mut::<LANES>();
-    for chunk in whole {
-        function(Lanes::load_array_ref(simd, chunk)).store_array(chunk);
-    }
-    if let Some(&first) = rest.first() {
-        let mut padded = [first; LANES];
-        padded[..rest.len()].copy_from_slice(rest);
-        rest.copy_from_slice(&function(Lanes::load_array(simd, padded)).as_slice()[..rest.len()]);
-    }
+/// Replaces each `$x` in the slice `$values` by `$body`, sixteen at a time. A closure would not do: the
+/// compiler leaves its body outside the function that enables the instruction set.
+macro_rules! map_in_place {
+    ($simd:expr, $values:expr, $x:ident => $body:expr) => {
+        for chunk in $values.chunks_mut(LANES) {
+            match <&mut [f32; LANES]>::try_from(&mut *chunk) {
+                Ok(whole) => {
+                    let $x = Lanes::load_array_ref($simd, whole);
+                    $body.store_array(whole);
+                }
+                Err(_) => {
+                    let mut padded = [chunk[0]; LANES];
+                    padded[..chunk.len()].copy_from_slice(chunk);
+                    let $x = Lanes::load_array($simd, padded);
+                    chunk.copy_from_slice(&$body.as_slice()[..chunk.len()]);
+                }
+            }
+        }
+    };
 }
+pub(crate) use map_in_place;
 
 #[cfg(test)]
 pub mod testing {

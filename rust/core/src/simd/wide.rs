@@ -1,11 +1,13 @@
 //! Sixteen lanes in double precision, and one small Cholesky factorisation in each lane.
 
+use std::cmp::Ordering;
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
 
 use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{LANES, Lanes, ln};
+use crate::linalg::{Cholesky, Matrix};
 
 /// Sixteen `f64`.
 #[derive(Clone, Copy)]
@@ -140,6 +142,15 @@ impl<S: Simd> LaneCholesky<S> {
     #[inline(always)]
     pub fn inverse_pivot(&self, i: usize) -> Wide<S> {
         self.row(i)[i]
+    }
+
+    /// One lane's factor.
+    pub fn lane(&self, lane: usize) -> Cholesky {
+        Cholesky::from_lower(Matrix::from_fn(self.size, self.size, |i, j| match j.cmp(&i) {
+            Ordering::Less => self.row(i)[j].lane(lane),
+            Ordering::Equal => self.row(i)[j].lane(lane).recip(),
+            Ordering::Greater => 0.0,
+        }))
     }
 
     /// Factorises in place, and returns `ln det L`.
