@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import polyurn as pu
 from reporting import best_time, print_table, run_r
 from studies import DATA, load, pool, resample
-
-import polyurn as pu
 
 
 def marine() -> pu.Study:
@@ -43,11 +42,19 @@ def against_jags(folder: Path) -> None:
     table = pl.DataFrame({"feature": study.feature_ids}).join(result.table, on="feature", maintain_order="left")
     rates = [jags_ess / seconds, table["ess"].median() / ours]
     shapes = [draws["shape"].mean(), result.hyperparameters["mean"][0]]
-    columns = {"seconds": [seconds, ours], "median ESS": [jags_ess, table["ess"].median()], "ESS a second": rates}
-    print_table(pl.DataFrame({"sampler": ["JAGS", "polyurn"], **columns, "ratio": np.divide(rates, rates[0]), "shape": shapes}))
+    columns = {
+        "seconds": [seconds, ours],
+        "median ESS": [jags_ess, table["ess"].median()],
+        "ESS a second": rates,
+    }
+    print_table(
+        pl.DataFrame({"sampler": ["JAGS", "polyurn"], **columns, "ratio": np.divide(rates, rates[0]), "shape": shapes})
+    )
     gaps = (table["log2_fold_change"].to_numpy() - effects.mean(axis=0)) / effects.std(axis=0)
     ratio = np.median(table["std_error"].to_numpy() / effects.std(axis=0))
-    print(f"{study.shape[0]:,} features; means differ by {gaps.std():.3f} sd, and the sds' median ratio is {ratio:.3f}\n")
+    print(
+        f"{study.shape[0]:,} features; means differ by {gaps.std():.3f} sd, and the sds' median ratio is {ratio:.3f}\n"
+    )
 
 
 def pydeseq2_seconds(study: pu.Study, formula: str, repeats: int) -> float:
@@ -59,7 +66,9 @@ def pydeseq2_seconds(study: pu.Study, formula: str, repeats: int) -> float:
     samples = pd.DataFrame(study.samples.to_dict(as_series=False), index=study.sample_ids)
 
     def fit() -> None:
-        data = DeseqDataSet(counts=counts, metadata=samples, design=formula, size_factors_fit_type="poscounts", quiet=True)
+        data = DeseqDataSet(
+            counts=counts, metadata=samples, design=formula, size_factors_fit_type="poscounts", quiet=True
+        )
         data.deseq2()
         DeseqStats(data, contrast=np.eye(data.obsm["design_matrix"].shape[1])[-1], quiet=True).summary()
 
@@ -69,7 +78,9 @@ def pydeseq2_seconds(study: pu.Study, formula: str, repeats: int) -> float:
 
 def against_peers(folder: Path) -> None:
     """The whole default call. The peers get only the features that it tests, and report one term."""
-    logged = load("marine_ko").samples.with_columns(log_reads=pl.col("lib_reads_seqd").log(), batch="b" + pl.col("batch"))
+    logged = load("marine_ko").samples.with_columns(
+        log_reads=pl.col("lib_reads_seqd").log(), batch="b" + pl.col("batch")
+    )
     cases = [
         ("marine 10 + 10", marine(), "~ group"),
         ("mouse_colitis", load("mouse_colitis"), "~ group"),
@@ -81,9 +92,22 @@ def against_peers(folder: Path) -> None:
         ours = best_time(lambda: pu.differential_abundance(study, formula, progress=False))  # noqa: B023
         tested = study.filter_features(min_samples=2, min_prevalence=0.1).filter_samples(min_depth=1)
         repeats = 3 if ours < 0.5 and tested.shape[1] < 100 else 1
-        peers = [*run_r("count_models.R", *write(tested, folder), formula, repeats), pydeseq2_seconds(tested, formula, repeats)]
-        ratios = {peer: f"{time:.3g} s, {time / ours:.3g}×" for peer, time in zip(("DESeq2", "edgeR", "PyDESeq2"), peers, strict=True)}
-        rows.append({"study": name, "tested": "{:,} × {:,}".format(*tested.shape), "polyurn": f"{ours:.3g} s", **ratios})
+        peers = [
+            *run_r("count_models.R", *write(tested, folder), formula, repeats),
+            pydeseq2_seconds(tested, formula, repeats),
+        ]
+        ratios = {
+            peer: f"{time:.3g} s, {time / ours:.3g}×"
+            for peer, time in zip(("DESeq2", "edgeR", "PyDESeq2"), peers, strict=True)
+        }
+        rows.append(
+            {
+                "study": name,
+                "tested": "{:,} × {:,}".format(*tested.shape),
+                "polyurn": f"{ours:.3g} s",
+                **ratios,
+            }
+        )
         print(rows[-1], file=sys.stderr, flush=True)
     print_table(pl.DataFrame(rows))
 
@@ -95,8 +119,26 @@ def overheads(folder: Path) -> None:
     study = marine()
     one, two = (best_time(lambda n=n: pu.differential_abundance(study, "group", threads=n), 5) for n in (1, 2))
     ours, theirs = (best_time(lambda n=n: python("-c", f"import {n}"), 10) for n in ("polyurn", "polars, numpy"))
-    command = ["-m", "polyurn", "abundance", write(study, folder)[0].parent, "--formula", "group", "--out", folder / "out"]
-    large = ["abundance", str(DATA / "hmp_large"), "--formula", "area", "--where", "area!=", "--out", str(folder / "out")]
+    command = [
+        "-m",
+        "polyurn",
+        "abundance",
+        write(study, folder)[0].parent,
+        "--formula",
+        "group",
+        "--out",
+        folder / "out",
+    ]
+    large = [
+        "abundance",
+        str(DATA / "hmp_large"),
+        "--formula",
+        "area",
+        "--where",
+        "area!=",
+        "--out",
+        str(folder / "out"),
+    ]
     peak = python("-c", f"import polyurn.cli; polyurn.cli.main({large}); print(open('/proc/self/status').read())")
     figures = {
         "two threads against one, marine 10 + 10": f"{one / two:.2f}×",

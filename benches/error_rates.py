@@ -7,10 +7,9 @@ import itertools
 import sys
 
 import polars as pl
+import polyurn as pu
 from reporting import print_table
 from studies import POOLS, SCENARIOS, pool, resample
-
-import polyurn as pu
 
 SIZES = ((3, 3), (10, 10), (5, 15))
 

@@ -31,5 +31,9 @@ def print_table(table: pl.DataFrame) -> None:
             return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 1 else f"{value:.3f}"
         return "" if value is None else str(value)
 
-    rows = [table.columns, ["---"] * table.width, *([cell(value) for value in row] for row in table.iter_rows())]
+    rows = [
+        table.columns,
+        ["---"] * table.width,
+        *([cell(value) for value in row] for row in table.iter_rows()),
+    ]
     print("\n".join(f"| {' | '.join(row)} |" for row in rows), end="\n\n", flush=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-
 import polyurn as pu
 
 DATA = Path(os.environ.get("POLYURN_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -26,9 +25,7 @@ def pool(name: str) -> pu.Study:
     if name == "marine":
         water = load("marine_ko").filter_samples(pl.col("size_frac") == "0.2-3")
         return water.filter_samples(pl.col("sampling_event").is_first_distinct())
-    return load("hmp_gingival").filter_samples(
-        pl.col("HMP_BODY_SUBSITE") == "Subgingival Plaque", min_depth=1001
-    )
+    return load("hmp_gingival").filter_samples(pl.col("HMP_BODY_SUBSITE") == "Subgingival Plaque", min_depth=1001)
 
 
 @dataclass(frozen=True)
@@ -37,17 +34,13 @@ class Resampled:
     changed: list[str]
 
 
-def resample(
-    source: pu.Study, sizes: tuple[int, int], scenario: str, seed: int, fold: float = 3
-) -> Resampled:
+def resample(source: pu.Study, sizes: tuple[int, int], scenario: str, seed: int, fold: float = 3) -> Resampled:
     """Two random groups, `a` and `b`, with the scenario's changes made by thinning."""
     random = np.random.default_rng([seed, *sizes, SCENARIOS.index(scenario)])
     ids = random.choice(source.sample_ids, sum(sizes), replace=False).tolist()
     groups = [ids[: sizes[0]], ids[sizes[0] :]]
     drawn = source.filter_samples(ids=ids).filter_features(min_samples=1)
-    study = pu.Study(
-        drawn.counts, pl.DataFrame({"sample": ids, "group": ["a"] * sizes[0] + ["b"] * sizes[1]})
-    )
+    study = pu.Study(drawn.counts, pl.DataFrame({"sample": ids, "group": ["a"] * sizes[0] + ["b"] * sizes[1]}))
     tested = random.permutation(study.filter_features(min_samples=2, min_prevalence=0.1).feature_ids).tolist()
     one, other = groups[:: random.choice([1, -1])]
 

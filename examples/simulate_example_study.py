@@ -24,9 +24,7 @@ def main(folder: Path) -> None:
     batch_effects = random.normal(0, 1, FEATURES) * (random.random(FEATURES) < 0.1)
     means = baseline[:, None] + np.outer(np.log(2) * log2_changes, treated) + np.outer(batch_effects, late)
     abundances = np.exp(random.normal(means, sigma[:, None]))
-    counts = random.poisson(
-        abundances / abundances.sum(axis=0) * random.lognormal(np.log(40_000), 0.4, SAMPLES)
-    )
+    counts = random.poisson(abundances / abundances.sum(axis=0) * random.lognormal(np.log(40_000), 0.4, SAMPLES))
 
     features = [f"sim_{number:03}" for number in range(1, FEATURES + 1)]
     samples = [f"S{number:02}" for number in range(1, SAMPLES + 1)]

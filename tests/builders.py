@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-
 import polyurn as pu
 
 

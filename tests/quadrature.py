@@ -41,14 +41,25 @@ def cell_log_likelihood(count, mean, sigma):
     return logsumexp(values + log_weights, axis=-1) - np.log(sigma)
 
 
+def log_presence_factor(means, offsets, sigma):
+    power = min(1, 0.5 + 2 / len(offsets))
+    return power * log_expit((means + offsets.mean()) / np.sqrt(1 + np.pi / 8 * sigma**2))
+
+
+def log_mean_presence_factor(groups, sigma):
+    middle, difference = np.meshgrid(*[np.linspace(-50, 50, 101)] * 2)
+    sides = zip((middle - difference / 2, middle + difference / 2), groups, strict=True)
+    factors = sum(log_presence_factor(means, offsets, sigma) for means, (_, offsets) in sides)
+    return logsumexp(factors - (middle**2 + difference**2) / 200)
+
+
 def group_curve(counts, offsets, sigma, presence_factor):
     """The log likelihood of a group's log mean as a spline, and the range in which it matters."""
     cells, repeats = np.unique(np.column_stack([counts, offsets]), axis=0, return_counts=True)
 
     def log_likelihood(means):
         total = cell_log_likelihood(cells[:, 0], means[:, None] + cells[:, 1], sigma) @ repeats
-        presence = log_expit((means + offsets.mean()) / np.sqrt(1 + np.pi / 8 * sigma**2))
-        return total + presence_factor * presence / 2
+        return total + presence_factor * log_presence_factor(means, offsets, sigma)
 
     low, high = -100.0, 90.0
     while True:
@@ -73,7 +84,8 @@ def given_sigma(groups, sigma, presence_factor):
     inside = (second >= wide_low) & (second <= wide_high)
     prior = -(((first[:, None] + second) / 2) ** 2 + difference**2) / 200
     density = np.where(inside, wide(second), -np.inf) + prior + (narrow(first) + first_weights)[:, None]
-    return sign * difference, logsumexp(density, axis=0) + weights
+    normaliser = presence_factor * log_mean_presence_factor(groups, sigma)
+    return sign * difference, logsumexp(density, axis=0) + weights - normaliser
 
 
 def posterior(groups, *, presence_factor, log_prior=lambda log_variance: log_variance / 2):

@@ -1,11 +1,10 @@
 """Single features against brute-force quadrature."""
 
 import numpy as np
+import polyurn as pu
 import pytest
 import quadrature
 from builders import by_feature, study_of
-
-import polyurn as pu
 
 random = np.random.default_rng(0)
 
@@ -35,7 +34,13 @@ def check(counts, depths, log_prior, **options):
     first, second = counts
     feature = np.array(first + second)
     study = study_of([feature, depths - feature], group=["a"] * len(first) + ["b"] * len(second))
-    settings = {"normalization": "total", "center": False, "min_samples": 1, "min_prevalence": 0, "ess": 20_000}
+    settings = {
+        "normalization": "total",
+        "center": False,
+        "min_samples": 1,
+        "min_prevalence": 0,
+        "ess": 20_000,
+    }
     row = by_feature(pu.differential_abundance(study, "group", **settings, **options).table).row(0, named=True)
     groups = zip(np.split(feature, [len(first)]), np.split(np.log(depths), [len(first)]), strict=True)
     mean, sd, p_value = quadrature.posterior(list(groups), presence_factor="effect_sd" not in options, **log_prior)

@@ -65,9 +65,7 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
         raise InputError(not_among(value, choices, f"a choice of {option}"))
 
 
-def check_number(
-    option: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
-) -> None:
+def check_number(option: str, value: object, low: float, high: float = math.inf, *, whole: bool = False) -> None:
     kind = numbers.Integral if whole else numbers.Real
     if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
         bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

@@ -1,21 +1,25 @@
-"""Feature and sample ids: checking them, and joining annotation tables by them."""
+"""Feature and sample ids: checking them, and picking and joining rows by them.
 
+Polars' queries hang in a forked child. So that analyses work there, they use frames only as containers, and
+pick rows with the functions here.
+"""
+
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from polyurn.arrays import Indices
-from polyurn.errors import InputError, counted, listing, nearest, not_among
+from polyurn.errors import DesignError, InputError, counted, listing, nearest, not_among
 
 
 def as_frame(table: object, what: str) -> pl.DataFrame:
     if not isinstance(table, pl.DataFrame):
-        raise InputError(
-            f"{what} must be a Polars DataFrame, not {type(table).__name__}; pu.read() takes files."
-        )
+        raise InputError(f"{what} must be a Polars DataFrame, not {type(table).__name__}; pu.read() takes files.")
     if not table.width:
         raise InputError(f"{what} has no columns.")
     return table
@@ -28,9 +32,7 @@ def checked_ids(ids: Iterable[str | None], kind: str, where: str) -> list[str]:
         raise InputError(f"In {where}, {kind} number {listed.index('') + 1} has no id.")
     if len(set(listed)) < len(listed):
         repeated = [name for name, times in Counter(listed).items() if times > 1]
-        raise InputError(
-            f"In {where}, these {kind} ids are repeated: {listing(repeated)}. Rename or merge them."
-        )
+        raise InputError(f"In {where}, these {kind} ids are repeated: {listing(repeated)}. Rename or merge them.")
     return listed
 
 
@@ -41,13 +43,34 @@ def with_text_ids(table: pl.DataFrame, kind: str, where: str) -> pl.DataFrame:
         raise InputError(f"The first column of {where} must hold the {kind} ids, not {ids.dtype}.")
     ids = ids.cast(pl.String)
     checked_ids(ids.to_list(), kind, where)
-    return table.with_columns(ids)
+    return pl.DataFrame([ids, *table.get_columns()[1:]])
+
+
+def take_rows(table: pl.DataFrame, rows: ArrayLike) -> pl.DataFrame:
+    """The rows at these places, or those for which a mask is true."""
+    places = np.asarray(rows)
+    places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.intp)
+    return pl.DataFrame([column.gather(places) for column in table.get_columns()])
+
+
+def ids_where(table: pl.DataFrame, chosen: Iterable[object]) -> list[str]:
+    return list(itertools.compress(table.to_series().to_list(), chosen))
 
 
 def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
     """The rows of `table` in the order of `ids`, with nulls where it has none."""
-    wanted = pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String)])
-    return wanted.join(table, on=table.columns[0], how="left", maintain_order="left")
+    known = {name: place for place, name in enumerate(table.to_series().to_list())}
+    places = pl.Series([known.get(name) for name in ids], dtype=pl.UInt32)
+    columns = [column.gather(places) for column in table.get_columns()[1:]]
+    return pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String), *columns])
+
+
+def sample_column(samples: pl.DataFrame, name: str) -> pl.Series:
+    if name in samples.columns:
+        return samples.get_column(name)
+    if samples.width == 1:
+        raise DesignError(f"There is no sample table to take {name!r} from. Give one as samples= (--samples).")
+    raise DesignError(not_among(name, samples.columns, "a column of the sample table"))
 
 
 def positions(wanted: str | Iterable[str], ids: Sequence[str], kind: str) -> Indices:
@@ -68,7 +91,7 @@ def describe_unmatched(missing: Sequence[str], sample_ids: Sequence[str], sample
     skeletons = {_skeleton(name): name for name in spare}
     pairs = [(name, skeletons.get(_skeleton(name)) or nearest(name, spare[:2000])) for name in missing[:8]]
     hints = ", ".join(f"{name!r} may be {near!r}" for name, near in pairs if near)
-    texts = samples.select(pl.selectors.string()).iter_columns()
+    texts = [column for column in samples.get_columns() if column.dtype == pl.String]
     holder = next((column.name for column in texts if set(missing) <= set(column)), None)
     return (
         f"The sample table lacks {counted(len(missing), 'sample')} of the counts: {listing(missing)}. "

@@ -61,9 +61,7 @@ class Result(ABC):
         if plots:
             from polyurn.plot.style import save
 
-            writers |= {
-                f"{name}.png": functools.partial(save, figure) for name, figure in self.figures().items()
-            }
+            writers |= {f"{name}.png": functools.partial(save, figure) for name, figure in self.figures().items()}
         return writers
 
     def __repr__(self) -> str:
@@ -96,9 +94,7 @@ def feature_labels(taxonomy: pl.DataFrame, longest: int = 48) -> list[str]:
     labels = []
     for feature, *names in zip(taxonomy.to_series(), *(named or ranked or texts[:1]), strict=True):
         name = next((name for name in reversed(names) if name and not name.endswith("__")), None)
-        labels.append(
-            shortened(f"{shortened(feature, 24)} {name}" if name and name != feature else feature, longest)
-        )
+        labels.append(shortened(f"{shortened(feature, 24)} {name}" if name and name != feature else feature, longest))
     return labels
 
 

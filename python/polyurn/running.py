@@ -37,9 +37,7 @@ def running(seed: int = 0, threads: int | None = None, progress: Progress | None
     if threads is not None:
         check_number("threads", threads, 1, _MOST_THREADS, whole=True)
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
-        raise InputError(
-            f"progress must be True, False or a function of (stage, done, total), not {progress!r}."
-        )
+        raise InputError(f"progress must be True, False or a function of (stage, done, total), not {progress!r}.")
     with ExitStack() as stack:
         report = progress if callable(progress) else _Bar(stack) if progress and _is_watched() else None
         yield Run(int(seed), int(threads or 0), report)
@@ -65,9 +63,7 @@ class _Bar:
             import rich.progress
 
             console = rich.console.Console(stderr=True)
-            bar = rich.progress.Progress(
-                console=console, transient=True, auto_refresh=False, redirect_stdout=False
-            )
+            bar = rich.progress.Progress(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
             self._bar = self._stack.enter_context(bar)
             bar.add_task(stage)
         task = self._bar.tasks[0]

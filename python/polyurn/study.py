@@ -12,7 +12,17 @@ import polars as pl
 from polyurn import _core
 from polyurn.arrays import Floats, Indices, cell_rows, sparse, sparse_parts
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import as_frame, checked_ids, describe_unmatched, positions, rows_for, with_text_ids
+from polyurn.ids import (
+    as_frame,
+    checked_ids,
+    describe_unmatched,
+    ids_where,
+    positions,
+    rows_for,
+    sample_column,
+    take_rows,
+    with_text_ids,
+)
 from polyurn.io.frames import Table, from_frame
 from polyurn.running import running
 
@@ -81,19 +91,16 @@ class Study:
             self._notes += (f"The taxonomy lacks {counted(lacking, 'feature')}.",)
 
     def _match_samples(self, samples: pl.DataFrame, unmatched: Unmatched) -> None:
-        known = self._samples.to_series().is_in(samples.to_series().implode())
-        missing = self._samples.to_series().filter(~known).to_list()
+        listed = set(samples.to_series())
+        known = np.array([name in listed for name in self.sample_ids])
+        missing = ids_where(self._samples, ~known)
         if missing and (unmatched == "error" or not known.any()):
             raise InputError(describe_unmatched(missing, self.sample_ids, samples))
         if missing:
-            self._matrix, self._samples = self._matrix[:, known.to_numpy()], self._samples.filter(known)
-            self._notes += (
-                f"Left out {counted(len(missing), 'sample')} not in the sample table: {listing(missing)}.",
-            )
+            self._matrix, self._samples = sparse(self._matrix[:, known]), take_rows(self._samples, known)
+            self._notes += (f"Left out {counted(len(missing), 'sample')} not in the sample table: {listing(missing)}.",)
 
-    def _with(
-        self, matrix: Sparse, samples: pl.DataFrame | None = None, taxonomy: pl.DataFrame | None = None
-    ) -> Self:
+    def _with(self, matrix: Sparse, samples: pl.DataFrame | None = None, taxonomy: pl.DataFrame | None = None) -> Self:
         changed = copy.copy(self)
         changed._matrix = sparse(matrix)
         changed._samples = self._samples if samples is None else samples
@@ -158,16 +165,6 @@ class Study:
             part.flags.writeable = False
         return type(self._matrix)((parts[0], parts[1], parts[2]), shape=self.shape)
 
-    def sample_column(self, name: str) -> pl.Series:
-        """One column of the sample table."""
-        if self._samples.width == 1 and name not in self._samples.columns:
-            raise InputError(
-                f"The study has no sample table to take {name!r} from. Give one as samples= (--samples)."
-            )
-        if name not in self._samples.columns:
-            raise InputError(not_among(name, self._samples.columns, "a column of the sample table"))
-        return self._samples[name]
-
     def require_counts(self, purpose: str) -> None:
         """Refuses proportions, which `purpose` cannot use."""
         if not self.is_counts:
@@ -181,8 +178,8 @@ class Study:
 
     def require_reads(self, purpose: str) -> None:
         """Refuses empty samples, which `purpose` cannot use."""
-        empty = self._samples.to_series().filter(self.depths == 0)
-        if len(empty):
+        empty = ids_where(self._samples, self.depths == 0)
+        if empty:
             raise InputError(
                 f"{purpose} cannot use samples with no reads: {listing(empty)}. "
                 "Leave them out with filter_samples(min_depth=1) (--min-depth 1)."
@@ -202,7 +199,7 @@ class Study:
         kept = _chosen(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
         if not kept.any():
             raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.")
-        return self._with(self._matrix[:, kept], samples=self._samples.filter(kept))
+        return self._with(self._matrix[:, kept], samples=take_rows(self._samples, kept))
 
     def filter_features(
         self,
@@ -232,11 +229,9 @@ class Study:
         kept &= self._matrix.sum(axis=1) / self.shape[1] >= min_mean
         if not kept.any():
             raise InputError(f"None of the {self.shape[0]:,} features passes the filter.")
-        return self._with(self._matrix[kept], taxonomy=self._taxonomy.filter(kept))
+        return self._with(self._matrix[kept], taxonomy=take_rows(self._taxonomy, kept))
 
-    def is_prevalent(
-        self, *, min_count: float | None = None, min_samples: int, min_prevalence: float
-    ) -> np.ndarray:
+    def is_prevalent(self, *, min_count: float | None = None, min_samples: int, min_prevalence: float) -> np.ndarray:
         """Whether each feature is present in enough samples, as `filter_features` means it."""
         check_number("min_samples", min_samples, 0, whole=True)
         check_number("min_prevalence", min_prevalence, 0, 1)
@@ -253,7 +248,7 @@ class Study:
 
         Another column keeps its value where the merged samples agree, and is null where they differ.
         """
-        labels = self.sample_column(column).cast(pl.String)
+        labels = sample_column(self._samples, column).cast(pl.String)
         if labels.has_nulls():
             unlabelled = self._samples.to_series().filter(labels.is_null())
             raise InputError(f"Cannot merge by {column!r}: it is missing for {listing(unlabelled)}.")
@@ -283,9 +278,7 @@ class Study:
 
     def __repr__(self) -> str:
         content = counted(int(self._matrix.sum()), "read") if self.is_counts else "not whole counts"
-        lines = [
-            f"Study: {counted(self.shape[0], 'feature')} × {counted(self.shape[1], 'sample')}, {content}"
-        ]
+        lines = [f"Study: {counted(self.shape[0], 'feature')} × {counted(self.shape[1], 'sample')}, {content}"]
         for title, table in (("sample columns", self._samples), ("taxonomy", self._taxonomy)):
             lines += [f"{title}: {listing(table.columns[1:], 12)}"] * (table.width > 1)
         return "\n  ".join([*lines, *self._notes])
@@ -310,9 +303,7 @@ def concat(studies: Sequence[Study]) -> Study:
             )
     features = taxonomy.agg(pl.all().drop_nulls().first())
     ids = features.to_series().to_list()
-    parts = [
-        _indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies
-    ]
+    parts = [_indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies]
     joined = studies[0]._with(sparse(hstack(parts)), samples, features)
     joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
     return joined
@@ -320,18 +311,14 @@ def concat(studies: Sequence[Study]) -> Study:
 
 def require_study(study: object) -> Study:
     if not isinstance(study, Study):
-        raise InputError(
-            f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study()."
-        )
+        raise InputError(f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study().")
     return study
 
 
 def _stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     first = tables[0].columns[0]
     try:
-        return pl.concat(
-            [table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed"
-        )
+        return pl.concat([table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
         raise InputError(f"The studies' annotations do not fit together: {error}") from error
 
@@ -358,9 +345,7 @@ def _chosen(
     if condition is None:
         return chosen
     if not isinstance(condition, pl.Expr):
-        raise InputError(
-            f'The condition must be a Polars expression such as pl.col("a") == 1, not {condition!r}.'
-        )
+        raise InputError(f'The condition must be a Polars expression such as pl.col("a") == 1, not {condition!r}.')
     where = "the sample table" if kind == "sample" else "the taxonomy"
     for name in condition.meta.root_names():
         if name not in table.columns:
@@ -368,9 +353,7 @@ def _chosen(
     try:
         met = table.with_columns(condition.alias(table.columns[0])).to_series()
     except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}"
-        ) from error
+        raise InputError(f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}") from error
     if met.dtype != pl.Boolean:
         raise InputError(f"The condition must be true or false for each {kind}, but it gives {met.dtype}.")
     return np.asarray(chosen & met.fill_null(kind == "feature").to_numpy())

@@ -57,8 +57,8 @@ def differential_abundance(
 
     >>> import polyurn as pu
     >>> fit = pu.differential_abundance(pu.example(), "~ batch + group")
-    >>> fit.table["term"][0]
-    'group[treated vs control]'
+    >>> fit.terms
+    ['batch[late vs early]', 'group[treated vs control]']
     """
     require_study(study).require_counts("Differential abundance")
     check_choice("prior", prior, get_args(Prior))
@@ -73,22 +73,16 @@ def differential_abundance(
     rows = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
     for contrast in contrasts:
         if isinstance(contrast, str) or len(contrast) != 3:
-            raise InputError(
-                f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.'
-            )
+            raise InputError(f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.')
         rows |= [design.level_contrast(*contrast)]
     overall = {term.name: term.columns for term in design.terms if len(term.columns) > 1}
 
     tested = study.is_prevalent(min_samples=min_samples, min_prevalence=min_prevalence)
     fewest = max(min_samples, int(np.ceil(min_prevalence * study.shape[1] - 1e-9)))
     if not tested.any():
-        raise InputError(
-            f"No feature occurs in {fewest} or more samples. Lower min_prevalence or min_samples."
-        )
+        raise InputError(f"No feature occurs in {fewest} or more samples. Lower min_prevalence or min_samples.")
     why_untested = f"not tested: in fewer than {fewest} of the samples"
-    problem = Problem(
-        study, design, log_offsets(study, normalization), tested, why_untested, prior, effect_sd, center
-    )
+    problem = Problem(study, design, log_offsets(study, normalization), tested, why_untested, prior, effect_sd, center)
     with running(seed, threads, progress) as run:
         fit = problem.fit(rows, list(overall.values()), float(ess), run)
 

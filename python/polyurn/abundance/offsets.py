@@ -6,6 +6,7 @@ import polars as pl
 from polyurn.arrays import Floats, cell_rows
 from polyurn.design.variables import complete_column
 from polyurn.errors import InputError, listing, not_among
+from polyurn.ids import ids_where
 from polyurn.study import Study
 
 NORMALIZATIONS = ("median_ratio", "total")
@@ -48,7 +49,7 @@ def _known(study: Study, name: str) -> Floats:
     if unusable.any():
         raise InputError(
             f"The column {name!r} must hold each sample's size as a positive number (not its logarithm), "
-            f"but it does not for {listing(study.samples.to_series().filter(unusable))}."
+            f"but it does not for {listing(ids_where(study.samples, unusable))}."
         )
     # Known sizes come in any unit; on the scale of the depths, the prior for the baseline suits them.
     log_sizes = np.log(sizes)

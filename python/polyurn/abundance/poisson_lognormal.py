@@ -14,6 +14,7 @@ from polyurn.abundance.scaling import centring_probes, prior_basis
 from polyurn.arrays import Floats, SparseParts, sparse_parts
 from polyurn.design import Design
 from polyurn.errors import ConvergenceWarning, counted
+from polyurn.ids import take_rows
 from polyurn.result import feature_columns, q_values
 from polyurn.running import Run
 from polyurn.study import Study
@@ -73,13 +74,9 @@ class Problem:
         """Samples the contrasts, and tests the coefficients in each range of `joint` together."""
         basis = self.basis
         rows = np.array(list(contrasts.values())) @ basis
-        return _core.poisson_lognormal_fit(
-            self.model(), rows, [basis[columns] for columns in joint], length, run
-        )
+        return _core.poisson_lognormal_fit(self.model(), rows, [basis[columns] for columns in joint], length, run)
 
-    def effects_table(
-        self, fit: "_core.PoissonLognormalFit", terms: Sequence[str], ess: float
-    ) -> pl.DataFrame:
+    def effects_table(self, fit: "_core.PoissonLognormalFit", terms: Sequence[str], ess: float) -> pl.DataFrame:
         poor = ~((fit["ess"] >= POOR_ESS_SHARE * ess) & (fit["r_hat"] <= POOR_R_HAT))
         if poor.any():
             warnings.warn(
@@ -110,8 +107,7 @@ class Problem:
             "df": np.array([[len(columns) for columns in terms.values()]]),
             **_significance(ln_p_values),
         }
-        table = self._ranked(list(terms), columns, ln_p_values, np.zeros(ln_p_values.shape, dtype=bool))
-        return table.with_columns(pl.col("df").cast(pl.Int64))
+        return self._ranked(list(terms), columns, ln_p_values, np.zeros(ln_p_values.shape, dtype=bool))
 
     def _ranked(
         self, terms: Sequence[str], columns: Mapping[str, Floats], ln_p_values: Floats, poor: np.ndarray
@@ -126,14 +122,14 @@ class Problem:
         order = np.argsort(for_all_features(ln_p_values), kind="stable")
         features, places = np.divmod(order, max(len(terms), 1))
         notes = pl.Series("note", [None, "the chains mixed poorly", self.why_untested])
-        return feature_columns(self.study.taxonomy, [*columns, "term", "note"])[features].with_columns(
-            pl.Series("term", terms, dtype=pl.String).gather(places),
-            *(
-                pl.Series(name, for_all_features(values)[order], nan_to_null=True)
-                for name, values in columns.items()
-            ),
-            notes.gather(np.nan_to_num(for_all_features(poor), nan=2).astype(np.intp)[order]),
-        )
+        described = take_rows(feature_columns(self.study.taxonomy, [*columns, "term", "note"]), features)
+        numbers = [
+            pl.Series(name, for_all_features(values)[order], nan_to_null=True).cast(pl.Series(values.ravel()[:0]).dtype)
+            for name, values in columns.items()
+        ]
+        term = pl.Series("term", terms, dtype=pl.String).gather(places)
+        note = notes.gather(np.nan_to_num(for_all_features(poor), nan=2).astype(np.intp)[order])
+        return pl.DataFrame([*described.get_columns(), term, *numbers, note])
 
 
 def _significance(ln_p_values: Floats) -> dict[str, Floats]:

@@ -15,7 +15,7 @@ from polyurn.abundance.draws import Draws
 from polyurn.abundance.poisson_lognormal import Problem
 from polyurn.arrays import Floats
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import positions
+from polyurn.ids import positions, take_rows
 from polyurn.result import Result, aligned, feature_labels
 from polyurn.running import Progress, running
 from polyurn.study import Study
@@ -61,9 +61,14 @@ class DifferentialAbundance(Result):
 
     @property
     def shifts(self) -> dict[str, float]:
-        """For each term, the log2 change shared by the features, which centring took out of every effect."""
-        shift = self._problem.basis @ self._shift / math.log(2)
-        return {term: float(weights @ shift) for term, weights in self._contrasts.items()}
+        """For each term, the log2 change in the typical feature's share of the reads.
+
+        Normalization and centring take it for no change, so every fold change is measured from it.
+        """
+        kept = self.study.depths > 0
+        log2_ratios = np.log2(self.sample_sizes[kept] / self.study.depths[kept])
+        slopes = np.linalg.lstsq(self._problem.design.matrix[kept], log2_ratios)[0]
+        return {term: float(weights @ slopes) for term, weights in self._contrasts.items()}
 
     @property
     def sample_sizes(self) -> Floats:
@@ -131,12 +136,12 @@ class DifferentialAbundance(Result):
         term = self.terms[-1] if term is None else term
         if term not in self._contrasts:
             raise InputError(not_among(term, self.terms, "a term of the fit"))
-        return self.table.filter(pl.col("term") == term, pl.col("p_value").is_not_null())
+        return take_rows(self.table, (self.table["term"].to_numpy() == term) & (self.table["p_value"].to_numpy() > 0))
 
     def labels(self, features: Iterable[str], longest: int = 48) -> list[str]:
         """The features' ids with their names or lowest ranks."""
         return feature_labels(
-            self.study.taxonomy[positions(features, self.study.feature_ids, "feature")], longest
+            take_rows(self.study.taxonomy, positions(features, self.study.feature_ids, "feature")), longest
         )
 
     def plot(
@@ -169,18 +174,20 @@ class DifferentialAbundance(Result):
 
     def headline(self) -> str:
         tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape
-        lines = [
-            f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"
-        ]
+        lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
+        shifts = self.shifts
+        discovered = _discovered(self.table)
         for term in self.terms[-_MOST_TERMS_SHOWN:]:
-            found = self.of_term(term).filter(pl.col("q_value") <= DISCOVERY)["log2_fold_change"]
+            found = self.table["log2_fold_change"].to_numpy()[discovered == term]
             lines.append(
                 f"{term}: {len(found):,} at q ≤ {DISCOVERY} ({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
             )
+            if " vs " in term and abs(shifts[term]) >= 1 and self.settings["center"]:
+                lines.append(f"  against the typical feature, whose share of the reads has log2 FC {shifts[term]:+.1f}")
         if len(self.terms) > _MOST_TERMS_SHOWN:
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
-        found = self.overall.group_by("term").agg((pl.col("q_value") <= DISCOVERY).sum()).sort("term")
-        lines += [f"{term}, overall: {count:,} at q ≤ {DISCOVERY}" for term, count in found.iter_rows()]
+        for term in sorted(set(self.overall["term"].to_list())):
+            lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
         return "\n  ".join(lines)
 
     def summary(self) -> str:
@@ -200,3 +207,8 @@ class DifferentialAbundance(Result):
         if untested := int((~self._problem.tested).sum()):
             lines.append(f"{counted(untested, 'feature')} {self._problem.why_untested}")
         return "\n".join(lines)
+
+
+def _discovered(table: pl.DataFrame) -> np.ndarray:
+    """Each row's term if the row is a discovery, and otherwise nothing."""
+    return np.where(table["q_value"].to_numpy() <= DISCOVERY, table["term"].to_numpy(), "")

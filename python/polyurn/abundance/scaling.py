@@ -1,6 +1,5 @@
 """Coordinates for a design that do not depend on its reference levels, origins or units."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -41,7 +40,9 @@ def centring_probes(design: Design, basis: Floats) -> Floats:
 
 
 def _probes_of(term: Term, basis: Floats) -> Floats:
-    within = functools.reduce(np.kron, map(_comparisons, term.variables, term.relative))
+    within = np.ones((1, 1))
+    for one, relative in zip(term.variables, term.relative, strict=True):
+        within = np.asarray(np.kron(within, _comparisons(one, relative)))
     probes = np.zeros((len(within), len(basis)))
     probes[:, term.columns] = within @ basis[np.ix_(term.columns, term.columns)]
     return probes

@@ -1,5 +1,6 @@
 """The `polyurn` command: one subcommand for each analysis."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -45,3 +46,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except pu.PolyurnError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except BrokenPipeError:
+        # Whatever read the summary, such as `head`, has seen enough; the files are written by then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -11,6 +11,7 @@ import polars as pl
 from cyclopts import Group, Parameter
 
 from polyurn.errors import InputError, OutputError, listing
+from polyurn.ids import sample_column
 from polyurn.io.output import check_writable, write_files
 from polyurn.io.read import locate, read
 from polyurn.result import Result
@@ -45,7 +46,7 @@ def _condition(study: Study, text: str) -> pl.Expr:
     parts = re.fullmatch(r"(.+?)\s*(!=|==?)\s*(.*)", text.strip())
     if not parts:
         raise InputError(f"Cannot read --where {text!r}. Write it as column=value or column!=value.")
-    column = study.sample_column(parts[1])
+    column = sample_column(study.samples, parts[1])
     labels = column.cast(pl.String).fill_null("")
     if column.dtype.is_float():
         labels = labels.str.strip_suffix(".0")
@@ -66,16 +67,15 @@ def deliver(result: Result, inputs: Sequence[Path], *, out: Path | None = None, 
         out: The folder for the tables, settings and plots. Without it only the summary is printed.
         plots: Whether to draw the plots.
     """
-    print(result.summary(), flush=True)
+    summary = result.summary()
     if out is not None:
         writers = result.writers(plots=plots)
         for name in writers:
             if (out / name).exists() and any((out / name).samefile(path) for path in inputs):
-                raise OutputError(
-                    f"The results would replace the input {out / name}. Choose another --out folder."
-                )
+                raise OutputError(f"The results would replace the input {out / name}. Choose another --out folder.")
         write_files(out, writers)
-        print(f"\nWrote to {out}: {', '.join(writers)}")
+        summary += f"\n\nWrote to {out}: {', '.join(writers)}"
+    print(summary, flush=True)
 
 
 def subcommand(analysis: Callable[..., Result]) -> Callable[..., None]:
@@ -89,10 +89,7 @@ def subcommand(analysis: Callable[..., Result]) -> Callable[..., None]:
 
     def command(counts: Path, **given: Any) -> None:
         given["counts"] = counts
-        options = {
-            step: {one.name: given[one.name] for one in own if one.name in given}
-            for step, own in steps.items()
-        }
+        options = {step: {one.name: given[one.name] for one in own if one.name in given} for step, own in steps.items()}
         if given.get("out") is not None:
             check_writable(given["out"].expanduser())
         if given.get("reference"):
@@ -111,7 +108,7 @@ def subcommand(analysis: Callable[..., Result]) -> Callable[..., None]:
     first, *others = (parameter for own in steps.values() for parameter in own)
     command.__signature__ = inspect.Signature([first.replace(kind=first.POSITIONAL_OR_KEYWORD), *others])  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in (first, *others)}
-    command.__doc__ = inspect.cleandoc(analysis.__doc__ or "").split("\n\nArgs:")[0]
+    command.__doc__ = re.sub(r"(?<=.)\n(?=.)", " ", inspect.cleandoc(analysis.__doc__ or "").split("\n\nArgs:")[0])
     return command
 
 
@@ -119,8 +116,7 @@ def _options(function: Callable[..., Any], skipped: int, group: Group) -> list[i
     """The function's parameters after the first few, as options with the help that its docstring gives."""
     described = inspect.cleandoc(function.__doc__ or "").partition("Args:\n")[2].split("\n\n")[0]
     helps = {
-        name: " ".join(text.split())
-        for name, text in re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", described, re.M)
+        name: " ".join(text.split()) for name, text in re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", described, re.M)
     }
     hints, options = get_type_hints(function), []
     for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
@@ -137,7 +133,5 @@ def _options(function: Callable[..., Any], skipped: int, group: Group) -> list[i
 def _pair(text: str) -> tuple[str, str]:
     name, equals, level = text.partition("=")
     if not equals:
-        raise InputError(
-            f"Cannot read --reference {text!r}. Write it as column=level, such as group=control."
-        )
+        raise InputError(f"Cannot read --reference {text!r}. Write it as column=level, such as group=control.")
     return name.strip(), level.strip()

@@ -33,9 +33,7 @@ def read_terms(formula: Formula, columns: Sequence[str]) -> list[tuple[Factor, .
     elif isinstance(formula, Sequence) and all(isinstance(name, str) for name in formula):
         names = list(formula)
     else:
-        raise DesignError(
-            f'The formula must be text such as "~ group", or a list of column names, not {formula!r}.'
-        )
+        raise DesignError(f'The formula must be text such as "~ group", or a list of column names, not {formula!r}.')
     return [(Factor(name),) for name in dict.fromkeys(names)]
 
 
@@ -51,10 +49,6 @@ def _parse(formula: str) -> list[tuple[Factor, ...]]:
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise DesignError(f'The formula {formula!r} must have one side only, such as "~ batch + group".')
     if not any(term.degree == 0 for term in parsed):
-        raise DesignError(
-            f"The formula {formula!r} has no intercept. Keep it: effects are changes from a baseline."
-        )
+        raise DesignError(f"The formula {formula!r} has no intercept. Keep it: effects are changes from a baseline.")
     terms = [term.factors for term in parsed if term.degree]
-    return [
-        tuple(Factor(factor.expr, factor.eval_method.value != "lookup") for factor in term) for term in terms
-    ]
+    return [tuple(Factor(factor.expr, factor.eval_method.value != "lookup") for factor in term) for term in terms]

@@ -48,19 +48,13 @@ class Design:
     terms: tuple[Term, ...]
 
     @classmethod
-    def of(
-        cls, formula: Formula, samples: pl.DataFrame, reference: Mapping[str, object] | None = None
-    ) -> Self:
+    def of(cls, formula: Formula, samples: pl.DataFrame, reference: Mapping[str, object] | None = None) -> Self:
         if not (reference is None or isinstance(reference, Mapping)):
-            raise DesignError(
-                f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.'
-            )
+            raise DesignError(f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.')
         factors = read_terms(formula, samples.columns)
         if not factors:
             raise DesignError('The formula has no terms. Name the column to compare, such as "~ group".')
-        variables = {
-            one: variable(one, samples, reference or {}) for one in dict.fromkeys(itertools.chain(*factors))
-        }
+        variables = {one: variable(one, samples, reference or {}) for one in dict.fromkeys(itertools.chain(*factors))}
         for name in reference or {}:
             if name not in (known := [one.name for one in variables.values() if one.levels]):
                 raise DesignError(not_among(name, known, "a factor of the formula, so it has no reference"))
@@ -90,16 +84,12 @@ class Design:
         """How each variable was taken, and what the effects under an interaction mean."""
         lines = [one.describe() for one in self.variables]
         if any(outer.contains(inner) for outer in self.terms for inner in self.terms):
-            lines.append(
-                "A term that is part of an interaction holds at the reference or the mean of the other parts."
-            )
+            lines.append("A term that is part of an interaction holds at the reference or the mean of the other parts.")
         return lines
 
     def level_contrast(self, factor: str, level: object, versus: object) -> tuple[str, Floats]:
         """The name and the weights of one level of a factor against another."""
-        factors = {
-            term.name: term for term in self.terms if len(term.variables) == 1 and term.variables[0].levels
-        }
+        factors = {term.name: term for term in self.terms if len(term.variables) == 1 and term.variables[0].levels}
         if factor not in factors:
             raise DesignError(not_among(factor, factors, "a factor of the formula"))
         one = factors[factor].variables[0]
@@ -120,14 +110,13 @@ class Design:
         if not (row.any() and np.isfinite(row).all()):
             raise DesignError("A contrast needs finite weights that are not all zero.")
         parts = [
-            f"{'-' if w < 0 else '+'} {'' if abs(w) == 1 else f'{abs(w):g} × '}{name}"
-            for name, w in weights.items()
+            f"{'-' if w < 0 else '+'} {'' if abs(w) == 1 else f'{abs(w):g} × '}{name}" for name, w in weights.items()
         ]
         return " ".join(parts).removeprefix("+ "), row
 
     def _check_rank(self) -> None:
         lengths = np.linalg.norm(self.matrix, axis=0)
-        triangle = np.linalg.qr(self.matrix / np.where(lengths > 0, lengths, 1), mode="r")
+        triangle = np.asarray(np.linalg.qr(self.matrix / np.where(lengths > 0, lengths, 1), mode="r"))
         dependent = np.flatnonzero(np.abs(np.diag(triangle)) < 1e-6)
         if not len(dependent):
             return
@@ -135,9 +124,7 @@ class Design:
         weights = np.linalg.solve(triangle[:column, :column], triangle[:column, column])
         owner = next(term for term in self.terms if column in term.columns)
         involved = np.flatnonzero(np.abs(weights) > 1e-6)
-        others = [
-            term.name for term in self.terms if term is not owner and np.isin(involved, term.columns).any()
-        ]
+        others = [term.name for term in self.terms if term is not owner and np.isin(involved, term.columns).any()]
         if len(owner.variables) > 1:
             raise DesignError(
                 f"The interaction {self.names[column]!r} cannot be estimated: a combination of its levels has too few "
@@ -159,18 +146,12 @@ def _check_variation(one: Variable) -> None:
     if alone and len(one.levels) - len(alone) < 2:
         raise DesignError(f"{problem} A comparison needs at least two groups of at least two samples.")
     if alone:
-        warnings.warn(
-            f"{problem} Their effects assume that they vary as the others do.", DesignWarning, stacklevel=4
-        )
+        warnings.warn(f"{problem} Their effects assume that they vary as the others do.", DesignWarning, stacklevel=4)
 
 
 def _check_size(coefficients: int, samples: int, names: list[str]) -> None:
     if coefficients > min(MOST_COEFFICIENTS, samples - 1):
-        limit = (
-            f"The limit is {MOST_COEFFICIENTS}."
-            if coefficients < samples
-            else "It needs fewer than the samples."
-        )
+        limit = f"The limit is {MOST_COEFFICIENTS}." if coefficients < samples else "It needs fewer than the samples."
         raise DesignError(
             f"With {':'.join(names)!r} the formula has {coefficients:,} coefficients for {counted(samples, 'sample')}. "
             f"{limit} Leave out a term, or merge levels."

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,14 @@ import polars as pl
 from polyurn.arrays import Floats, Indices
 from polyurn.design.formula import Factor
 from polyurn.errors import DesignError, listing, not_among
+from polyurn.ids import ids_where, sample_column
 
 _AS_FACTOR = re.compile(r"C\(\s*(?:`([^`]+)`|([\w.]+))\s*\)")
-_LOOKS_NUMERIC = r"^[<>~+-]?\s*(?:0|[1-9][\d ]*)?(?:[.,]\d+)*(?:[eE][+-]?\d+)?$"
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_LIKE_A_NUMBER = re.compile(r"[<>~+-]?\s*(?:0|[1-9][\d ]*)?(?:[.,]\d+)*(?:[eE][+-]?\d+)?\s*%?")
 # Up to this many distinct whole numbers may well be labels.
 _FEW = 12
+_MOST_INDICATORS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +43,8 @@ class Variable:
 
     def describe(self) -> str:
         if not self.levels:
-            return (
-                f"{self.name}: a number" if self.values.shape[1] == 1 else f"{self.name}: a curve in a number"
-            )
-        sizes = [
-            f"{level} ({size:.0f})" for level, size in zip(self.levels, self.values.sum(axis=0), strict=True)
-        ]
+            return f"{self.name}: a number" if self.values.shape[1] == 1 else f"{self.name}: a curve in a number"
+        sizes = [f"{level} ({size:.0f})" for level, size in zip(self.levels, self.values.sum(axis=0), strict=True)]
         more = f" and {len(sizes) - 8} more" if len(sizes) > 8 else ""
         return f"{self.name}: a factor with reference {sizes[0]}, against {', '.join(sizes[1:8])}{more}"
 
@@ -55,7 +54,7 @@ def variable(factor: Factor, samples: pl.DataFrame, reference: Mapping[str, obje
         column = complete_column(samples, factor.text)
         if factor.text in reference or _is_factor(column):
             return as_factor(column, reference.get(factor.text))
-        return _as_numbers(factor.text, column.cast(pl.Float64).to_numpy()[:, None], samples)
+        return _as_numbers(factor.text, np.array(column.to_list(), dtype=np.float64)[:, None], samples)
     if match := _AS_FACTOR.fullmatch(factor.text):
         name = match[1] or match[2]
         return as_factor(complete_column(samples, name), reference.get(name))
@@ -64,23 +63,13 @@ def variable(factor: Factor, samples: pl.DataFrame, reference: Mapping[str, obje
 
 def complete_column(samples: pl.DataFrame, name: str) -> pl.Series:
     """A column of the sample table that has a value for every sample."""
-    if samples.width == 1 and name not in samples.columns:
-        raise DesignError(
-            f"There is no sample table to take {name!r} from. Give one as samples= (--samples)."
-        )
-    if name not in samples.columns:
-        raise DesignError(not_among(name, samples.columns, "a column of the sample table"))
-    column = samples[name]
+    column = sample_column(samples, name)
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
         raise DesignError(f"The column {name!r} holds {column.dtype}, which is neither numbers nor labels.")
-    missing = column.is_null()
-    if column.dtype.is_float():
-        missing |= column.is_nan().fill_null(False)
-    if column.dtype == pl.String:
-        missing |= (column.str.strip_chars() == "").fill_null(False)
-    if missing.any():
+    missing = [value is None or value != value or not str(value).strip() for value in column.to_list()]
+    if any(missing):
         raise DesignError(
-            f"{name!r} is missing (empty or NA) for samples {listing(samples.to_series().filter(missing))}. Fill it in, "
+            f"{name!r} is missing (empty or NA) for samples {listing(ids_where(samples, missing))}. Fill it in, "
             f"or leave them out with filter_samples(pl.col({name!r}).is_not_null()) (--where '{name}!=')."
         )
     return column
@@ -88,59 +77,49 @@ def complete_column(samples: pl.DataFrame, name: str) -> pl.Series:
 
 def _is_factor(column: pl.Series) -> bool:
     """Refuses to guess about numbers that may be labels, and about text that may be numbers."""
-    name, distinct = column.name, column.unique(maintain_order=True)
+    name, distinct = column.name, list(dict.fromkeys(column.to_list()))
     quoted = name if name.isidentifier() else f"`{name}`"
     if column.dtype.is_temporal() and len(distinct) > _FEW:
-        raise DesignError(
-            f"{name!r} holds dates. Add a column of days for a trend, or write C({quoted}) for a factor."
-        )
+        raise DesignError(f"{name!r} holds dates. Add a column of days for a trend, or write C({quoted}) for a factor.")
     if column.dtype == pl.String:
-        numeric = distinct.str.contains(_LOOKS_NUMERIC)
-        if numeric.sum() > max(2, len(distinct) / 2):
-            odd = distinct.filter(distinct.cast(pl.Float64, strict=False).is_null())
-            cause = f"but {listing(odd, 4)} cannot be read as one" if len(odd) else "but it is stored as text"
-            raise DesignError(
-                f"{name!r} looks like a number, {cause}. Mend that, or write C({quoted}) for a factor."
-            )
+        odd = [value for value in distinct if not _NUMBER.fullmatch(value)]
+        numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(value)) for value in distinct)
+        if numeric > max(2 if odd else _FEW, len(distinct) / 2):
+            cause = f"but {listing(odd, 4)} cannot be read as one" if odd else "but it is stored as text"
+            raise DesignError(f"{name!r} looks like a number, {cause}. Mend that, or write C({quoted}) for a factor.")
     if not column.dtype.is_numeric():
         return True
-    values = column.cast(pl.Float64).to_numpy()
+    values, repeats = np.unique(np.array(column.to_list(), dtype=np.float64), return_counts=True)
     if not (values == np.floor(values)).all():
         return False
-    repeats = np.unique(values, return_counts=True)[1]
-    if len(repeats) > 2 and (repeats.min() > 1 or len(repeats) <= min(_FEW, len(values) * 2 / 3)):
+    if len(values) > 2 and (repeats.min() > 1 or len(values) <= min(_FEW, len(column) * 2 / 3)):
         raise DesignError(
-            f"{name!r} holds a few repeated whole numbers ({listing(distinct.sort())}), which may be labels or amounts. "
-            f"In the formula, write C({quoted}) to compare them as groups, or I({quoted}) to fit a slope."
+            f"{name!r} holds a few repeated whole numbers ({listing(map(_label, values))}), which may be labels or "
+            f"amounts. In the formula, write C({quoted}) to compare them as groups, or I({quoted}) to fit a slope."
         )
-    return len(repeats) <= 2
+    return len(values) <= 2
 
 
 def as_factor(column: pl.Series, reference: object = None) -> Variable:
     """The levels are in sorted order, or in that of a `pl.Enum`, with any reference moved to the front."""
-    ordered = column.cast(pl.String) if column.dtype == pl.Categorical else column
-    distinct = ordered.unique().sort()
-    levels = [_label(level) for level in distinct]
-    codes = ordered.rank("dense").to_numpy().astype(np.intp) - 1
-    first = 0 if reference is None else _level_index(column.name, levels, reference)
-    order = [first, *(place for place in range(len(levels)) if place != first)]
-    if len(levels) * len(column) > 50_000_000:
-        raise DesignError(f"{column.name!r} has {len(levels):,} levels, which is too many for a factor.")
-    return Variable(
-        column.name, (codes[:, None] == order).astype(np.float64), tuple(levels[place] for place in order)
-    )
+    values = column.to_list()
+    order = column.dtype.categories.to_list().index if isinstance(column.dtype, pl.Enum) else None
+    distinct = sorted(set(values), key=order)
+    if reference is not None:
+        distinct.insert(0, distinct.pop(_level_index(column.name, [_label(one) for one in distinct], reference)))
+    if len(distinct) * len(values) > _MOST_INDICATORS:
+        raise DesignError(f"{column.name!r} has {len(distinct):,} levels, which is too many for a factor.")
+    codes = {level: code for code, level in enumerate(distinct)}
+    indicators = np.array([codes[value] for value in values])[:, None] == np.arange(len(distinct))
+    return Variable(column.name, indicators.astype(np.float64), tuple(map(_label, distinct)))
 
 
 def _label(level: object) -> str:
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
-def _level_index(name: str, levels: list[str] | tuple[str, ...], level: object) -> int:
-    spellings = (
-        [_label(level), str(level).upper(), str(level).lower()]
-        if isinstance(level, bool)
-        else [_label(level)]
-    )
+def _level_index(name: str, levels: Sequence[str], level: object) -> int:
+    spellings = [str(level), str(level).upper(), str(level).lower()] if isinstance(level, bool) else [_label(level)]
     for spelling in spellings:
         if spelling in levels:
             return levels.index(spelling)
@@ -148,11 +127,9 @@ def _level_index(name: str, levels: list[str] | tuple[str, ...], level: object) 
 
 
 def _as_numbers(name: str, values: Floats, samples: pl.DataFrame) -> Variable:
-    unusable = ~np.isfinite(values).all(axis=1)
+    unusable = np.asarray(~np.isfinite(values).all(axis=1))
     if unusable.any():
-        raise DesignError(
-            f"{name} is not a finite number for samples {listing(samples.to_series().filter(unusable))}."
-        )
+        raise DesignError(f"{name} is not a finite number for samples {listing(ids_where(samples, unusable))}.")
     return Variable(name, values)
 
 
@@ -160,32 +137,34 @@ def _evaluate(expression: str, samples: pl.DataFrame, reference: object) -> Vari
     import formulaic
     import pandas as pd
 
-    if re.match(r"C\(.*,", expression) and _arguments(expression) > 1:
-        raise DesignError(
-            f"{expression} cannot take options. Choose the first level with reference= (--reference)."
-        )
+    used = [complete_column(samples, name) for name in _columns_in(expression, samples.columns)]
+    data = pd.DataFrame({column.name: column.to_list() for column in used}, index=range(samples.height))
     try:
-        formula = formulaic.Formula(f"0 + {{{expression}}}")
-        used = [complete_column(samples, str(name)) for name in formula.required_variables]
-        data = pd.DataFrame({column.name: column.to_numpy() for column in used}, index=range(samples.height))
         with warnings.catch_warnings(action="ignore"):
+            formula = formulaic.Formula(f"0 + {{{expression}}}")
             matrix = formula.get_model_matrix(data, context={}, na_action="ignore", output="numpy")
         values = np.array(matrix, dtype=np.float64)
-    except DesignError:
-        raise
     except Exception as error:
-        raise DesignError(
-            f"Cannot evaluate {expression} in the formula: {str(error).splitlines()[0]}"
-        ) from error
+        raise DesignError(f"Cannot evaluate {expression} in the formula: {str(error).splitlines()[0]}") from error
     ((_, state),) = matrix.model_spec.encoder_state.values()
     if "categories" not in state:
         return _as_numbers(expression, values, samples)
     if len(used) == 1 and expression.startswith("I(") and not used[0].dtype.is_numeric():
         raise DesignError(f"{expression} asks for a slope, but {used[0].name!r} is not stored as numbers.")
-    levels = pl.Series(expression, np.asarray(state["categories"]).tolist())
-    return as_factor(levels.gather(values.argmax(axis=1)), reference)
+    levels = np.asarray(state["categories"])[values.argmax(axis=1)]
+    return as_factor(pl.Series(expression, levels.tolist()), reference)
 
 
-def _arguments(call: str) -> int:
-    node = ast.parse(re.sub(r"`[^`]*`", "name", call), mode="eval").body
-    return len(node.args) + len(node.keywords) if isinstance(node, ast.Call) else 0
+def _columns_in(expression: str, columns: Sequence[str]) -> list[str]:
+    """The columns that an expression names. formulaic's own list leaves out those inside `poly` and `bs`."""
+    quoted = re.findall(r"`([^`]*)`", expression)
+    try:
+        tree = ast.parse(re.sub(r"`[^`]*`", "np", expression).strip(), mode="eval").body
+    except SyntaxError as error:
+        raise DesignError(f"Cannot read {expression} in the formula: {error.msg}.") from error
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    if any(ast.unparse(call.func) == "C" and len(call.args) + len(call.keywords) > 1 for call in calls):
+        raise DesignError(f"{expression} cannot take options. Choose the first level with reference= (--reference).")
+    functions = [call.func for call in calls]
+    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions]
+    return list(dict.fromkeys(quoted + [name for name in names if name != "np" or name in columns]))

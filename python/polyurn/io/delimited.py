@@ -13,8 +13,8 @@ from polyurn.io.frames import Table
 from polyurn.io.text import Layout, is_comment, load, restored, rows
 from polyurn.running import Run
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
-_NUMBER = r"^[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?$"
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
+_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
 
 def read_counts(path: Path) -> Table:
@@ -25,17 +25,13 @@ def read_counts(path: Path) -> Table:
     )
     if numbers["problem"]:
         line, row, field, content = numbers["problem"]
-        raise InputError(
-            f"{path}, line {line}: {_describe_bad_cell(row, layout.columns.get(field), content)}"
-        )
+        raise InputError(f"{path}, line {line}: {_describe_bad_cell(row, layout.columns.get(field), content)}")
     if "" in numbers["ids"]:
         raise InputError(f"{path}, line {numbers['lines'][numbers['ids'].index('')]}: the row has no id.")
     names = list(layout.columns.values())[1:]
     if not names or not numbers["ids"]:
         raise InputError(f"{path} has no counts.")
-    matrix = sparse(
-        (numbers["values"], numbers["columns"], numbers["row_starts"]), (len(numbers["ids"]), len(names))
-    )
+    matrix = sparse((numbers["values"], numbers["columns"], numbers["row_starts"]), (len(numbers["ids"]), len(names)))
     return Table(matrix, [restored(name) for name in numbers["ids"]], names, str(path)).without_totals()
 
 
@@ -59,38 +55,32 @@ def read_annotations(path: Path, kind: str, *, typed: bool) -> pl.DataFrame:
     for line, fields in rows(text, layout.separator, path):
         if line <= layout.header_line or is_comment(fields) or fields[0] == "#q2:types":
             continue
-        stray = next(
-            (field for place, field in enumerate(fields) if field and place not in layout.columns), None
-        )
+        stray = next((field for place, field in enumerate(fields) if field and place not in layout.columns), None)
         if stray is not None:
-            raise InputError(
-                f"{path}, line {line}: {stray!r} is under no heading. Does a value contain the separator?"
-            )
+            raise InputError(f"{path}, line {line}: {stray!r} is under no heading. Does a value contain the separator?")
         cells.append([restored(fields[place]) if place < len(fields) else "" for place in layout.columns])
         if not cells[-1][0]:
             raise InputError(f"{path}, line {line}: the row has no {kind} id.")
-    names = [
-        name or (f"column_{place + 1}" if place else kind)
-        for place, name in enumerate(layout.columns.values())
-    ]
-    frame = pl.DataFrame(
-        cells, dict.fromkeys(checked_ids(names, "column", str(path)), pl.String), orient="row"
-    )
-    ids, *others = frame.get_columns()
-    others = [column.set(column.is_in(MISSING), None) for column in others]
-    return pl.DataFrame(
-        [ids, *(typed_column(column, layout.separator) if typed else column for column in others)]
-    )
+    names = [name or (f"column_{place + 1}" if place else kind) for place, name in enumerate(layout.columns.values())]
+    checked_ids(names, "column", str(path))
+    ids, *others = zip(*cells, strict=True) if cells else [()] * len(names)
+    columns = [pl.Series(names[0], ids, dtype=pl.String)]
+    for name, texts in zip(names[1:], others, strict=True):
+        values = [None if text in MISSING else text for text in texts]
+        numbers = _as_numbers(name, values, layout.separator) if typed else None
+        columns.append(pl.Series(name, values, dtype=pl.String) if numbers is None else numbers)
+    return pl.DataFrame(columns)
 
 
-def typed_column(column: pl.Series, separator: str) -> pl.Series:
+def _as_numbers(name: str, values: list[str | None], separator: str) -> pl.Series | None:
     """Numbers if every value is one, unless that would lose a leading zero or make two labels equal."""
-    text = column.str.replace(",", ".", literal=True) if separator == ";" else column
-    if text.null_count() == len(text) or not text.str.contains(_NUMBER).all():
-        return column
-    whole = text.cast(pl.Int64, strict=False)
-    if whole.null_count() == text.null_count():
-        return whole
-    numbers = text.cast(pl.Float64)
+    texts = [value and value.replace(",", ".") for value in values] if separator == ";" else values
+    distinct = {text for text in texts if text}
+    if not distinct or not all(map(_NUMBER.fullmatch, distinct)):
+        return None
+    if all(re.fullmatch(r"[+-]?\d{1,18}", text) for text in distinct):
+        return pl.Series(name, [text and int(text) for text in texts], dtype=pl.Int64)
     # 2 and 2.0 are one number, but 1.1 and 1.10 are likelier two labels.
-    return numbers if numbers.n_unique() == text.str.replace(r"\.0*$", "").n_unique() else column
+    if len(set(map(float, distinct))) < len({re.sub(r"\.0*$", "", text) for text in distinct}):
+        return None
+    return pl.Series(name, [text and float(text) for text in texts], dtype=pl.Float64)

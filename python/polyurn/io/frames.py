@@ -47,9 +47,7 @@ class Table:
 
     def _without_total_row(self) -> Self:
         for place, name in enumerate(self.row_ids):
-            if _TOTAL.fullmatch(name) and np.allclose(
-                2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)
-            ):
+            if _TOTAL.fullmatch(name) and np.allclose(2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)):
                 matrix = self.matrix[np.arange(len(self.row_ids)) != place]
                 table = replace(self, matrix=matrix, row_ids=self.row_ids[:place] + self.row_ids[place + 1 :])
                 return table.noting(f"Left out {name!r}, which holds the totals.")
@@ -60,11 +58,9 @@ class Table:
         check_choice("orientation", orientation, ["auto", "features_in_rows", "samples_in_rows"])
         if orientation != "auto":
             return self.transposed() if orientation == "samples_in_rows" else self
-        for annotations, sign in ((samples, 1), (taxonomy, -1)):
-            known = set() if annotations is None else set(annotations.to_series())
-            rows, columns = (
-                sum(name in known for name in ids) / len(ids) for ids in (self.row_ids, self.column_ids)
-            )
+        for table, sign in ((samples, 1), (taxonomy, -1)):
+            known = set() if table is None else set(table.to_series())
+            rows, columns = (sum(name in known for name in ids) / len(ids) for ids in (self.row_ids, self.column_ids))
             if sign * (rows - columns) > 0:
                 return self.transposed().noting("The counts have samples in rows.")
             if rows != columns:
@@ -88,9 +84,7 @@ class Table:
                     self.column_ids[self.matrix.indices[cell]],
                 )
                 shown = "" if np.isnan(values[cell]) else f" ({values[cell]:g})"
-                raise InputError(
-                    f"In {self.source}, the value of {feature!r} in sample {sample!r}{shown} {problem}."
-                )
+                raise InputError(f"In {self.source}, the value of {feature!r} in sample {sample!r}{shown} {problem}.")
         return self
 
 
@@ -99,9 +93,7 @@ def from_frame(frame: pl.DataFrame) -> Table:
     from scipy.sparse import hstack
 
     if frame.width < 2 or not frame.height:
-        raise InputError(
-            "The counts need a column of ids, at least one column of numbers and at least one row."
-        )
+        raise InputError("The counts need a column of ids, at least one column of numbers and at least one row.")
     ids, columns = frame.to_series(), frame.get_columns()[1:]
     if not (ids.dtype in (pl.String, pl.Categorical, pl.Enum) or ids.dtype.is_integer()):
         raise InputError(f"The first column of the counts must hold ids, but {ids.name!r} holds {ids.dtype}.")
@@ -112,9 +104,7 @@ def from_frame(frame: pl.DataFrame) -> Table:
         )
     step = max(1, _CELLS_AT_ONCE // frame.height)
     blocks = [
-        sparse(
-            np.column_stack([column.cast(pl.Float64).to_numpy() for column in columns[start : start + step]])
-        )
+        sparse(np.column_stack([column.cast(pl.Float64).to_numpy() for column in columns[start : start + step]]))
         for start in range(0, len(columns), step)
     ]
     names = ids.cast(pl.String).fill_null("").to_list()

@@ -34,8 +34,8 @@ def read(
     counts, samples, taxonomy = locate(counts, samples, taxonomy)
     return Study(
         read_counts(counts),
-        samples and read_annotations(samples, "sample", typed=True),
-        taxonomy and read_annotations(taxonomy, "feature", typed=False),
+        read_annotations(samples, "sample", typed=True) if samples else None,
+        read_annotations(taxonomy, "feature", typed=False) if taxonomy else None,
         unmatched=unmatched,
         orientation=orientation,
     )
@@ -60,9 +60,7 @@ def locate(
         return path, sheet, ranks
     table = _in_folder(path, "counts")
     if table is None:
-        raise InputError(
-            f"The folder {path} has no counts.tsv or counts.csv, plain or gzipped. Name the file itself."
-        )
+        raise InputError(f"The folder {path} has no counts.tsv or counts.csv, plain or gzipped. Name the file itself.")
     return (
         table,
         sheet or _in_folder(path, "samples"),
@@ -79,7 +77,5 @@ def _as_path(path: object) -> Path:
 def _in_folder(folder: Path, stem: str) -> Path | None:
     found = [path for ending in _ENDINGS if (path := folder / f"{stem}{ending}").is_file()]
     if len(found) > 1:
-        raise InputError(
-            f"The folder {folder} has both {listing(path.name for path in found)}. Name the one to read."
-        )
+        raise InputError(f"The folder {folder} has both {listing(path.name for path in found)}. Name the one to read.")
     return found[0] if found else None

@@ -29,14 +29,10 @@ def load(path: Path) -> str:
             while len(content) <= MOST_BYTES and (block := source.read(2**24)):
                 content += block
         if len(content) > MOST_BYTES:
-            raise InputError(
-                f"{path} holds more than {MOST_BYTES / 2**30:g} GiB of text, which is the limit."
-            )
+            raise InputError(f"{path} holds more than {MOST_BYTES / 2**30:g} GiB of text, which is the limit.")
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8 CSV or TSV."
-        ) from error
+        raise InputError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8 CSV or TSV.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     if "\0" in text:
@@ -47,16 +43,14 @@ def load(path: Path) -> str:
 def rows(text: str, separator: str, path: Path) -> Iterator[Row]:
     """The last line and the trimmed fields of each row that holds anything."""
     lines = (match.group() for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for fields in reader:
             trimmed = [field.strip() for field in fields]
             if any(trimmed):
                 yield reader.line_num, trimmed
     except csv.Error as error:
-        raise InputError(
-            f"Cannot read {path} near line {reader.line_num}: {error}. Is a quote left open?"
-        ) from error
+        raise InputError(f"Cannot read {path} near line {reader.line_num}: {error}. Is a quote left open?") from error
 
 
 def is_comment(fields: list[str]) -> bool:
@@ -81,20 +75,14 @@ class Layout:
         if not head:
             raise InputError(f"{path} is empty.")
         if max(map(len, body), default=0) < 2:
-            raise InputError(
-                f"{path} has only one column. Separate its columns by tabs, commas or semicolons."
-            )
+            raise InputError(f"{path} has only one column. Separate its columns by tabs, commas or semicolons.")
         place = _header_place(head)
         line, names = head[place]
         below = [fields for _, fields in head[place + 1 :] if not is_comment(fields)]
         if not below:
             raise InputError(f"{path} has a header but no rows.")
         # R's write.table leaves out the name of the column of ids.
-        if (
-            names[0]
-            and all(len(fields) == len(names) + 1 for fields in below)
-            and any(row[-1] for row in below)
-        ):
+        if names[0] and all(len(fields) == len(names) + 1 for fields in below) and any(row[-1] for row in below):
             names = ["", *names]
         filled = {column for fields in below for column, field in enumerate(fields) if field}
         columns = {column: name for column, name in enumerate(names) if name or column in filled}
@@ -128,14 +116,13 @@ def _header_place(head: list[Row]) -> int:
     usual = sorted(filled)[len(filled) * 3 // 4]
     for place, (_, fields) in enumerate(head):
         names_lone_column = usual == 2 and not fields[0] and len(fields) == 2
-        if not is_comment(fields) and (
-            filled[place] >= max(min(usual, 2), (usual + 1) // 2) or names_lone_column
-        ):
+        if not is_comment(fields) and (filled[place] >= max(min(usual, 2), (usual + 1) // 2) or names_lone_column):
             return place
     return 0
 
 
-FORMULA = r"^'*(?:[=@\t\r]|[+-].)"
+# Text that a spreadsheet would run: a sign starts a formula unless a plain number follows it.
+FORMULA = r"^'*(?:[=@\t\r]|[+-][\d.]*[^\d.])"
 _GUARDED = re.compile("^'" + FORMULA[1:], re.DOTALL)
 
 

@@ -25,7 +25,7 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
         if kind == "volcano":
             x, y = change, -np.log10(rows["p_value"].to_numpy())
             label(panel, term, "log₂ fold change", "−log₁₀ p")
-            panel.axvline(0, color=GREY, linewidth=0.6, zorder=0)
+            panel.axvline(0, ymax=0.85, color=GREY, linewidth=0.6, zorder=0)
         else:
             x, y = rows["mean_count"].to_numpy(), change
             label(panel, term, "mean count", "log₂ fold change")
@@ -33,9 +33,9 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
             panel.axhline(0, color="black", linewidth=0.6)
         size = float(np.clip(120 / np.sqrt(len(rows)), 1.5, 5))
         dots = [
-            panel.plot(
-                x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=len(rows) > 5000
-            )[0]
+            panel.plot(x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=len(rows) > 5000)[
+                0
+            ]
             for shown, colour in ((~found, GREY), (found & (change < 0), BLUE), (found & (change > 0), RED))
         ]
         names = [
@@ -43,9 +43,7 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
             f"down ({(found & (change < 0)).sum():,})",
             f"up ({(found & (change > 0)).sum():,})",
         ]
-        legend(
-            panel, dots, names, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3, markerscale=5 / size
-        )
+        legend(panel, dots, names, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3, markerscale=5 / size)
         if kind == "volcano":
             top = min(_NAMED, int(found.sum()))
             _name_points(panel, x[:top], y[:top], fit.labels(rows["feature"][:top], 32))
@@ -53,45 +51,25 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
 
 
 def _name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
-    """Stacks the names in a band above the points, each with a line to its own."""
-    if not names:
-        return
+    """Numbers the points, and lists their names in a band above them, where no point can lie under them."""
     low, high = ax.get_ylim()
-    stacked = max((x < 0).sum(), (x >= 0).sum())
-    ax.set_ylim(low, low + (high - low) / (1 - 0.045 * stacked))
-    left, right = ax.get_xlim()
-    for side, edge in ((x < 0, 0.01), (x >= 0, 0.99)):
-        for row, point in enumerate(np.flatnonzero(side)):
-            place = np.clip(
-                (x[point] - left) / (right - left), *((0.01, 0.08) if edge < 0.5 else (0.92, 0.99))
-            )
-            ax.annotate(
-                names[point],
-                (x[point], y[point]),
-                xytext=(float(place), 0.99 - 0.045 * row),
-                textcoords="axes fraction",
-                ha="left" if edge < 0.5 else "right",
-                va="top",
-                fontsize=7,
-                arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5},
-                **TEXT,
-            ).set_in_layout(False)
+    ax.set_ylim(low, low + (high - low) / (1 - 0.045 * ((len(names) + 1) // 2)))
+    for place, name in enumerate(names):
+        ax.annotate(str(place + 1), (x[place], y[place]), xytext=(2, 1), textcoords="offset points", fontsize=7)
+        column, row = divmod(place, (len(names) + 1) // 2)
+        corner = (0.015 + 0.5 * column, 1 - 0.045 * row)
+        ax.text(*corner, f"{place + 1}  {name}", transform=ax.transAxes, va="top", fontsize=7, **TEXT)
 
 
 def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: Axes | None) -> Figure:
     figure, (panel,) = panels(1, ax, (4.2, 3.8))
-    counts = (
-        fit.study.to_sparse()[positions(feature, fit.study.feature_ids, "feature")].toarray()[0]
-        / fit.sample_sizes
-    )
+    counts = fit.study.to_sparse()[positions(feature, fit.study.feature_ids, "feature")].toarray()[0] / fit.sample_sizes
     if by.levels:
         for code in range(len(by.levels)):
             group = counts[by.codes == code]
             # Steps of the golden ratio spread the points evenly, and the same way every time.
             spread = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
-            panel.plot(
-                code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7
-            )
+            panel.plot(code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7)
             panel.plot([code - 0.33, code + 0.33], [np.median(group)] * 2, color="black", linewidth=1.2)
         name_groups(panel, by.levels)
     else:
@@ -102,13 +80,11 @@ def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: A
         panel.set_yscale("linear")
         panel.set_ylim(0, 1.1 * counts.max())
     panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    own = fit.table.filter(pl.col("feature") == feature, pl.col("term").str.starts_with(by.name)).drop_nulls(
-        "q_value"
-    )
+    own = fit.table.filter(pl.col("feature") == feature, pl.col("term").str.starts_with(by.name)).drop_nulls("q_value")
     title = fit.labels([feature], 40)[0]
     for term, change, q in own.head(1).select("term", "log2_fold_change", "q_value").iter_rows():
         title += f"\n{term.removeprefix(by.name).strip('[]') or 'slope'}: log₂ FC {change:+.2g}, q = {q:.2g}"
-    label(panel, title, by.name, "count, corrected for sample size", 40)
+    label(panel, title, by.name, "normalized count", 40)
     return figure
 
 

@@ -50,23 +50,19 @@ def panels(
 
 
 def label(ax: Axes, title: str = "", x: str = "", y: str = "", width: int = 56) -> None:
-    ax.set_title(
-        "\n".join(textwrap.fill(line, width, max_lines=3) for line in title.split("\n")), fontsize=10, **TEXT
-    )
+    ax.set_title("\n".join(textwrap.fill(line, width, max_lines=3) for line in title.split("\n")), fontsize=10, **TEXT)
     ax.set_xlabel(shortened(x, width), fontsize=9, **TEXT)
     ax.set_ylabel(shortened(y, width), fontsize=9, **TEXT)
 
 
-def name_groups(
-    ax: Axes, names: Sequence[str], positions: Sequence[float] | None = None, room: int = 36
-) -> None:
-    """Names along the x axis, slanted if they need more than `room` characters side by side."""
-    short = [shortened(name, 24) for name in names]
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    crowded = max(map(len, short)) * len(short) > room
-    ax.set_xticks(
-        range(len(names)) if positions is None else positions, short, **(slant if crowded else {}), **TEXT
-    )
+def name_groups(ax: Axes, names: Sequence[str], positions: Sequence[float] | None = None, room: int = 36) -> None:
+    """Names along the x axis: wrapped, or slanted if their words need more than `room` characters side by side."""
+    short, width = [shortened(name, 30) for name in names], room // len(names)
+    places = range(len(names)) if positions is None else positions
+    if all(len(word) <= width for name in short for word in name.split()):
+        ax.set_xticks(places, [textwrap.fill(name, width) for name in short], **TEXT)
+    else:
+        ax.set_xticks(places, short, rotation=35, ha="right", rotation_mode="anchor", **TEXT)
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:

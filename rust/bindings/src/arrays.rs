@@ -8,12 +8,7 @@ use crate::exec::raise;
 
 /// `polyurn.running.sparse_parts`: row starts, columns, values and width.
 #[derive(FromPyObject)]
-pub struct Sparse<'py>(
-    PyReadonlyArray1<'py, i64>,
-    PyReadonlyArray1<'py, i32>,
-    PyReadonlyArray1<'py, f64>,
-    usize,
-);
+pub struct Sparse<'py>(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, f64>, usize);
 
 impl Sparse<'_> {
     pub fn counts(&self) -> PyResult<Counts<'_>> {

@@ -29,11 +29,7 @@ pub fn raise(error: Error) -> PyErr {
 
 /// Runs `work` on a thread of its own. The calling thread waits, and wakes to report progress and to look
 /// for Ctrl-C; an exception from either cancels the job.
-pub fn run<T: Send>(
-    py: Python,
-    run: &Run,
-    work: impl FnOnce(&Job) -> polyurn_core::Result<T> + Send,
-) -> PyResult<T> {
+pub fn run<T: Send>(py: Python, run: &Run, work: impl FnOnce(&Job) -> polyurn_core::Result<T> + Send) -> PyResult<T> {
     let job = Job::new(run.threads).map_err(raise)?;
     let (outcome, finished) = (Mutex::new(None), Condvar::new());
     let lock = || outcome.lock().unwrap_or_else(PoisonError::into_inner);
@@ -62,9 +58,7 @@ pub fn run<T: Send>(
                 Some(Err(panic)) => {
                     let text = panic.downcast_ref::<String>().map(String::as_str);
                     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("unknown");
-                    return Err(PolyurnError::new_err(format!(
-                        "This is a bug in polyurn; please report it: {text}"
-                    )));
+                    return Err(PolyurnError::new_err(format!("This is a bug in polyurn; please report it: {text}")));
                 }
                 None => {}
             }

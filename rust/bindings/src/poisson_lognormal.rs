@@ -55,8 +55,7 @@ pub fn poisson_lognormal_fit<'py>(
     length: PyRunLength,
     run: Run,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let (counts, model, contrasts, seed) =
-        (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
+    let (counts, model, contrasts, seed) = (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
     let joint = joint.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
     let length = match &length {
         PyRunLength::Fixed(lengths) => RunLength::Fixed(lengths),
@@ -73,11 +72,7 @@ pub fn poisson_lognormal_fit<'py>(
         out.set_item(name, values.into_pyarray(py).reshape([features.len(), width])?)
     };
     let of_effects = |name: &str, field: fn(&Effect) -> f64| {
-        by_feature(
-            name,
-            contrasts.height(),
-            features.iter().flat_map(|one| &one.effects).map(field).collect(),
-        )
+        by_feature(name, contrasts.height(), features.iter().flat_map(|one| &one.effects).map(field).collect())
     };
     of_effects("mean", |effect| effect.mean)?;
     of_effects("sd", |effect| effect.sd)?;
@@ -113,10 +108,7 @@ pub fn poisson_lognormal_draws<'py>(
     length: usize,
     run: Run,
 ) -> PyResult<Bound<'py, PyArray1<f32>>> {
-    let (counts, model, contrasts, seed) =
-        (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
-    let draws = |job: &_| {
-        Ok(Posterior::new(counts, &model, seed, job)?.draws(&contrasts, &features, length)?.concat())
-    };
+    let (counts, model, contrasts, seed) = (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
+    let draws = |job: &_| Ok(Posterior::new(counts, &model, seed, job)?.draws(&contrasts, &features, length)?.concat());
     Ok(exec::run(py, &run, draws)?.into_pyarray(py))
 }

@@ -48,8 +48,7 @@ impl Shift {
             Ok(dispatch!(simd => Mode::new(simd, &estimates.iter().map(|row| row[probe]).collect::<Vec<_>>())))
         })?;
         let weight = |probe: usize| 1.0 / modes[probe].variance;
-        let trace: f64 =
-            probes.rows().enumerate().map(|(k, row)| weight(k) * crate::linalg::dot(row, row)).sum();
+        let trace: f64 = probes.rows().enumerate().map(|(k, row)| weight(k) * crate::linalg::dot(row, row)).sum();
         // The ridge leaves directions without a probe, such as the intercept's, at zero.
         let normal_equations = Cholesky::new(probes.gram(weight, 1e-12 * trace));
         let mut mean = vec![0.0; probes.width()];
@@ -68,8 +67,7 @@ impl Shift {
     pub(crate) fn errors(&self, count: usize, seed: u64) -> Matrix {
         let (width, mut random) = (self.mean.len(), stream(seed, Purpose::Centring, 1));
         let root = Cholesky::new(self.covariance.clone());
-        let mut draw =
-            || root.times(&StandardNormal.sample_iter(&mut random).take(width).collect::<Vec<f64>>());
+        let mut draw = || root.times(&StandardNormal.sample_iter(&mut random).take(width).collect::<Vec<f64>>());
         let draws: Vec<Vec<f64>> = (0..count).map(|_| draw()).collect();
         Matrix::from_fn(count, width, |row, column| draws[row][column])
     }
@@ -104,8 +102,7 @@ impl Mode {
         let finest = quantile(estimates.iter().map(|estimate| estimate.variance), 0.05).max(1e-16);
         let kernel = |e: &Estimate| Kernel { centre: e.value, per_sd: e.variance.max(finest).sqrt().recip() };
         let kernels: Vec<Kernel> = estimates.iter().map(kernel).collect();
-        let [low, high] =
-            [0.02, 0.98].map(|share| quantile(estimates.iter().map(|estimate| estimate.value), share));
+        let [low, high] = [0.02, 0.98].map(|share| quantile(estimates.iter().map(|estimate| estimate.value), share));
         let (mut low, mut high) = (low - finest.sqrt(), high + finest.sqrt());
 
         // The second search, within the high ground that the first one found, places the peak finely.
@@ -128,12 +125,10 @@ impl Mode {
         }
 
         let scale = (REPLICATES as f64).sqrt();
-        let errors: Vec<f64> =
-            bootstrap(simd, &kernels, low, high).iter().map(|mode| (mode - value) / scale).collect();
+        let errors: Vec<f64> = bootstrap(simd, &kernels, low, high).iter().map(|mode| (mode - value) / scale).collect();
         // A bootstrap of a handful of features sees too little: the mode is never surer than their mean.
-        let near = |kernel: &Kernel| {
-            kernel.per_sd.powi(2) * (-((kernel.centre - value) * kernel.per_sd).powi(2) / 2.0).exp()
-        };
+        let near =
+            |kernel: &Kernel| kernel.per_sd.powi(2) * (-((kernel.centre - value) * kernel.per_sd).powi(2) / 2.0).exp();
         let least = 1.0 / kernels.iter().map(near).sum::<f64>().max(1.0 / (high - low).powi(2));
         Self { value, variance: errors.iter().map(|error| error * error).sum::<f64>().max(least), errors }
     }
@@ -185,16 +180,11 @@ mod tests {
     fn standardised_error(features: usize, run: usize) -> f64 {
         let mut random = stream(0, Purpose::FeatureChains, run);
         let estimate = |feature: usize| {
-            let (sd, noise): (f64, f64) =
-                (0.1 + 0.05 * (feature % 7) as f64, StandardNormal.sample(&mut random));
-            vec![Estimate {
-                value: if feature % 10 < 3 { -1.3 } else { 0.7 } + sd * noise,
-                variance: sd * sd,
-            }]
+            let (sd, noise): (f64, f64) = (0.1 + 0.05 * (feature % 7) as f64, StandardNormal.sample(&mut random));
+            vec![Estimate { value: if feature % 10 < 3 { -1.3 } else { 0.7 } + sd * noise, variance: sd * sd }]
         };
         let estimates: Vec<_> = (0..features).map(estimate).collect();
-        let shift =
-            Shift::new(&Matrix::new(vec![0.0, 2.0], 2).unwrap(), &estimates, &Job::new(1).unwrap()).unwrap();
+        let shift = Shift::new(&Matrix::new(vec![0.0, 2.0], 2).unwrap(), &estimates, &Job::new(1).unwrap()).unwrap();
         assert_eq!(shift.mean[0], 0.0);
         (shift.mean[1] - 0.35) / shift.covariance.row(1)[1].sqrt()
     }

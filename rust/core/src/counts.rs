@@ -50,18 +50,12 @@ impl<'a> Counts<'a> {
     /// The column and the count of each stored cell of a row.
     pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (usize, f64)> + Clone + 'a {
         let cells = self.row_starts[row] as usize..self.row_starts[row + 1] as usize;
-        self.columns[cells.clone()]
-            .iter()
-            .map(|&column| column as usize)
-            .zip(self.values[cells].iter().copied())
+        self.columns[cells.clone()].iter().map(|&column| column as usize).zip(self.values[cells].iter().copied())
     }
 
     /// Keeps each read of the chosen rows and columns with probability `kept`; returns every stored cell's count.
     pub fn thin(&self, rows: &[bool], columns: &[bool], kept: f64, seed: u64, job: &Job) -> Result<Vec<f64>> {
-        require(
-            rows.len() == self.height() && columns.len() == self.width,
-            "each row and column needs a flag",
-        )?;
+        require(rows.len() == self.height() && columns.len() == self.width, "each row and column needs a flag")?;
         require((0.0..=1.0).contains(&kept), "thinning needs a probability from 0 to 1")?;
         // Rows of a sparse table are too short to be worth a stream each.
         const ROWS: usize = 64;
@@ -70,8 +64,7 @@ impl<'a> Counts<'a> {
             let mut thinned = Vec::new();
             for (row, &chosen) in rows.iter().enumerate().skip(block * ROWS).take(ROWS) {
                 thinned.extend(self.row(row).map(|(column, count)| {
-                    let reads =
-                        Binomial::new(count as u64, if chosen && columns[column] { kept } else { 1.0 });
+                    let reads = Binomial::new(count as u64, if chosen && columns[column] { kept } else { 1.0 });
                     reads.expect("the probability was checked").sample(&mut random) as f64
                 }));
             }

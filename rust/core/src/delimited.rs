@@ -48,14 +48,10 @@ impl Numbers {
     /// numbers; all other fields must be empty. Rows that are empty or a `#` comment are passed over.
     pub fn parse(text: &str, dialect: Dialect, fields: &[usize], job: &Job) -> Result<Self> {
         crate::error::require(!fields.is_empty() && fields.is_sorted(), "the fields must rise")?;
-        let skipped: usize =
-            text.split_inclusive('\n').take(dialect.first_line.saturating_sub(1)).map(str::len).sum();
+        let skipped: usize = text.split_inclusive('\n').take(dialect.first_line.saturating_sub(1)).map(str::len).sum();
         let body = &text.as_bytes()[skipped..];
-        let mut reader = csv::ReaderBuilder::new()
-            .delimiter(dialect.separator)
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(body);
+        let mut reader =
+            csv::ReaderBuilder::new().delimiter(dialect.separator).has_headers(false).flexible(true).from_reader(body);
         let mut numbers = Self { row_starts: vec![0], ..Self::default() };
         let mut record = csv::ByteRecord::new();
         while reader.read_byte_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
@@ -66,11 +62,9 @@ impl Numbers {
             }
             // The reader stands after the record's line feed, if it has one.
             let end = reader.position();
-            let line = dialect.first_line + end.line() as usize
-                - 1
-                - usize::from(body[end.byte() as usize - 1] == b'\n');
-            let text_of =
-                |field: usize| record.get(field).map(|text| String::from_utf8_lossy(text).trim().to_owned());
+            let line =
+                dialect.first_line + end.line() as usize - 1 - usize::from(body[end.byte() as usize - 1] == b'\n');
+            let text_of = |field: usize| record.get(field).map(|text| String::from_utf8_lossy(text).trim().to_owned());
             let id = text_of(fields[0]).unwrap_or_default();
             if let Err(field) = numbers.push_row(&record, fields, dialect.separator == b';') {
                 numbers.problem = Some(BadCell { line, id, field, text: text_of(field) });
@@ -112,8 +106,7 @@ impl Numbers {
 
 fn number(field: &[u8], decimal_comma: bool) -> Option<f64> {
     let text = str::from_utf8(field).ok()?.trim();
-    let value =
-        text.parse().ok().or_else(|| text.replace(',', ".").parse().ok().filter(|_| decimal_comma))?;
+    let value = text.parse().ok().or_else(|| text.replace(',', ".").parse().ok().filter(|_| decimal_comma))?;
     f64::is_finite(value).then_some(value)
 }
 
@@ -131,10 +124,7 @@ mod tests {
     fn quotes_spaces_and_empty_rows_change_nothing() {
         let numbers = parse("id;a;b\n\"x;1\";0; 2,5\n\n;;\n# note\n y ;\"3\";0.0;", b';');
         assert_eq!((numbers.ids, numbers.lines), (vec!["x;1".to_owned(), "y".to_owned()], vec![2, 6]));
-        assert_eq!(
-            (numbers.row_starts, numbers.columns, numbers.values),
-            (vec![0, 1, 2], vec![1, 0], vec![2.5, 3.0])
-        );
+        assert_eq!((numbers.row_starts, numbers.columns, numbers.values), (vec![0, 1, 2], vec![1, 0], vec![2.5, 3.0]));
     }
 
     #[test]

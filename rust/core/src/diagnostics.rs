@@ -40,9 +40,7 @@ impl Ranked {
     pub fn new<S: Simd>(simd: S, draws: &[f32], chains: usize) -> Self {
         let split = split_chains(draws, chains);
         let (sorted, places) = sort(simd, &split);
-        if sorted[0] == sorted[sorted.len() - 1]
-            || !sorted.iter().fold(true, |all, draw| all & draw.is_finite())
-        {
+        if sorted[0] == sorted[sorted.len() - 1] || !sorted.iter().fold(true, |all, draw| all & draw.is_finite()) {
             return Self { sorted, mixing: Mixing { ess: f64::NAN, r_hat: f64::NAN } };
         }
         let bulk = Chains::new(simd, normal_scores(simd, &sorted, &places), 2 * chains);
@@ -69,9 +67,7 @@ pub(crate) fn unranked_ess<S: Simd>(simd: S, draws: &[f32], chains: usize) -> f6
 fn split_chains(draws: &[f32], chains: usize) -> Vec<f32> {
     let half = draws.len() / chains / 2 * chains;
     let mut split = Vec::with_capacity(2 * half);
-    for (early, late) in
-        draws[..half].chunks_exact(chains).zip(draws[draws.len() - half..].chunks_exact(chains))
-    {
+    for (early, late) in draws[..half].chunks_exact(chains).zip(draws[draws.len() - half..].chunks_exact(chains)) {
         split.extend_from_slice(early);
         split.extend_from_slice(late);
     }
@@ -126,8 +122,7 @@ fn fold_at_median(sorted: &[f32], places: &[u32]) -> (Vec<f32>, Vec<u32>) {
     let (mut inner_low, mut outer_low) = (half - 1, 0);
     for step in 0..half {
         let (inner_high, outer_high) = (inner_low + step + 1, outer_low + count - 1 - step);
-        let (near_is_low, far_is_low) =
-            (apart[inner_low] <= apart[inner_high], apart[outer_low] > apart[outer_high]);
+        let (near_is_low, far_is_low) = (apart[inner_low] <= apart[inner_high], apart[outer_low] > apart[outer_high]);
         let near = select_unpredictable(near_is_low, inner_low, inner_high);
         let far = select_unpredictable(far_is_low, outer_low, outer_high);
         (distances[step], origins[step]) = (f32::from_bits(apart[near]), places[near]);
@@ -183,8 +178,7 @@ impl Chains {
             step.iter_mut().zip(&means).for_each(|(value, mean)| *value -= mean);
         }
         let overall = means.iter().sum::<f32>() / count as f32;
-        let between =
-            f64::from(means.iter().map(|mean| (mean - overall).powi(2)).sum::<f32>()) / (count - 1) as f64;
+        let between = f64::from(means.iter().map(|mean| (mean - overall).powi(2)).sum::<f32>()) / (count - 1) as f64;
         let within = f64::from(dot(simd, &values, &values)) / (count as f64 * (length - 1.0));
         Self { deviations: values, count, length, within, pooled: within * (length - 1.0) / length + between }
     }
@@ -229,8 +223,7 @@ mod tests {
         let mut random = stream(0, Purpose::FeatureChains, 0);
         let mut draws: Vec<f32> = StandardNormal.sample_iter(&mut random).take(chains * length).collect();
         for at in chains..draws.len() {
-            draws[at] =
-                correlation * draws[at - chains] + (1.0 - correlation * correlation).sqrt() * draws[at];
+            draws[at] = correlation * draws[at - chains] + (1.0 - correlation * correlation).sqrt() * draws[at];
         }
         draws
     }

@@ -33,16 +33,14 @@ impl Job {
     /// Starts `threads` threads, or one for each available core if it is zero.
     pub fn new(threads: usize) -> Result<Self> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let pool = rayon::ThreadPoolBuilder::new()
+        let builder = rayon::ThreadPoolBuilder::new();
+        #[cfg(test)]
+        let builder = builder.start_handler(crate::simd::testing::inherit_level());
+        let pool = builder
             .num_threads(if threads == 0 { cores() } else { threads })
             .build()
             .map_err(|error| Error::Threads(error.to_string()))?;
-        Ok(Self {
-            pool,
-            cancelled: AtomicBool::new(false),
-            stage: Mutex::default(),
-            done: AtomicUsize::new(0),
-        })
+        Ok(Self { pool, cancelled: AtomicBool::new(false), stage: Mutex::default(), done: AtomicUsize::new(0) })
     }
 
     /// Makes the running analysis return [`Error::Cancelled`] soon.
@@ -75,11 +73,7 @@ impl Job {
     }
 
     /// Computes `work(0)`, …, `work(items − 1)` on the threads.
-    pub(crate) fn map<T: Send>(
-        &self,
-        items: usize,
-        work: impl Fn(usize) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
+    pub(crate) fn map<T: Send>(&self, items: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
         // Short runs keep every thread busy to the end when items differ in cost.
         let run = items.div_ceil(64 * self.pool.current_num_threads()).max(1);
         let checked = |item| self.check().and_then(|()| work(item));

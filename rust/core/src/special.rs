@@ -43,13 +43,8 @@ mod tests {
     /// Simpson's rule on `ln_density` from `from` to `from + length`.
     fn ln_integral(ln_density: impl Fn(f64) -> f64, from: f64, length: f64) -> f64 {
         let step = length / 20_000.0;
-        let weight =
-            |k: i32| if k == 0 || k == 20_000 { 1.0 } else { f64::from(2 + 2 * (k % 2)) } * step / 3.0;
-        ln_sum_exp(
-            &(0..=20_000)
-                .map(|k| ln_density(from + f64::from(k) * step) + weight(k).ln())
-                .collect::<Vec<_>>(),
-        )
+        let weight = |k: i32| if k == 0 || k == 20_000 { 1.0 } else { f64::from(2 + 2 * (k % 2)) } * step / 3.0;
+        ln_sum_exp(&(0..=20_000).map(|k| ln_density(from + f64::from(k) * step) + weight(k).ln()).collect::<Vec<_>>())
     }
 
     #[test]

@@ -209,14 +209,12 @@ impl Cell {
         // The correction's first term in the Laplace variance σ² / (1 + w).
         let size = variance.value * rest * share;
         let correction = size * share.mul_sub(5.0 / 24.0, 0.125);
-        let through_w =
-            size.mul_sub(share.mul_add(share.mul_add(-0.625, 2.0 / 3.0), -0.125), share * 0.5) * rest;
+        let through_w = size.mul_sub(share.mul_add(share.mul_add(-0.625, 2.0 / 3.0), -0.125), share * 0.5) * rest;
         let term = Term {
             value: (mean * u).mul_add(area * -self.count, correction),
             slope: pull + through_w,
             curvature: rest
-                * (share * rest)
-                    .mul_add(rest.mul_sub(0.5, share * 0.5), excess.mul_add(self.count, self.count)),
+                * (share * rest).mul_add(rest.mul_sub(0.5, share * 0.5), excess.mul_add(self.count, self.count)),
             by_ln_variance: through_w
                 .mul_add(w_at_count + 1.0, (pull * pull).mul_add(variance.value * 0.5, correction)),
         };
@@ -312,8 +310,7 @@ mod tests {
         let (mut low, mut high) = (-2000.0, 100.0);
         for _ in 0..100 {
             let middle: f64 = (low + high) / 2.0;
-            *(if count - scale * middle.exp() > (middle - mean) / variance { &mut low } else { &mut high }) =
-                middle;
+            *(if count - scale * middle.exp() > (middle - mean) / variance { &mut low } else { &mut high }) = middle;
         }
         let width = (scale * low.exp() + 1.0 / variance).sqrt().recip();
         let step = (width / 4.0).min(0.2);

@@ -19,10 +19,8 @@ static PATCHES: LazyLock<Vec<f32>> = LazyLock::new(|| {
     let patch = |square: usize| {
         let (row, column) = (2 * (square / COLUMNS), 2 * (square % COLUMNS));
         let at = |u: usize, v: usize| f32::from_le_bytes(nodes[(row + v) * (2 * COLUMNS + 1) + column + u]);
-        let ((u, uu), (_, uu_far)) =
-            (quadratic([0, 1, 2].map(|u| at(u, 0))), quadratic([0, 1, 2].map(|u| at(u, 2))));
-        let ((v, vv), (_, vv_far)) =
-            (quadratic([0, 1, 2].map(|v| at(0, v))), quadratic([0, 1, 2].map(|v| at(2, v))));
+        let ((u, uu), (_, uu_far)) = (quadratic([0, 1, 2].map(|u| at(u, 0))), quadratic([0, 1, 2].map(|u| at(u, 2))));
+        let ((v, vv), (_, vv_far)) = (quadratic([0, 1, 2].map(|v| at(0, v))), quadratic([0, 1, 2].map(|v| at(2, v))));
         let (uuv, uvv) = (uu_far - uu, vv_far - vv);
         [at(0, 0), u, v, uu, at(2, 2) - at(2, 0) - at(0, 2) + at(0, 0) - uuv - uvv, vv, uuv, uvv]
     };
@@ -76,8 +74,7 @@ impl<S: Simd> CorrectionRows<S> {
             value: u.mul_add(u.mul_add(square, linear), v.mul_add(v.mul_add(vv, by_v), one)),
             by_ln_w,
             by_ln_w_twice: by_ln_w.mul_add(squeeze_bend, (square + square) * per_ln_w * per_ln_w),
-            by_ln_variance: (v + v).mul_add(u.mul_add(uvv, vv), u.mul_add(u.mul_add(uuv, uv), by_v))
-                * (1.0 / STEP),
+            by_ln_variance: (v + v).mul_add(u.mul_add(uvv, vv), u.mul_add(u.mul_add(uuv, uv), by_v)) * (1.0 / STEP),
         }
     }
 }

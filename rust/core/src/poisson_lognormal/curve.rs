@@ -45,14 +45,8 @@ impl Curve {
     }
 
     /// The first and last node of the stretch that most needs more nodes.
-    fn coarse_stretch(
-        &self,
-        ln_weight: impl Fn(f64) -> f64,
-        tolerance: f64,
-        depth: f64,
-    ) -> Option<(usize, usize)> {
-        let heights: Vec<f64> =
-            self.nodes.iter().zip(&self.values).map(|(&at, value)| value + ln_weight(at)).collect();
+    fn coarse_stretch(&self, ln_weight: impl Fn(f64) -> f64, tolerance: f64, depth: f64) -> Option<(usize, usize)> {
+        let heights: Vec<f64> = self.nodes.iter().zip(&self.values).map(|(&at, value)| value + ln_weight(at)).collect();
         let top = largest(&heights);
         let below_top = |interval: usize| top - heights[interval].max(heights[interval + 1]);
         let is_coarse = |&interval: &usize| {
@@ -81,8 +75,7 @@ impl Curve {
         let (first, differences) = self.stencil::<5>(interval);
         let middle = (self.nodes[interval] + self.nodes[interval + 1]) / 2.0;
         let cubic_first = first.max(interval.saturating_sub(1).min(self.nodes.len() - 4));
-        (differences[4] * self.nodes[cubic_first..][..4].iter().map(|node| middle - node).product::<f64>())
-            .abs()
+        (differences[4] * self.nodes[cubic_first..][..4].iter().map(|node| middle - node).product::<f64>()).abs()
     }
 
     fn interval(&self, at: f64) -> usize {
@@ -101,8 +94,7 @@ impl Curve {
             let [x, y, z] = [0, 1, 2].map(|k| self.nodes[first + k]);
             // A cubic rings on the steep flanks, so only the peak may rise above its neighbours.
             let (left, right) = (self.values[interval], self.values[interval + 1]);
-            let (floor, ceiling) =
-                (left.min(right), if left.max(right) == top { f64::MAX } else { left.max(right) });
+            let (floor, ceiling) = (left.min(right), if left.max(right) == top { f64::MAX } else { left.max(right) });
             grid.extend((grid.len()..end).map(|k| {
                 let at = (start + step * k as f64).clamp(self.nodes[0], self.nodes[last]);
                 (a + (at - x) * (b + (at - y) * (c + (at - z) * d))).min(ceiling).max(floor)
@@ -140,11 +132,9 @@ mod tests {
     fn a_survey_resolves_the_peak_for_any_number_of_samples() {
         for samples in [2.0, 20.0, 2000.0, 60_000.0] {
             let exact = |at: f64| -samples / 2.0 * (at + (-1.3 - at).exp());
-            let measure = |nodes: &[f64; LANES], _: &Curve| {
-                Ok(Curve::new(nodes.into(), nodes.map(exact).into(), vec![]))
-            };
-            let curve =
-                Curve::survey((-20.0, 9.0), &Curve::default(), |_| 0.0, (0.02, 12.0), measure).unwrap();
+            let measure =
+                |nodes: &[f64; LANES], _: &Curve| Ok(Curve::new(nodes.into(), nodes.map(exact).into(), vec![]));
+            let curve = Curve::survey((-20.0, 9.0), &Curve::default(), |_| 0.0, (0.02, 12.0), measure).unwrap();
             for (k, value) in curve.on_grid(-20.0, 0.01, 2900).into_iter().enumerate() {
                 let truth = exact(-20.0 + 0.01 * k as f64);
                 let below = exact(-1.3) - truth;

@@ -29,8 +29,7 @@ pub struct Design {
 
 impl Design {
     pub fn new(matrix: &Matrix, offsets: &[f64]) -> Self {
-        let rounded =
-            Matrix::from_fn(matrix.height(), matrix.width(), |i, j| f64::from(matrix.row(i)[j] as f32));
+        let rounded = Matrix::from_fn(matrix.height(), matrix.width(), |i, j| f64::from(matrix.row(i)[j] as f32));
         let mut order: Vec<usize> = (0..offsets.len()).collect();
         let key = |sample: usize| (rounded.row(sample), offsets[sample]);
         order.sort_by(|&a, &b| key(a).partial_cmp(&key(b)).expect("the design and offsets are finite"));
@@ -46,11 +45,8 @@ impl Design {
                 leverage: size * dot(&whitened, &whitened),
             }
         };
-        let groups: Vec<Group> =
-            order.chunk_by(|&a, &b| rounded.row(a) == rounded.row(b)).map(group).collect();
-        let rows = Matrix::from_fn(groups.len(), matrix.width(), |g, j| {
-            rounded.row(order[groups[g].samples.start])[j]
-        });
+        let groups: Vec<Group> = order.chunk_by(|&a, &b| rounded.row(a) == rounded.row(b)).map(group).collect();
+        let rows = Matrix::from_fn(groups.len(), matrix.width(), |g, j| rounded.row(order[groups[g].samples.start])[j]);
         Self {
             narrow_rows: rows.rows().flatten().map(|&value| value as f32).collect(),
             offsets: order.iter().map(|&sample| offsets[sample]).collect(),

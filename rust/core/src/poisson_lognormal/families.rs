@@ -34,6 +34,9 @@ pub const LOWEST: f64 = -24.0;
 pub const STEP: f64 = (HIGHEST - LOWEST) / (GRID - 1) as f64;
 /// The least standard deviation of `ln σ²` that the grid resolves. The gamma of shape 50 has this one too.
 const NARROWEST: f64 = 0.14;
+/// The trend is never surer of a variance than about five more samples would make it. Among rare features
+/// it would otherwise be, because the abundance that it follows comes from the same few counts.
+const LEAST_TREND_SPREAD: f64 = 0.5;
 
 /// The names and the normal priors (mean, sd) of the trend's Legendre coefficients.
 const TREND: [(&str, f64, f64); 10] = [
@@ -98,7 +101,7 @@ impl Family {
             Self::InverseGamma => ((parameters[1] / parameters[0]).ln(), -1.0, [parameters[0], 0.0]),
             Self::Lognormal => (parameters[0], parameters[1].sqrt().min(1.0 / NARROWEST), [0.0; 2]),
             Self::Trend => {
-                let spread = legendre(&parameters[5..8], abundance).exp().hypot(NARROWEST);
+                let spread = legendre(&parameters[5..8], abundance).exp().hypot(LEAST_TREND_SPREAD);
                 let left = 3.0 * logistic(legendre(&parameters[8..], abundance));
                 let mode = (left / (3.0 - left)).ln();
                 (legendre(&parameters[..5], abundance) - mode * spread, 1.0 / spread, [left, 3.0 - left])
@@ -139,8 +142,7 @@ fn legendre(coefficients: &[f64], x: f64) -> f64 {
     let (mut previous, mut current, mut sum) = (0.0, 1.0, 0.0);
     for (degree, coefficient) in (0..).map(f64::from).zip(coefficients) {
         sum += coefficient * current;
-        (previous, current) =
-            (current, ((2.0 * degree + 1.0) * x * current - degree * previous) / (degree + 1.0));
+        (previous, current) = (current, ((2.0 * degree + 1.0) * x * current - degree * previous) / (degree + 1.0));
     }
     sum
 }

@@ -2,10 +2,9 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::{
-    BATCH, Cell, GRADIENT, GroupSums, Mode, Term, Totals, Variance, add_likelihoods, poisson_likelihood,
-};
+use super::cell::{BATCH, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods, poisson_likelihood};
 use super::design::Design;
+use super::presence::{Presence, PresenceFactor};
 use crate::simd::*;
 use crate::{Job, Result};
 
@@ -18,7 +17,7 @@ const POOLED_SPAN: f64 = 0.8;
 pub struct Shared {
     pub design: Design,
     pub overdispersed: bool,
-    pub presence_factor: bool,
+    pub presence_factor: Option<PresenceFactor>,
 }
 
 /// One feature's samples in one group of the design.
@@ -83,9 +82,7 @@ impl<'a> Feature<'a> {
                 }
             }
             for (count, pool) in pools.iter_mut().enumerate().rev() {
-                pool_offsets(pool, |offset, weight| {
-                    cells.push(Cell::new(count as f64, offset, weight, groups.len()))
-                });
+                pool_offsets(pool, |offset, weight| cells.push(Cell::new(count as f64, offset, weight, groups.len())));
                 pool.clear();
             }
             let ln_exposure = if shared.overdispersed { 0.0 } else { crate::special::ln_sum_exp(offsets) };
@@ -119,7 +116,6 @@ impl<'a> Feature<'a> {
         self.job.check()?;
         let (design, zero) = (&self.shared.design, splat(simd, 0.0));
         let variance = Variance::new(ln_variance);
-        let presence = Presence::new(if self.shared.overdispersed { variance.value } else { zero });
 
         let mut totals = Totals { value: zero, by_ln_variance: zero };
         for (&coefficient, &anchor) in coefficients.iter().zip(&self.anchor) {
@@ -133,10 +129,14 @@ impl<'a> Feature<'a> {
             }
             *sums = GroupSums { predictor, slope: zero, curvature: zero };
         }
-        if self.shared.presence_factor {
-            for ((sums, own), group) in out.groups.iter_mut().zip(&self.groups).zip(&design.groups) {
-                let ln_probability = presence.ln_probability(sums.predictor + own.ln_typical_at_anchor);
-                totals.add::<ORDER>(0.5 * group.leverage as f32, ln_probability, sums);
+        if let Some(factor) = &self.shared.presence_factor {
+            let presence = Presence::new(if self.shared.overdispersed { variance.value } else { zero });
+            for ((sums, own), &power) in out.groups.iter_mut().zip(&self.groups).zip(&factor.powers) {
+                totals.add::<ORDER>(power, presence.ln_probability(sums.predictor + own.ln_typical_at_anchor), sums);
+            }
+            if self.shared.overdispersed {
+                let (ln_mean, slope) = factor.ln_mean.at(ln_variance);
+                (totals.value, totals.by_ln_variance) = (totals.value - ln_mean, totals.by_ln_variance - slope);
             }
         }
         let mut value = Wide::widen(totals.value);
@@ -150,8 +150,7 @@ impl<'a> Feature<'a> {
             for (index, sums) in out.groups.iter_mut().enumerate() {
                 let [height, slope, curvature] = self.poisson(simd, index, coefficients);
                 value += height;
-                (sums.slope, sums.curvature) =
-                    (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
+                (sums.slope, sums.curvature) = (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
             }
         }
         if ORDER >= GRADIENT {
@@ -174,8 +173,7 @@ impl<'a> Feature<'a> {
         let (group, row) = (&self.groups[index], self.shared.design.rows.row(index));
         let mut parts = [[0.0; LANES]; 3];
         for lane in 0..LANES {
-            let predictor =
-                coefficients.iter().zip(row).map(|(lanes, entry)| f64::from(lanes[lane]) * entry).sum();
+            let predictor = coefficients.iter().zip(row).map(|(lanes, entry)| f64::from(lanes[lane]) * entry).sum();
             let term = poisson_likelihood(group.total_count, group.ln_total_at_anchor, predictor);
             parts.iter_mut().zip(term).for_each(|(part, value)| part[lane] = value);
         }
@@ -201,37 +199,5 @@ fn pool_offsets(mut offsets: &[f64], mut add: impl FnMut(f64, f64)) {
         let reach = (lean * lean + variance).sqrt();
         add(mean + lean - reach, size * (reach + lean) / (2.0 * reach));
         add(mean + lean + reach, size * (reach - lean) / (2.0 * reach));
-    }
-}
-
-/// The chance that a sample holds the feature at all: `logistic(ln mean / √(1 + πσ²/8))`.
-///
-/// Its square root, once for each group, multiplies the default prior. Like Jeffreys's prior, that stops
-/// an all-zero group from counting as evidence of an unboundedly low abundance.
-struct Presence<S: Simd> {
-    steepness: Lanes<S>,
-    /// The derivative of `ln steepness` by the log variance.
-    flattening: Lanes<S>,
-}
-
-impl<S: Simd> Presence<S> {
-    #[inline(always)]
-    fn new(variance: Lanes<S>) -> Self {
-        let squared = 1.0 / variance.mul_add(std::f32::consts::FRAC_PI_8, 1.0);
-        Self { steepness: squared.sqrt(), flattening: squared.mul_sub(0.5, 0.5) }
-    }
-
-    #[inline(always)]
-    fn ln_probability(&self, ln_mean: Lanes<S>) -> Term<S> {
-        let logit = ln_mean * self.steepness;
-        let odds = exp(-logit.abs());
-        let likelier = 1.0 / (odds + 1.0);
-        let absent = logit.simd_gt(0.0).select(odds * likelier, likelier);
-        Term {
-            value: logit.min(0.0) - ln(odds + 1.0),
-            slope: absent * self.steepness,
-            curvature: odds * likelier * likelier * self.steepness * self.steepness,
-            by_ln_variance: absent * logit * self.flattening,
-        }
     }
 }

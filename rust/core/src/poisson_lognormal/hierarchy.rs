@@ -51,8 +51,7 @@ pub fn share(
     let trended = family == Family::Trend;
     let hierarchy = Hierarchy {
         family,
-        likelihoods: job
-            .map(curves.len(), |feature| Ok(dispatch!(simd => on_grid(simd, &curves[feature]))))?,
+        likelihoods: job.map(curves.len(), |feature| Ok(dispatch!(simd => on_grid(simd, &curves[feature]))))?,
         rows: if trended { abundance_rows(ln_abundances) } else { vec![0; curves.len()] },
         table_height: if trended { ABUNDANCES } else { 1 },
     };
@@ -63,11 +62,9 @@ pub fn share(
 
     // Few features leave the hyperparameters vague, and then many draws are both needed and cheap.
     let kept = (100_000 / cost).clamp(48, draws.len());
-    let thinned =
-        |k: usize| &draws[(k * draws.len() / kept / HYPER_CHAINS) * HYPER_CHAINS + k % HYPER_CHAINS];
+    let thinned = |k: usize| &draws[(k * draws.len() / kept / HYPER_CHAINS) * HYPER_CHAINS + k % HYPER_CHAINS];
     let tables = job.map(kept, |k| Ok(dispatch!(simd => hierarchy.table(simd, thinned(k)))))?;
-    let priors =
-        job.map(curves.len(), |feature| Ok(dispatch!(simd => hierarchy.prior_of(simd, feature, &tables))))?;
+    let priors = job.map(curves.len(), |feature| Ok(dispatch!(simd => hierarchy.prior_of(simd, feature, &tables))))?;
 
     let parameters: Vec<Vec<f64>> = draws.iter().map(|free| family.parameters(free)).collect();
     let describe = |(index, name)| {
@@ -137,8 +134,8 @@ fn abundance_rows(ln_abundances: &[f64]) -> Vec<usize> {
     sorted.sort_by(f64::total_cmp);
     let (least, most) = (sorted[0], sorted[sorted.len() - 1]);
     let row = |&abundance: &f64| {
-        let ranks = sorted.partition_point(|&other| other < abundance)
-            + sorted.partition_point(|&other| other <= abundance);
+        let ranks =
+            sorted.partition_point(|&other| other < abundance) + sorted.partition_point(|&other| other <= abundance);
         let by_value = 0.5 + (abundance - (least + most) / 2.0) / (most - least).max(1.0);
         let by_rank = ranks as f64 / (2 * sorted.len()) as f64;
         ((by_value + by_rank) / 2.0 * (ABUNDANCES - 1) as f64).round() as usize

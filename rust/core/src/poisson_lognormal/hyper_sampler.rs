@@ -45,8 +45,7 @@ impl Ellipse {
 
     fn of(draws: &[Vec<f64>]) -> Self {
         let (count, size) = (draws.len() as f64, draws[0].len());
-        let mean: Vec<f64> =
-            (0..size).map(|k| draws.iter().map(|draw| draw[k]).sum::<f64>() / count).collect();
+        let mean: Vec<f64> = (0..size).map(|k| draws.iter().map(|draw| draw[k]).sum::<f64>() / count).collect();
         let deviations = Matrix::from_fn(draws.len(), size, |draw, k| draws[draw][k] - mean[k]);
         let root = Cholesky::new(deviations.gram(|_| 1.2 / count, 1e-12));
         Self::new(mean, |unit| root.times(&unit))
@@ -74,8 +73,7 @@ impl Target<'_> {
             let random = |index| stream(seed, Purpose::Hyperparameters, round * HYPER_CHAINS + index);
             let chain = |index| self.chain(&ellipse, length, if round == 0 { 4 } else { 1 }, random(index));
             let chains = self.job.stage("sampling the prior", HYPER_CHAINS, chain)?;
-            draws =
-                (0..length).flat_map(|step| chains.iter().map(move |chain| chain[step].clone())).collect();
+            draws = (0..length).flat_map(|step| chains.iter().map(move |chain| chain[step].clone())).collect();
             let mut mixed = true;
             for index in 0..ellipse.mean.len() {
                 let column: Vec<f32> = draws.iter().map(|draw: &Vec<f64>| draw[index] as f32).collect();
@@ -102,8 +100,7 @@ impl Target<'_> {
         loop {
             let here = (self.ln_evidence)(&point);
             let slopes = self.job.map(size, |k| {
-                let nudged =
-                    |by: f64| unit(size, k, by).iter().zip(&point).map(|(a, b)| a + b).collect::<Vec<_>>();
+                let nudged = |by: f64| unit(size, k, by).iter().zip(&point).map(|(a, b)| a + b).collect::<Vec<_>>();
                 let rises = (self.ln_evidence)(&nudged(NUDGE)).into_iter().zip(&here);
                 let scores: Vec<f64> = rises.map(|(above, here)| f64::from(above - here) / NUDGE).collect();
                 let [low, middle, high] = [-NUDGE, 0.0, NUDGE].map(|by| (self.ln_prior)(&nudged(by)));
@@ -112,9 +109,7 @@ impl Target<'_> {
             })?;
             let entry = |i: usize, j: usize| match i.cmp(&j) {
                 std::cmp::Ordering::Less => 0.0,
-                order => {
-                    dot(&slopes[i].2, &slopes[j].2) + if order.is_eq() { slopes[i].1 + 0.05 } else { 0.0 }
-                }
+                order => dot(&slopes[i].2, &slopes[j].2) + if order.is_eq() { slopes[i].1 + 0.05 } else { 0.0 },
             };
             let precision = Cholesky::new(Matrix::from_fn(size, size, entry));
             let step = precision.solve(slopes.iter().map(|slope| slope.0).collect());
@@ -149,34 +144,21 @@ impl Target<'_> {
             Ok((middle - self.ln_density(&ellipse.point(&whitened)), opposite.unwrap_or(0.0)))
         })?;
         let bend = |i: usize| falls[i * size + i].0 + falls[i * size + i].1;
-        let across =
-            |i: usize, j: usize| (falls[i * size + j].0 + falls[j * size + i].0 - bend(i) - bend(j)) / 2.0;
-        let precision =
-            Cholesky::new(Matrix::from_fn(size, size, |i, j| if i == j { bend(i) } else { across(i, j) }));
-        let step = precision
-            .solve((0..size).map(|i| (falls[i * size + i].1 - falls[i * size + i].0) / 2.0).collect());
+        let across = |i: usize, j: usize| (falls[i * size + j].0 + falls[j * size + i].0 - bend(i) - bend(j)) / 2.0;
+        let precision = Cholesky::new(Matrix::from_fn(size, size, |i, j| if i == j { bend(i) } else { across(i, j) }));
+        let step = precision.solve((0..size).map(|i| (falls[i * size + i].1 - falls[i * size + i].0) / 2.0).collect());
         let mut axes = (0..size).map(|k| precision.backward(unit(size, k, 1.0)));
-        if !(axes.all(|axis| dot(&axis, &axis) < 16.0)
-            && self.ln_density(&ellipse.point(&step)) > middle - 1.0)
-        {
+        if !(axes.all(|axis| dot(&axis, &axis) < 16.0) && self.ln_density(&ellipse.point(&step)) > middle - 1.0) {
             return Ok(ellipse);
         }
-        let refined = Ellipse::new(ellipse.point(&step), |unit| {
-            ellipse.moved(vec![0.0; size], &precision.backward(unit))
-        });
+        let refined =
+            Ellipse::new(ellipse.point(&step), |unit| ellipse.moved(vec![0.0; size], &precision.backward(unit)));
         if tries > 1 && dot(&step, &step) > 4.0 { self.refine(refined, tries - 1) } else { Ok(refined) }
     }
 
     /// Every draw tries an independent proposal, and one in `slice_every` takes a slice step after it.
-    fn chain(
-        &self,
-        ellipse: &Ellipse,
-        length: usize,
-        slice_every: usize,
-        mut random: Stream,
-    ) -> Result<Vec<Vec<f64>>> {
-        let normal =
-            |random: &mut Stream| StandardNormal.sample_iter(random).take(ellipse.mean.len()).collect();
+    fn chain(&self, ellipse: &Ellipse, length: usize, slice_every: usize, mut random: Stream) -> Result<Vec<Vec<f64>>> {
+        let normal = |random: &mut Stream| StandardNormal.sample_iter(random).take(ellipse.mean.len()).collect();
         let placed = |z: Vec<f64>| (self.ln_density(&ellipse.point(&z)) + 0.5 * dot(&z, &z), z);
         let mut here = placed(normal(&mut random));
         let mut draws = Vec::with_capacity(WARM_UP + length);
@@ -191,9 +173,8 @@ impl Target<'_> {
                 let mut angle = random.random::<f64>() * TAU;
                 let (mut low, mut high) = (angle - TAU, angle);
                 while high - low > 1e-6 {
-                    let moved = placed(
-                        here.1.iter().zip(&across).map(|(x, v)| x * angle.cos() + v * angle.sin()).collect(),
-                    );
+                    let moved =
+                        placed(here.1.iter().zip(&across).map(|(x, v)| x * angle.cos() + v * angle.sin()).collect());
                     if moved.0 > floor {
                         here = moved;
                         break;

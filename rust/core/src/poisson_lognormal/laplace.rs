@@ -77,8 +77,7 @@ impl<S: Simd> Laplace<S> {
         let mut evaluation = Evaluation::new(simd, feature);
         let (mut point, mut step) = (vec![splat(simd, 0.0); width], vec![zero; width]);
         // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
-        let mut reach =
-            if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
+        let mut reach = if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
         reach = reach.mul_add(2.0, 2.5);
         for iteration in 0..60 {
             for (narrow, best) in point.iter_mut().zip(&mut fit.best) {
@@ -118,9 +117,7 @@ impl<S: Simd> Laplace<S> {
             row[i] = Wide::splat(simd, 1.0);
             *step = Wide::widen(slope);
         }
-        for ((row, sums), kept) in
-            feature.shared.design.rows.rows().zip(&evaluation.groups).zip(&mut self.curvatures)
-        {
+        for ((row, sums), kept) in feature.shared.design.rows.rows().zip(&evaluation.groups).zip(&mut self.curvatures) {
             *kept = sums.curvature.max(0.0);
             let curvature = Wide::widen(*kept);
             for (i, &left) in row.iter().enumerate() {
@@ -148,8 +145,7 @@ impl<S: Simd> Laplace<S> {
             self.precision.forward(simd, direction);
             self.distances[i] = now + wide_dot(simd, direction, step);
             for (j, other) in earlier.chunks_exact(width).chain([&*direction]).enumerate() {
-                self.spread.row_mut(i)[j] =
-                    wide_dot(simd, direction, other) + hypothesis.covariance.row(i)[j];
+                self.spread.row_mut(i)[j] = wide_dot(simd, direction, other) + hypothesis.covariance.row(i)[j];
             }
         }
         self.spread.factorise(simd);

@@ -39,8 +39,7 @@ impl TabulatedPrior {
     #[inline(always)]
     pub fn at<S: Simd>(&self, ln_variance: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
         let per_step = (1.0 / self.step()) as f32;
-        let steps =
-            ((ln_variance - self.low as f32) * per_step).max_precise(0.0).min((GRID - 1) as f32 - 1e-3);
+        let steps = ((ln_variance - self.low as f32) * per_step).max_precise(0.0).min((GRID - 1) as f32 - 1e-3);
         let node: i32x16<S> = steps.to_int();
         let t = steps - node.to_float::<Lanes<S>>();
         let [a, b, c, d] = gather_four(&self.padded, node.bitcast());
@@ -80,15 +79,13 @@ impl Marginal {
         let mut fine = curve.on_grid(low + width / 2.0, width, SLICES);
         let middles = Lanes::from_fn(simd, |lane| lane as f32 + 0.5);
         for (chunk, values) in fine.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-            let (ln_prior, _) =
-                prior.at((middles + (chunk * LANES) as f32).mul_add(width as f32, low as f32));
+            let (ln_prior, _) = prior.at((middles + (chunk * LANES) as f32).mul_add(width as f32, low as f32));
             *values = (Wide::load(simd, values) + Wide::widen(ln_prior)).to_array();
         }
         let top = largest(&fine);
         let (mut cumulative, mut sum) = ([0.0; SLICES], 0.0);
         for (values, sums) in fine.as_chunks::<LANES>().0.iter().zip(cumulative.chunks_exact_mut(LANES)) {
-            for (slot, mass) in sums.iter_mut().zip(exp((Wide::load(simd, values) - top).narrow()).to_array())
-            {
+            for (slot, mass) in sums.iter_mut().zip(exp((Wide::load(simd, values) - top).narrow()).to_array()) {
                 sum += f64::from(mass);
                 *slot = sum;
             }

@@ -33,6 +33,7 @@ mod hierarchy;
 mod hyper_sampler;
 mod laplace;
 mod marginal;
+mod presence;
 mod sampler;
 mod summary;
 mod tails;
@@ -45,6 +46,7 @@ pub use families::{Family, VariancePrior};
 use fearless_simd_macros::simd;
 use feature::{Feature, Shared};
 pub use hierarchy::Hyperparameter;
+use presence::PresenceFactor;
 pub use summary::Effect;
 use summary::{Contrasts, Draws, effect};
 use tails::Whole;
@@ -68,7 +70,7 @@ pub struct Model {
     pub offsets: Vec<f64>,
     /// The model for the variances.
     pub prior: VariancePrior,
-    /// Whether the prior is multiplied, for each group, by the root of the chance to see the feature in a
+    /// Whether the prior is multiplied, for each group, by a power of the chance to see the feature in a
     /// sample. Without that, a wide prior makes rare features look significant.
     pub presence_factor: bool,
     /// Contrasts whose modes across features are taken as no change; see [`Shift`].
@@ -116,11 +118,9 @@ impl<'a> Posterior<'a> {
             "the design and the offsets need one row for each sample",
         )?;
         require(model.offsets.iter().all(|offset| offset.abs() < 200.0), "log offsets must lie within ±200")?;
-        let shared = Shared {
-            design: Design::new(&model.design, &model.offsets),
-            overdispersed: model.prior != VariancePrior::Poisson,
-            presence_factor: model.presence_factor,
-        };
+        let design = Design::new(&model.design, &model.offsets);
+        let presence_factor = model.presence_factor.then(|| dispatch!(simd => PresenceFactor::new(simd, &design)));
+        let shared = Shared { design, overdispersed: model.prior != VariancePrior::Poisson, presence_factor };
         // Mean counts as if every sample had the typical size.
         let typical = model.offsets.iter().sum::<f64>() / counts.width() as f64;
         let scales: Vec<f64> = model.offsets.iter().map(|offset| (typical - offset).exp()).collect();
@@ -129,8 +129,7 @@ impl<'a> Posterior<'a> {
 
         let feature = |index| Feature::new(&shared, job, counts.row(index));
         let variances = Variances::new(model.prior, feature, &ln_abundances, seed, job)?;
-        let mut posterior =
-            Self { counts, variances, shift: Shift::none(model.design.width()), shared, seed, job };
+        let mut posterior = Self { counts, variances, shift: Shift::none(model.design.width()), shared, seed, job };
         if let Some(probes) = &model.centre_on {
             posterior.check(probes)?;
             let estimates = |index| dispatch!(simd => posterior.estimates(simd, index, probes));
@@ -150,18 +149,12 @@ impl<'a> Posterior<'a> {
     }
 
     /// Summarises each row of `contrasts`, and tests the rows of each matrix in `joint` together.
-    pub fn summarise(
-        &self,
-        contrasts: &Matrix,
-        joint: &[Matrix],
-        length: RunLength,
-    ) -> Result<Vec<FeatureSummary>> {
+    pub fn summarise(&self, contrasts: &Matrix, joint: &[Matrix], length: RunLength) -> Result<Vec<FeatureSummary>> {
         joint.iter().chain([contrasts]).try_for_each(|rows| self.check(rows))?;
         match length {
             RunLength::Ess(ess) => require((1.0..=1e7).contains(&ess), "the ESS must be from 1 to 1e7")?,
             RunLength::Fixed(lengths) => require(
-                lengths.len() == self.counts.height()
-                    && lengths.iter().all(|&length| length >= 4 && length % 2 == 0),
+                lengths.len() == self.counts.height() && lengths.iter().all(|&length| length >= 4 && length % 2 == 0),
                 "each feature needs an even run length of at least 4",
             )?,
         }
@@ -204,13 +197,7 @@ impl<'a> Posterior<'a> {
     #[inline(always)]
     fn whole<'f, S: Simd>(&'f self, simd: S, index: usize, feature: &'f Feature) -> Result<Whole<'f, S>> {
         let Variances { priors, curves, .. } = &self.variances;
-        Whole::new(
-            simd,
-            feature,
-            &priors[index],
-            &curves[index],
-            self.random(simd, Purpose::TailIntegrals, index),
-        )
+        Whole::new(simd, feature, &priors[index], &curves[index], self.random(simd, Purpose::TailIntegrals, index))
     }
 
     /// Each probe's mode and variance. They come from the normal expansions, so the shift needs no draws.
@@ -244,16 +231,13 @@ impl<'a> Posterior<'a> {
     ) -> Result<FeatureSummary> {
         let feature = self.feature(index);
         let mut whole = self.whole(simd, index, &feature)?;
-        let mut draws =
-            Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
+        let mut draws = Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
         let ranked = match length {
             RunLength::Ess(ess) => draws.run_until(simd, ess)?,
             RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
         };
-        let effects = contrasts
-            .iter()
-            .zip(&ranked)
-            .map(|(contrast, ranked)| effect(simd, &mut whole, contrast, ranked));
+        let effects =
+            contrasts.iter().zip(&ranked).map(|(contrast, ranked)| effect(simd, &mut whole, contrast, ranked));
         Ok(FeatureSummary {
             effects: effects.collect::<Result<_>>()?,
             ln_joint_p_values: joint
@@ -266,32 +250,58 @@ impl<'a> Posterior<'a> {
     }
 
     #[simd]
-    fn draws_of<S: Simd>(
-        &self,
-        simd: S,
-        index: usize,
-        contrasts: &[Contrasts],
-        errors: &Matrix,
-    ) -> Result<Vec<f32>> {
+    fn draws_of<S: Simd>(&self, simd: S, index: usize, contrasts: &[Contrasts], errors: &Matrix) -> Result<Vec<f32>> {
         let length = errors.height() / CHAINS;
         let feature = self.feature(index);
         let whole = self.whole(simd, index, &feature)?;
-        let mut draws =
-            Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
+        let mut draws = Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
         draws.extend(simd, length)?;
         let mut values = Vec::with_capacity((contrasts.len() + 1) * length * CHAINS);
         for (contrast, draws) in contrasts.iter().zip(&draws.of_contrasts) {
             let null = contrast.null(&feature.anchor);
             let errors = errors.times(null.rows.row(0));
             values.extend(
-                draws
-                    .iter()
-                    .zip(errors)
-                    .map(|(&draw, error)| (f64::from(draw) - null.target[0] - error) as f32),
+                draws.iter().zip(errors).map(|(&draw, error)| (f64::from(draw) - null.target[0] - error) as f32),
             );
         }
         let sd = |&ln_variance: &f32| if self.shared.overdispersed { (ln_variance / 2.0).exp() } else { 0.0 };
         values.extend(draws.of_ln_variance.iter().map(sd));
         Ok(values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::testing::on_every_level;
+
+    #[test]
+    fn every_instruction_set_gives_the_posterior_of_scalar_code() {
+        let values = [
+            [0.0, 0.0, 0.0, 0.0, 9.0, 14.0, 3.0, 22.0],
+            [1.0, 0.0, 2.0, 0.0, 0.0, 1.0, 0.0, 0.0],
+            [40.0, 55.0, 31.0, 47.0, 420.0, 380.0, 510.0, 445.0],
+            [1e7, 1.1e7, 0.8e7, 0.9e7, 1.2e7, 1.3e7, 1e7, 1.1e7],
+        ];
+        let columns: Vec<i32> = (0..32).map(|cell| cell % 8).collect();
+        let counts = Counts::new(&[0, 8, 16, 24, 32], &columns, values.as_flattened(), 8).unwrap();
+        let difference = Matrix::new(vec![0.0, 10.0], 2).unwrap();
+        let model = Model {
+            design: Matrix::new([[10.0, -5.0].repeat(4), [10.0, 5.0].repeat(4)].concat(), 2).unwrap(),
+            offsets: (0..8).map(|sample| f64::from(sample % 3) / 4.0).collect(),
+            prior: VariancePrior::Shared(Family::Trend),
+            presence_factor: true,
+            centre_on: None,
+        };
+        let runs = on_every_level(|| {
+            let job = Job::new(2).unwrap();
+            Posterior::new(counts, &model, 0, &job).unwrap().summarise(&difference, &[], RunLength::Ess(2e4)).unwrap()
+        });
+        for (feature, scalar) in runs.iter().flat_map(|run| run.iter().zip(&runs[0])) {
+            let (effect, scalar) = (feature.effects[0], scalar.effects[0]);
+            assert!((effect.mean - scalar.mean).abs() < 0.04 * scalar.sd, "{effect:?} {scalar:?}");
+            assert!((effect.sd / scalar.sd - 1.0).abs() < 0.05, "{effect:?} {scalar:?}");
+            assert!((effect.ln_p_value - scalar.ln_p_value).abs() < 0.15, "{effect:?} {scalar:?}");
+        }
     }
 }

@@ -39,12 +39,8 @@ impl<'a, S: Simd> Sampler<'a, S> {
     #[simd]
     pub fn new(simd: S, transport: Transport<'a, S>, random: LaneRandom<S>) -> Result<Self> {
         let zeros = vec![splat(simd, 0.0); transport.warps.len()];
-        let state = State {
-            position: zeros.clone(),
-            parameters: zeros.clone(),
-            excess: zeros[0],
-            force: zeros.clone(),
-        };
+        let state =
+            State { position: zeros.clone(), parameters: zeros.clone(), excess: zeros[0], force: zeros.clone() };
         let mut sampler = Self {
             transport,
             random,

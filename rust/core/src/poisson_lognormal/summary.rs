@@ -75,20 +75,10 @@ pub struct Draws<'a, S: Simd> {
 
 impl<'a, S: Simd> Draws<'a, S> {
     #[simd]
-    pub fn new(
-        simd: S,
-        whole: &Whole<'a, S>,
-        contrasts: &'a [Contrasts],
-        random: LaneRandom<S>,
-    ) -> Result<Self> {
+    pub fn new(simd: S, whole: &Whole<'a, S>, contrasts: &'a [Contrasts], random: LaneRandom<S>) -> Result<Self> {
         let transport = Transport::new(simd, whole.feature, whole.prior, &whole.marginal, &whole.laplace)?;
         let sampler = Sampler::new(simd, transport, random)?;
-        Ok(Self {
-            sampler,
-            contrasts,
-            of_contrasts: vec![Vec::new(); contrasts.len()],
-            of_ln_variance: Vec::new(),
-        })
+        Ok(Self { sampler, contrasts, of_contrasts: vec![Vec::new(); contrasts.len()], of_ln_variance: Vec::new() })
     }
 
     /// The draws in each chain.
@@ -100,14 +90,10 @@ impl<'a, S: Simd> Draws<'a, S> {
     #[simd]
     pub fn extend(&mut self, simd: S, length: usize) -> Result<()> {
         let more = length.saturating_sub(self.length());
-        self.of_contrasts
-            .iter_mut()
-            .chain([&mut self.of_ln_variance])
-            .for_each(|draws| draws.reserve(more * LANES));
+        self.of_contrasts.iter_mut().chain([&mut self.of_ln_variance]).for_each(|draws| draws.reserve(more * LANES));
         for _ in 0..more {
             self.sampler.advance(simd)?;
-            let (ln_variance, coefficients) =
-                self.sampler.state.parameters.split_last().expect("there is a variance");
+            let (ln_variance, coefficients) = self.sampler.state.parameters.split_last().expect("there is a variance");
             self.of_ln_variance.extend_from_slice(ln_variance.as_slice());
             for (draws, contrast) in self.of_contrasts.iter_mut().zip(self.contrasts) {
                 let mut value = splat(simd, 0.0);
@@ -138,8 +124,7 @@ impl<'a, S: Simd> Draws<'a, S> {
                 1.03 * ess / quick.fold(3.0 * unranked_ess(simd, &self.of_ln_variance, LANES), f64::min);
             if shortfall <= 1.0 || length == longest {
                 let ranked = self.rank(simd);
-                let lack =
-                    |mixing: Mixing| (ess / mixing.ess).max((mixing.r_hat - 1.0) / (HIGHEST_R_HAT - 1.0));
+                let lack = |mixing: Mixing| (ess / mixing.ess).max((mixing.r_hat - 1.0) / (HIGHEST_R_HAT - 1.0));
                 shortfall = ranked.iter().map(|ranked| lack(ranked.mixing)).fold(0.0, f64::max);
                 if shortfall <= 1.0 || length == longest {
                     return Ok(ranked);
@@ -171,12 +156,7 @@ impl<'a, S: Simd> Draws<'a, S> {
 
 /// Summarises the draws of one contrast. The error of the common shift widens them about their mean.
 #[simd]
-pub fn effect<S: Simd>(
-    simd: S,
-    whole: &mut Whole<S>,
-    contrast: &Contrasts,
-    ranked: &Ranked,
-) -> Result<Effect> {
+pub fn effect<S: Simd>(simd: S, whole: &mut Whole<S>, contrast: &Contrasts, ranked: &Ranked) -> Result<Effect> {
     let null = contrast.null(&whole.feature.anchor);
     let (target, count) = (null.target[0], ranked.sorted.len() as f64);
     let (mean, variance) = moments(simd, &ranked.sorted);

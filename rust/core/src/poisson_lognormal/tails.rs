@@ -91,15 +91,8 @@ impl<'a, S: Simd> Whole<'a, S> {
             return Ok(first_value);
         }
 
-        let fit = Laplace::fit(
-            simd,
-            self.feature,
-            &marginal.strata(),
-            &curve,
-            Some(hypothesis),
-            &[0.0; LANES],
-            STRATA,
-        )?;
+        let fit =
+            Laplace::fit(simd, self.feature, &marginal.strata(), &curve, Some(hypothesis), &[0.0; LANES], STRATA)?;
         let scale = fit.spread.inverse_pivot(0) * -side;
         let mut normal = Vec::with_capacity(fit.directions.len() + 1);
         for &direction in &fit.directions {
@@ -132,8 +125,7 @@ impl<'a, S: Simd> Whole<'a, S> {
             drops.map(|drop| ln_chi_square_tail(2.0 * drop, hypothesis.target.len()))
         };
         let strata = self.marginal.strata();
-        let null =
-            Laplace::fit(simd, self.feature, &strata, self.curve, Some(hypothesis), &[0.0; LANES], STRATA)?;
+        let null = Laplace::fit(simd, self.feature, &strata, self.curve, Some(hypothesis), &[0.0; LANES], STRATA)?;
         let near = ln_sum_exp(&ln_tails(&self.laplace, &null)) - (LANES as f64).ln();
         if near > 0.2f64.ln() {
             return Ok(near.min(0.0));
@@ -162,8 +154,7 @@ impl<'a, S: Simd> Whole<'a, S> {
     ) -> Result<Correction> {
         let (width, zero) = (self.feature.width(), splat(simd, 0.0));
         let half_degrees = width + 1;
-        let level =
-            Wide::load(simd, &fit.ln_variance.to_array().map(|at| curve.at(at.into()))) + fit.ln_determinant;
+        let level = Wide::load(simd, &fit.ln_variance.to_array().map(|at| curve.at(at.into()))) + fit.ln_determinant;
         // Every integral of a feature uses the same random numbers, so that their errors cancel in ratios.
         let mut random = self.random.clone();
         let mut evaluation = Evaluation::new(simd, self.feature);
@@ -184,8 +175,8 @@ impl<'a, S: Simd> Whole<'a, S> {
                 None => across[width] = zero,
             }
             let squared = lane_dot(simd, &across, &across);
-            let ln_student = ln(squared.mul_add(0.5 / half_degrees as f32, 1.0))
-                * -(half_degrees as f32 + width as f32 / 2.0);
+            let ln_student =
+                ln(squared.mul_add(0.5 / half_degrees as f32, 1.0)) * -(half_degrees as f32 + width as f32 / 2.0);
             let uniform = random.uniform();
             let (mut exact, mut expanded) = (zero, zero);
             for (sign, uniform) in [(1.0, uniform), (-1.0, 1.0 - uniform)] {

@@ -172,9 +172,7 @@ fn directions<S: Simd>(feature: &Feature, laplace: &Laplace<S>, skews: &[f32]) -
     let mut rest: Vec<Vec<f64>> =
         feature.shared.design.rows.rows().map(|row| precision.forward(row.to_vec())).collect();
     let next = |_| {
-        let skew = |(rest, &skew): (&Vec<f64>, &f32)| {
-            (f64::from(skew) + 1e-6) * dot_product(rest, rest).powi(3).sqrt()
-        };
+        let skew = |(rest, &skew): (&Vec<f64>, &f32)| (f64::from(skew) + 1e-6) * dot_product(rest, rest).powi(3).sqrt();
         let most = rest.iter().zip(skews).map(skew).enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
         let chosen = &rest[most.expect("a design has rows").0];
         let length = dot_product(chosen, chosen).sqrt();

@@ -37,9 +37,7 @@ impl Variances {
         let (priors, hyperparameters) = match model {
             VariancePrior::Shared(family) => share(family, &curves, ln_abundances, seed, job)?,
             // The Poisson likelihood ignores the variance, so any proper prior will do.
-            VariancePrior::Poisson => {
-                (vec![TabulatedPrior::from_fn(-8.0, 8.0, |at| -at * at / 2.0); features], vec![])
-            }
+            VariancePrior::Poisson => (vec![TabulatedPrior::from_fn(-8.0, 8.0, |at| -at * at / 2.0); features], vec![]),
             _ => (vec![TabulatedPrior::from_fn(NEGLIGIBLE, HIGHEST, uniform_sd); features], vec![]),
         };
         Ok(Self { curves, priors, hyperparameters })
@@ -65,50 +63,36 @@ fn survey(feature: &Feature) -> Result<Curve> {
 
 /// One variance for all. Every feature is measured at the same nodes, which close in on the pooled
 /// posterior; a feature's prior is then the likelihood of all the others.
-fn common<'a>(
-    feature: impl Fn(usize) -> Feature<'a> + Sync,
-    features: usize,
-    job: &Job,
-) -> Result<Variances> {
+fn common<'a>(feature: impl Fn(usize) -> Feature<'a> + Sync, features: usize, job: &Job) -> Result<Variances> {
     const DEPTH: f64 = 45.0;
     let mut curves = vec![Curve::default(); features];
     let mut range = (LOWEST, HIGHEST);
     let mut pooled = Curve::default();
     for _ in 0..5 {
         let nodes = evenly(range.0, range.1);
-        curves = job.stage(STAGE, features, |index| {
-            measure(&feature(index), &nodes, &curves[index], f64::INFINITY)
-        })?;
+        curves = job.stage(STAGE, features, |index| measure(&feature(index), &nodes, &curves[index], f64::INFINITY))?;
         let total = |k: usize| uniform_sd(nodes[k]) + curves.iter().map(|curve| curve.values[k]).sum::<f64>();
         pooled = Curve::new(nodes.into(), (0..LANES).map(total).collect(), vec![]);
-        let (length, narrower) =
-            (range.1 - range.0, support(&pooled.values, range.0, nodes[1] - nodes[0], DEPTH));
+        let (length, narrower) = (range.1 - range.0, support(&pooled.values, range.0, nodes[1] - nodes[0], DEPTH));
         if length < 1.5 || narrower.1 - narrower.0 > 0.8 * length {
             break;
         }
         range = narrower;
     }
-    let on_grid =
-        |curve: &Curve, (low, high): (f64, f64)| curve.on_grid(low, (high - low) / (GRID - 1) as f64, GRID);
+    let on_grid = |curve: &Curve, (low, high): (f64, f64)| curve.on_grid(low, (high - low) / (GRID - 1) as f64, GRID);
     let range = (pooled.nodes[0], pooled.nodes[LANES - 1]);
     if range.1 - range.0 > 4.0 {
         // So wide a posterior comes from few counts, and is worth each feature's own survey.
         curves = job.stage(STAGE, features, |index| survey(&feature(index)))?;
     }
-    let (low, high) =
-        support(&on_grid(&pooled, range), range.0, (range.1 - range.0) / (GRID - 1) as f64, DEPTH);
+    let (low, high) = support(&on_grid(&pooled, range), range.0, (range.1 - range.0) / (GRID - 1) as f64, DEPTH);
     let own = job.map(features, |index| Ok(on_grid(&curves[index], (low, high))))?;
     let node = |k: usize| low + (high - low) * k as f64 / (GRID - 1) as f64;
-    let total: Vec<f64> =
-        (0..GRID).map(|k| uniform_sd(node(k)) + own.iter().map(|own| own[k]).sum::<f64>()).collect();
+    let total: Vec<f64> = (0..GRID).map(|k| uniform_sd(node(k)) + own.iter().map(|own| own[k]).sum::<f64>()).collect();
     let priors = job.map(features, |index| {
         let others: Vec<f64> = total.iter().zip(&own[index]).map(|(total, own)| total - own).collect();
         let top = crate::special::largest(&others);
-        Ok(TabulatedPrior::new(
-            low,
-            high,
-            &others.iter().map(|value| (value - top) as f32).collect::<Vec<_>>(),
-        ))
+        Ok(TabulatedPrior::new(low, high, &others.iter().map(|value| (value - top) as f32).collect::<Vec<_>>()))
     })?;
     Ok(Variances { curves, priors, hyperparameters: vec![] })
 }

@@ -53,10 +53,9 @@ impl Warp {
 
     /// The warp for a density whose log is linear between these values at [`PROFILE`].
     pub fn with_profile(ln_densities: [f32; LANES]) -> Self {
-        let heights = ln_densities.map(|value| f64::from(value.max(-50.0).min(50.0)));
+        let heights = ln_densities.map(|value| if value > -50.0 { f64::from(value.min(50.0)) } else { -50.0 });
         // A level stretch gets a slight rise, so that one formula serves.
-        let rise =
-            |k: usize| Some(heights[k + 1] - heights[k]).filter(|rise| rise.abs() > 1e-4).unwrap_or(1e-4);
+        let rise = |k: usize| Some(heights[k + 1] - heights[k]).filter(|rise| rise.abs() > 1e-4).unwrap_or(1e-4);
         let width = |k: usize| f64::from(PROFILE[k + 1] - PROFILE[k]);
         let masses: [f64; LANES - 1] =
             std::array::from_fn(|k| heights[k].exp() * rise(k).exp_m1() / rise(k) * width(k));
@@ -80,11 +79,7 @@ impl Warp {
         let line = u.mul_add(self.slope, self.place);
         if self.left + self.right == 0.0 {
             let simd = x.token();
-            return Warped {
-                value: line,
-                stretch: splat(simd, self.slope * self.scale),
-                bend: splat(simd, 0.0),
-            };
+            return Warped { value: line, stretch: splat(simd, self.slope * self.scale), bend: splat(simd, 0.0) };
         }
         let root = u.mul_add(u, 1.0).sqrt();
         let (per_root, up, down) = (1.0 / root, root + u, root - u);
@@ -92,10 +87,6 @@ impl Warp {
         let tails_slope = (right + left) * (per_root + per_root);
         let curvature = (right - left).mul_sub(4.0, tails_slope * u) * (per_root * per_root);
         let slope = tails_slope + self.slope;
-        Warped {
-            value: line + (right - left),
-            stretch: slope * self.scale,
-            bend: curvature * self.scale / slope,
-        }
+        Warped { value: line + (right - left), stretch: slope * self.scale, bend: curvature * self.scale / slope }
     }
 }

@@ -17,6 +17,7 @@ pub(crate) enum Purpose {
     FeatureChains,
     TailIntegrals,
     Centring,
+    PriorIntegral,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose, item: usize) -> Stream {

@@ -40,8 +40,7 @@ impl<S: Simd> Exponential<S> {
         let doublings = rounded - ROUND;
         let power: Lanes<S> = (rounded.bitcast::<i32x16<S>>() << 23).bitcast();
         let rest = doublings.mul_add(-LN_2_LOW, doublings.mul_add(-LN_2_HIGH, held));
-        let curved =
-            rest * rest * polynomial(rest, [0.5, 0.166_665_77, 0.041_666_465, 0.008_363_176, 0.001_393_364]);
+        let curved = rest * rest * polynomial(rest, [0.5, 0.166_665_77, 0.041_666_465, 0.008_363_176, 0.001_393_364]);
         Self {
             value: power.mul_add(rest + curved, power),
             minus_one: power.mul_add(rest + curved, power - 1.0),
@@ -63,8 +62,7 @@ pub fn ln<S: Simd>(x: Lanes<S>) -> Lanes<S> {
     let bits: i32x16<S> = x.bitcast();
     let doublings = (bits - TWO_THIRDS) >> 23;
     let rest = (bits - (doublings << 23)).bitcast::<Lanes<S>>() - 1.0;
-    let curve =
-        [-0.499_999_85, 0.333_353_35, -0.250_042_06, 0.198_587_17, -0.164_815_8, 0.167_291, -0.150_494_3];
+    let curve = [-0.499_999_85, 0.333_353_35, -0.250_042_06, 0.198_587_17, -0.164_815_8, 0.167_291, -0.150_494_3];
     doublings.to_float::<Lanes<S>>().mul_add(LN_2, polynomial(rest, curve).mul_add(rest * rest, rest))
 }
 
@@ -82,7 +80,7 @@ pub fn normal_quantile<S: Simd>(u: Lanes<S>) -> Lanes<S> {
         3.347_779_8,
         1.594_600_1,
         -0.026_669_382,
-        -0.028_525_449,
+        -0.028_525_45,
         0.041_576_31,
         -0.023_002_915,
         -0.003_065_316,

@@ -103,20 +103,18 @@ pub mod testing {
         pub static FORCED: Cell<Option<Level>> = const { Cell::new(None) };
     }
 
+    /// Gives a new thread this one's instruction set.
+    pub fn inherit_level() -> impl Fn(usize) + Send + Sync {
+        let level = FORCED.get();
+        move |_| FORCED.set(level)
+    }
+
     /// The results of `work` on scalar code, then on each instruction set that this processor has.
     pub fn on_every_level<T>(work: impl Fn() -> T) -> Vec<T> {
         let best = Level::new();
         let mut levels = vec![Level::fallback()];
         #[cfg(target_arch = "x86_64")]
-        levels.extend(
-            [
-                best.as_sse2().map(Level::Sse2),
-                best.as_sse4_2().map(Level::Sse4_2),
-                best.as_avx2().map(Level::Avx2),
-            ]
-            .into_iter()
-            .flatten(),
-        );
+        levels.extend([best.as_sse2().map(Level::Sse2), best.as_avx2().map(Level::Avx2)].into_iter().flatten());
         levels.push(best);
         let results = levels.into_iter().inspect(|&level| FORCED.set(Some(level))).map(|_| work()).collect();
         FORCED.set(None);

@@ -1,0 +1,132 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import polyurn as pu
+import pytest
+from polars.testing import assert_frame_equal
+from polyurn.cli import main
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["example", "study"])
+    return tmp_path
+
+
+def fails(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    assert stop.value.code == 1
+    return capsys.readouterr().err
+
+
+def test_the_command_gives_the_python_call_s_table_with_plots(folder):
+    arguments = [
+        "abundance",
+        "study/counts.tsv",
+        "--samples",
+        "study/samples.tsv",
+        "--taxonomy",
+        "study/taxonomy.tsv",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "polyurn",
+        *arguments,
+        "--formula",
+        "~ batch + group",
+        "--out",
+        "results",
+    ]
+    run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    expected = pu.differential_abundance(pu.example(), "~ batch + group")
+    assert expected.summary() in run.stdout
+    assert "group: a factor with reference control (8), against treated (8)" in run.stdout
+    assert_frame_equal(pl.read_csv("results/table.tsv", separator="\t", schema=expected.table.schema), expected.table)
+    assert all(
+        (folder / "results" / f"{name}.png").read_bytes()[1:4] == b"PNG" for name in ("volcano", "ma", "top_features")
+    )
+
+
+def test_options_reach_the_analysis(folder, capsys):
+    options = "--reference group=treated --prior gamma --no-center --seed 4 --where batch=early --no-plots --out out"
+    main(
+        [
+            "abundance",
+            "study",
+            "--formula",
+            "group",
+            "--contrasts",
+            "group",
+            "treated",
+            "control",
+            *options.split(),
+        ]
+    )
+    settings = json.loads((folder / "out" / "settings.json").read_text())
+    assert [settings[name] for name in ("reference", "prior", "center", "seed")] == [
+        {"group": "treated"},
+        "gamma",
+        False,
+        4,
+    ]
+    output = capsys.readouterr()
+    assert "in 8 samples" in output.out
+    assert "Left out 8 of 16 samples" in output.err
+    assert pl.read_csv("out/table.tsv", separator="\t")["term"].n_unique() == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--formula grup", "Did you mean 'group'?"),
+        ("--formula group --where batch=erly", "No sample has 'erly'"),
+        ("--formula group --where batch", "column=value"),
+        ("--formula group --reference control", "column=level"),
+        ("--formula group --samples absent.tsv", "absent.tsv"),
+    ],
+)
+def test_an_error_is_one_line_and_leaves_nothing_behind(folder, capsys, options, message):
+    error = fails(capsys, "abundance", "study", "--out", "new/out", *options.split())
+    assert error.startswith("error: ")
+    assert message in error
+    assert error.count("\n") == 1
+    assert not (folder / "new").exists()
+
+
+def test_an_unwritable_folder_is_reported_before_anything_is_read(folder, capsys):
+    for out in ("study/counts.tsv", "study/counts.tsv/results"):
+        assert "Cannot write to the folder" in fails(capsys, "abundance", "absent", "--formula", "group", "--out", out)
+
+
+def test_inputs_are_never_overwritten(folder, capsys):
+    table = (folder / "study/counts.tsv").rename(folder / "table.tsv")
+    before = table.read_bytes()
+    arguments = [
+        "abundance",
+        "table.tsv",
+        "--samples",
+        "study/samples.tsv",
+        "--formula",
+        "group",
+        "--out",
+        ".",
+    ]
+    assert "would replace the input" in fails(capsys, *arguments, "--no-plots")
+    assert table.read_bytes() == before
+    (folder / "study/samples.tsv").write_text("mine")
+    assert "exists already" in fails(capsys, "example", "study")
+
+
+def test_a_failed_write_leaves_older_results_whole(folder):
+    fit = pu.differential_abundance(pu.example(), "group")
+    (folder / "out" / "settings.json").mkdir(parents=True)
+    (folder / "out" / "table.tsv").write_text("older")
+    with pytest.raises(pu.OutputError, match=r"settings\.json is a folder"):
+        fit.write("out")
+    assert sorted(path.name for path in (folder / "out").iterdir()) == ["settings.json", "table.tsv"]
+    assert (folder / "out" / "table.tsv").read_text() == "older"
