@@ -11,7 +11,7 @@ from polyurn.arrays import sparse_parts
 from polyurn.running import Run
 from scipy import sparse, stats
 from scipy.special import expit
-from studies import POOLS, SCENARIOS
+from studies import POOLS, SCENARIOS, pool, resample
 
 # An intercept, two groups and a covariate, scaled to the prior; the public priors are too wide to draw from.
 DESIGN = np.column_stack([np.full(8, 2.0), np.repeat([-0.7, 0.7], 4), np.linspace(-1, 1, 8)[[0, 3, 5, 6, 1, 2, 4, 7]]])
@@ -72,11 +72,11 @@ def test_simulation_based_calibration_of_many_features(prior, variances, presenc
     assert_uniform(ranks[:, :3] if prior in ("common", "poisson") else ranks)
 
 
-@pytest.mark.parametrize("pool", POOLS)
-def test_error_rates_hold_on_resampled_studies(data, pool):
+@pytest.mark.parametrize("name", POOLS)
+def test_error_rates_hold_on_resampled_studies(data, name):
     """A quick version of benches/error_rates.py: the same bounds on the means over all designs."""
     sizes = ((3, 3), (10, 10), (5, 15))
-    scores = pl.DataFrame([mean_scores(pool, size, scenario, 4) for size in sizes for scenario in SCENARIOS]).mean()
+    scores = pl.DataFrame([mean_scores(name, size, scenario, 4) for size in sizes for scenario in SCENARIOS]).mean()
     assert scores["FDP"][0] <= 0.12
     for kind in ("rare", "common"):
         assert scores[f"{kind} p<0.05"][0] <= 0.06
@@ -105,3 +105,14 @@ def test_fusobacterium_marks_colorectal_cancer(real):
     study = real("zeller_crc").filter_samples(pl.col("study_condition").is_in(["CRC", "control"]))
     top = pu.differential_abundance(study, "study_condition", reference={"study_condition": "control"}).table.head(5)
     assert top.filter(feature="s__Fusobacterium_nucleatum")["log2_fold_change"].item() > 0
+
+
+@pytest.mark.parametrize(("sizes", "scenario"), [((5, 15), "no effect"), ((10, 10), "one group shallow")])
+def test_unequal_groups_do_not_shift_the_fold_changes_of_a_sparse_table(data, sizes, scenario):
+    shifts = []
+    for seed in range(8):
+        study = resample(pool("oral"), sizes, scenario, seed).study
+        reads = study.samples.with_columns(reads=study.depths).group_by("group").agg(pl.sum("reads")).sort("reads")
+        fit = pu.differential_abundance(study, "group", reference={"group": reads["group"][0]}, ess=100)
+        shifts += fit.shifts.values()
+    assert abs(np.mean(shifts)) < 0.3

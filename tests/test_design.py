@@ -101,6 +101,7 @@ def test_a_column_s_name_is_never_evaluated(tmp_path):
             "looks like a number.*'n.d.'",
         ),
         ("~ day", {}, "holds dates"),
+        ("~ arm", {"arm": pl.Series(["control", "treated", "Control"] * 6)}, "both 'control' and 'Control'"),
         ("~ 0 + group", {}, "no intercept"),
         ("~ 1", {}, "no terms"),
         ("y ~ group", {}, "one side"),

@@ -58,8 +58,7 @@ def test_samples_missing_from_the_sample_table_are_listed_with_near_matches():
     kept = pu.Study(counts, samples, unmatched="drop")
     assert kept.sample_ids == ["E-2"]
     assert "'E.1', 'X07'" in kept.notes[0]
-    with pytest.raises(pu.InputError, match="column 'id' has them"):
-        pu.Study(counts.select("id", "E-2"), samples.select("g", "id"), unmatched="drop")
+    assert pu.Study(counts.select("id", "E-2"), samples.select("g", "id")).samples.rows() == [("E-2", "b")]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,17 @@ def with_text_ids(table: pl.DataFrame, kind: str, where: str) -> pl.DataFrame:
     return pl.DataFrame([ids, *table.get_columns()[1:]])
 
 
+def with_ids_first(table: pl.DataFrame, ids: set[str]) -> pl.DataFrame:
+    """Moves the one column that holds some of `ids`, and no value twice, to the front if the first holds none."""
+    columns = table.get_columns()
+    if ids.isdisjoint(map(str, columns[0].to_list())):
+        texts = [(column, column.to_list()) for column in columns if column.dtype == pl.String]
+        holders = [column for column, values in texts if not ids.isdisjoint(values) and len(set(values)) == len(values)]
+        if len(holders) == 1:
+            return pl.DataFrame([*holders, *(column for column in columns if column is not holders[0])])
+    return table
+
+
 def take_rows(table: pl.DataFrame, rows: ArrayLike) -> pl.DataFrame:
     """The rows at these places, or those for which a mask is true."""
     places = np.asarray(rows)
@@ -91,11 +102,8 @@ def describe_unmatched(missing: Sequence[str], sample_ids: Sequence[str], sample
     skeletons = {_skeleton(name): name for name in spare}
     pairs = [(name, skeletons.get(_skeleton(name)) or nearest(name, spare[:2000])) for name in missing[:8]]
     hints = ", ".join(f"{name!r} may be {near!r}" for name, near in pairs if near)
-    texts = [column for column in samples.get_columns() if column.dtype == pl.String]
-    holder = next((column.name for column in texts if set(missing) <= set(column)), None)
     return (
         f"The sample table lacks {counted(len(missing), 'sample')} of the counts: {listing(missing)}. "
-        + (f"Its column {holder!r} has them, but ids must be in the first column. " if holder else "")
         + (f"Near matches: {hints}. " if hints else "")
         + 'Mend the ids, or keep only the common samples with unmatched="drop" (--unmatched drop).'
     )

@@ -21,6 +21,7 @@ from polyurn.ids import (
     rows_for,
     sample_column,
     take_rows,
+    with_ids_first,
     with_text_ids,
 )
 from polyurn.io.frames import Table, from_frame
@@ -67,10 +68,11 @@ class Study:
     ) -> None:
         check_choice("unmatched", unmatched, ["error", "drop"])
         table = counts if isinstance(counts, Table) else from_frame(as_frame(counts, "counts"))
+        ids = {*table.row_ids, *table.column_ids}
         if samples is not None:
-            samples = with_text_ids(as_frame(samples, "samples"), "sample", "the sample table")
+            samples = with_text_ids(with_ids_first(as_frame(samples, "samples"), ids), "sample", "the sample table")
         if taxonomy is not None:
-            taxonomy = with_text_ids(as_frame(taxonomy, "taxonomy"), "feature", "the taxonomy")
+            taxonomy = with_text_ids(with_ids_first(as_frame(taxonomy, "taxonomy"), ids), "feature", "the taxonomy")
         table = table.oriented(orientation, samples, taxonomy).checked()
         self._matrix, self._notes = table.matrix, table.notes
         self._samples = rows_for(table.column_ids, _no_rows("sample") if samples is None else samples)

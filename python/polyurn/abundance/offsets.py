@@ -12,6 +12,7 @@ from polyurn.study import Study
 NORMALIZATIONS = ("median_ratio", "total")
 # The ratios come from the features in half of the samples, and from at least this many of the most prevalent.
 _FEWEST_FEATURES = 100
+_FEWEST_EXPECTED_READS = 5
 
 
 def log_offsets(study: Study, normalization: str) -> Floats:
@@ -25,19 +26,25 @@ def log_offsets(study: Study, normalization: str) -> Floats:
 
 def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
     """How far each sample's typical feature lies above that feature's usual share. Zeros take no part."""
-    matrix = study.to_sparse()
+    matrix, samples = study.to_sparse(), study.shape[1]
     present = np.diff(matrix.indptr)
-    least = min(study.shape[1] / 2, np.sort(present)[-_FEWEST_FEATURES:][0])
-    common = matrix[present >= max(least, 1)]
-    log_shares = np.log(common.data) - log_depths[common.indices]
-    rows = cell_rows(common)
-    ratios = np.full(common.shape, np.inf, order="F")
-    ratios[rows, common.indices] = log_shares - (np.bincount(rows, log_shares) / np.bincount(rows))[rows]
-    ratios.sort(axis=0)
-    cells, samples = np.bincount(common.indices, minlength=study.shape[1]), np.arange(study.shape[1])
-    medians = np.where(cells > 0, (ratios[(cells - 1) // 2, samples] + ratios[cells // 2, samples]) / 2, 0)
-    # The median of a few cells is mostly noise, so such a sample stays near its total.
-    return np.asarray(medians * cells**2 / (cells**2 + 25))
+    common = matrix[present >= max(min(samples / 2, np.sort(present)[-_FEWEST_FEATURES:][0]), 1)]
+    rows, log_shares = cell_rows(common), np.log(common.data) - log_depths[common.indices]
+    usual = (np.bincount(rows, log_shares) / np.bincount(rows))[rows]
+    # Where few reads are expected, only the lucky cells are non-zero, and a shallow sample would look large.
+    clear = usual + log_depths[common.indices] >= np.log(_FEWEST_EXPECTED_READS)
+    ratios, columns = (log_shares - usual)[clear], common.indices[clear]
+    cells = np.bincount(columns, minlength=samples)
+    if cells.max() < 2:
+        return np.zeros(samples)
+    ranked, starts = np.append(ratios[np.lexsort((ratios, columns))], 0), np.cumsum(cells) - cells
+    medians = (ranked[starts + (cells - 1) // 2] + ranked[starts + cells // 2]) / 2
+
+    # The median of a few cells is mostly noise, so each is shrunk by the share of its variance that is noise.
+    noise = (1.86 * np.median(np.abs(ratios - medians[columns]))) ** 2 + 1e-12
+    medians -= np.average(medians, weights=cells)
+    signal = max(np.average(medians**2, weights=cells) - noise * (cells > 0).sum() / cells.sum(), 0)
+    return np.asarray(medians * signal * cells / (signal * cells + noise))
 
 
 def _known(study: Study, name: str) -> Floats:

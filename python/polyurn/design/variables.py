@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from polyurn.errors import DesignError, listing, not_among
 from polyurn.ids import ids_where, sample_column
 
 _AS_FACTOR = re.compile(r"C\(\s*(?:`([^`]+)`|([\w.]+))\s*\)")
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _LIKE_A_NUMBER = re.compile(r"[<>~+-]?\s*(?:0|[1-9][\d ]*)?(?:[.,]\d+)*(?:[eE][+-]?\d+)?\s*%?")
 # Up to this many distinct whole numbers may well be labels.
 _FEW = 12
@@ -84,6 +85,7 @@ def _is_factor(column: pl.Series) -> bool:
     if column.dtype == pl.String:
         odd = [value for value in distinct if not _NUMBER.fullmatch(value)]
         numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(value)) for value in distinct)
+        _check_spellings(name, quoted, distinct)
         if numeric > max(2 if odd else _FEW, len(distinct) / 2):
             cause = f"but {listing(odd, 4)} cannot be read as one" if odd else "but it is stored as text"
             raise DesignError(f"{name!r} looks like a number, {cause}. Mend that, or write C({quoted}) for a factor.")
@@ -98,6 +100,18 @@ def _is_factor(column: pl.Series) -> bool:
             f"amounts. In the formula, write C({quoted}) to compare them as groups, or I({quoted}) to fit a slope."
         )
     return len(values) <= 2
+
+
+def _check_spellings(name: str, quoted: str, labels: Sequence[str]) -> None:
+    """Refuses labels that are likely one group typed twice. Short ones, such as the genotypes Aa and aa, pass."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = " ".join(unicodedata.normalize("NFKC", label).removesuffix(".").split())
+        if (twin := seen.setdefault(plain.casefold() if len(plain) > 3 else plain, label)) != label:
+            raise DesignError(
+                f"{name!r} has both {twin!r} and {label!r}. Spell them alike, or write C({quoted}) if they are "
+                "different groups."
+            )
 
 
 def as_factor(column: pl.Series, reference: object = None) -> Variable:

@@ -66,7 +66,7 @@ def read_annotations(path: Path, kind: str, *, typed: bool) -> pl.DataFrame:
     ids, *others = zip(*cells, strict=True) if cells else [()] * len(names)
     columns = [pl.Series(names[0], ids, dtype=pl.String)]
     for name, texts in zip(names[1:], others, strict=True):
-        values = [None if text in MISSING else text for text in texts]
+        values = [None if text in MISSING else text.replace("\xa0", " ") for text in texts]
         numbers = _as_numbers(name, values, layout.separator) if typed else None
         columns.append(pl.Series(name, values, dtype=pl.String) if numbers is None else numbers)
     return pl.DataFrame(columns)

@@ -9,12 +9,24 @@ use rand_distr::{Distribution, StandardNormal};
 use crate::linalg::{Cholesky, add_scaled};
 use crate::random::{LaneRandom, Purpose, stream};
 use crate::simd::*;
-use crate::{Job, Matrix, Result};
+use crate::{Counts, Job, Matrix, Result};
 
 /// The Bayesian bootstrap of the features that measures a mode's error has this many replicates.
 const REPLICATES: usize = 8 * LANES;
 const SEARCH_NODES: usize = 16 * LANES;
 const BOOTSTRAP_NODES: usize = 2 * LANES;
+
+/// The rows of `counts` that a shift is taken from: those in over half of the samples, and at least the
+/// fifty most prevalent. A rare feature's estimate leans on its prior, and thousands of them lean the same
+/// way when the groups differ in size or depth.
+pub fn well_measured(counts: &Counts) -> Vec<usize> {
+    let prevalence = |row: usize| counts.row(row).filter(|&(_, count)| count > 0.0).count();
+    let mut prevalences: Vec<usize> = (0..counts.height()).map(prevalence).collect();
+    prevalences.sort_unstable();
+    let least =
+        prevalences.get(counts.height().saturating_sub(50)).map_or(0, |&least| least.min(counts.width() / 2 + 1));
+    (0..counts.height()).filter(|&row| prevalence(row) >= least).collect()
+}
 
 /// One feature's effect.
 #[derive(Debug, Clone, Copy)]

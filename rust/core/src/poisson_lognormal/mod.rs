@@ -52,7 +52,7 @@ use summary::{Contrasts, Draws, effect};
 use tails::Whole;
 use variances::Variances;
 
-use crate::centring::{Estimate, Shift};
+use crate::centring::{Estimate, Shift, well_measured};
 use crate::error::require;
 use crate::random::{LaneRandom, Purpose, stream};
 use crate::simd::*;
@@ -132,8 +132,9 @@ impl<'a> Posterior<'a> {
         let mut posterior = Self { counts, variances, shift: Shift::none(model.design.width()), shared, seed, job };
         if let Some(probes) = &model.centre_on {
             posterior.check(probes)?;
-            let estimates = |index| dispatch!(simd => posterior.estimates(simd, index, probes));
-            posterior.shift = Shift::new(probes, &job.stage("centring", counts.height(), estimates)?, job)?;
+            let voters = well_measured(&counts);
+            let estimates = |item: usize| dispatch!(simd => posterior.estimates(simd, voters[item], probes));
+            posterior.shift = Shift::new(probes, &job.stage("centring", voters.len(), estimates)?, job)?;
         }
         Ok(posterior)
     }
