@@ -109,10 +109,10 @@ def test_fusobacterium_marks_colorectal_cancer(real):
 
 @pytest.mark.parametrize(("sizes", "scenario"), [((5, 15), "no effect"), ((10, 10), "one group shallow")])
 def test_unequal_groups_do_not_shift_the_fold_changes_of_a_sparse_table(data, sizes, scenario):
-    shifts = []
+    changes = []
     for seed in range(8):
         study = resample(pool("oral"), sizes, scenario, seed).study
         reads = study.samples.with_columns(reads=study.depths).group_by("group").agg(pl.sum("reads")).sort("reads")
         fit = pu.differential_abundance(study, "group", reference={"group": reads["group"][0]}, ess=100)
-        shifts += fit.shifts.values()
-    assert abs(np.mean(shifts)) < 0.3
+        changes.append(fit.table.filter(pl.col("prevalence") > 0.5)["log2_fold_change"].mean())
+    assert abs(np.mean(changes)) < 0.2
