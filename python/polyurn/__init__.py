@@ -4,6 +4,11 @@ from polyurn._core import VERSION
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.composition.comparison import dirichlet_test
+from polyurn.composition.comparison_result import DirichletTest
+from polyurn.composition.fit import DirichletFit, fit_dirichlet
+from polyurn.composition.mixture import DirichletMixture, dirichlet_mixture
+from polyurn.composition.power import DirichletPower, dirichlet_power
 from polyurn.diagnostics import mixing
 from polyurn.errors import (
     ConvergenceWarning,
@@ -25,6 +30,10 @@ __all__ = [
     "DesignError",
     "DesignWarning",
     "DifferentialAbundance",
+    "DirichletFit",
+    "DirichletMixture",
+    "DirichletPower",
+    "DirichletTest",
     "Draws",
     "InputError",
     "OutputError",
@@ -34,7 +43,11 @@ __all__ = [
     "Study",
     "concat",
     "differential_abundance",
+    "dirichlet_mixture",
+    "dirichlet_power",
+    "dirichlet_test",
     "example",
+    "fit_dirichlet",
     "mixing",
     "read",
 ]

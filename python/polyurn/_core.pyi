@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from polyurn.abundance.poisson_lognormal import Model
 from polyurn.arrays import Floats, SparseParts
+from polyurn.composition.power import Experiment
+from polyurn.permutations import Plan
 from polyurn.running import Run
 
 VERSION: str
@@ -42,3 +44,32 @@ def poisson_lognormal_fit(
 def poisson_lognormal_draws(
     model: Model, contrasts: Floats, features: list[int], length: int, run: Run
 ) -> NDArray[np.float32]: ...
+
+class PermutationTest(TypedDict):
+    statistic: float
+    p_value: float
+    null: Floats
+    exact: bool
+
+class DirichletFit(TypedDict):
+    alpha: Floats
+    std_errors: Floats
+    precision_std_error: float
+    ln_likelihood: float
+
+class Mixture(TypedDict):
+    weights: Floats
+    alphas: Floats
+    memberships: Floats
+    ln_posterior: float
+    laplace: float
+    bic: float
+
+def dirichlet_fit(data: Floats | SparseParts, run: Run) -> DirichletFit: ...
+def dirichlet_test(data: Floats | SparseParts, plan: Plan, run: Run) -> PermutationTest: ...
+def dirichlet_drivers(values: Floats, plan: Plan, run: Run) -> list[tuple[float, float, float]]: ...
+def dirichlet_goodness(
+    data: Floats | SparseParts, labels: list[int], simulations: int, run: Run
+) -> tuple[float, float]: ...
+def dirichlet_power(experiment: Experiment, size: int, simulations: int, run: Run) -> float: ...
+def dirichlet_mixtures(counts: SparseParts, components: list[int], starts: int, run: Run) -> list[Mixture]: ...

@@ -48,7 +48,7 @@ def _describe_bad_cell(row: str, column: str | None, content: str | None) -> str
 
 
 def read_annotations(path: Path, kind: str, *, typed: bool) -> pl.DataFrame:
-    """A sample sheet or taxonomy. Everything is text unless `typed`, and the ids always are."""
+    """A sample sheet or taxonomy. Everything is text unless `typed`, and the first column always is."""
     text = load(path)
     layout = Layout.find(text, path)
     cells = []

@@ -25,6 +25,21 @@ BLUE, RED, GREEN, ORANGE, PURPLE, SKY, YELLOW = (
 )
 COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, YELLOW, "#000000")
 GREY = "#B0B0B0"
+# Paul Tol's muted colours and three of his light ones, for stacks of many classes.
+MANY_COLOURS = (
+    "#332288",
+    "#88CCEE",
+    "#117733",
+    "#DDCC77",
+    "#882255",
+    "#44AA99",
+    "#CC6677",
+    "#999933",
+    "#AA4499",
+    "#EE8866",
+    "#77AADD",
+    "#FFAABB",
+)
 
 # Names come from users' files, and a dollar sign in one must not start a formula.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}

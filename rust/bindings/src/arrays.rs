@@ -1,6 +1,6 @@
 //! NumPy arrays as the core's types.
 
-use numpy::{PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use polyurn_core::{Counts, Matrix};
 use pyo3::prelude::*;
 
@@ -19,4 +19,9 @@ impl Sparse<'_> {
 pub fn matrix(array: &PyReadonlyArray2<f64>) -> PyResult<Matrix> {
     let array = array.as_array();
     Matrix::new(array.iter().copied().collect(), array.ncols()).map_err(raise)
+}
+
+pub fn to_array(py: Python<'_>, matrix: Matrix) -> PyResult<Bound<'_, PyArray2<f64>>> {
+    let shape = [matrix.height(), matrix.width()];
+    matrix.into_values().into_pyarray(py).reshape(shape)
 }

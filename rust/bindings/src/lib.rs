@@ -4,7 +4,9 @@ mod arrays;
 mod counts;
 mod delimited;
 mod diagnostics;
+mod dirichlet;
 mod exec;
+mod permute;
 mod poisson_lognormal;
 
 #[pyo3::pymodule]
@@ -14,6 +16,9 @@ mod _core {
         counts::thin,
         delimited::parse_numbers,
         diagnostics::mixing,
+        dirichlet::{
+            dirichlet_drivers, dirichlet_fit, dirichlet_goodness, dirichlet_mixtures, dirichlet_power, dirichlet_test,
+        },
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit},
     };
 

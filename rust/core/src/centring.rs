@@ -80,8 +80,7 @@ impl Shift {
         let (width, mut random) = (self.mean.len(), stream(seed, Purpose::Centring, 1));
         let root = Cholesky::new(self.covariance.clone());
         let mut draw = || root.times(&StandardNormal.sample_iter(&mut random).take(width).collect::<Vec<f64>>());
-        let draws: Vec<Vec<f64>> = (0..count).map(|_| draw()).collect();
-        Matrix::from_fn(count, width, |row, column| draws[row][column])
+        Matrix::from_rows((0..count).map(|_| draw()))
     }
 }
 

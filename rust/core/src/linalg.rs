@@ -22,6 +22,12 @@ impl Matrix {
         Self { values: (0..rows * columns).map(|at| entry(at / columns, at % columns)).collect(), columns }
     }
 
+    /// Stacks one or more rows of one length.
+    pub(crate) fn from_rows(rows: impl Iterator<Item = Vec<f64>>) -> Self {
+        let rows: Vec<Vec<f64>> = rows.collect();
+        Self { columns: rows[0].len(), values: rows.concat() }
+    }
+
     /// The number of rows.
     pub fn height(&self) -> usize {
         self.values.len() / self.columns

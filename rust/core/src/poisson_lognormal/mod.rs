@@ -169,7 +169,7 @@ impl<'a> Posterior<'a> {
     /// of draws holds the first of all [`CHAINS`], then the second of all, up to `length`.
     pub fn draws(&self, contrasts: &Matrix, features: &[usize], length: usize) -> Result<Vec<Vec<f32>>> {
         self.check(contrasts)?;
-        require(features.iter().all(|&index| index < self.counts.height()), "no such feature")?;
+        require(length > 0 && features.iter().all(|&index| index < self.counts.height()), "no such draws")?;
         let contrasts = Contrasts::each(contrasts, &self.shift);
         // One error of the shift for each draw, the same in every feature, as the shift itself is.
         let errors = self.shift.errors(length * CHAINS, self.seed);

@@ -18,6 +18,9 @@ pub(crate) enum Purpose {
     TailIntegrals,
     Centring,
     PriorIntegral,
+    Permutations,
+    Simulations,
+    Starts,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose, item: usize) -> Stream {

@@ -1,0 +1,1 @@
+"""Dirichlet models of whole compositions."""

@@ -1,0 +1,196 @@
+"""From a table to the classes that a Dirichlet model is fitted to: closing, pooling and zeros."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices, SparseParts, sparse, sparse_parts
+from polyurn.design.variables import Variable, as_factor, complete_column
+from polyurn.errors import InputError, check_choice, check_number, listing
+from polyurn.ids import ids_where, rows_for
+from polyurn.io.frames import Table
+from polyurn.io.sample_rows import study_of_rows
+from polyurn.result import feature_columns
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Data: TypeAlias = Study | pl.DataFrame
+Model: TypeAlias = Literal["auto", "dirichlet", "dirichlet_multinomial"]
+Zeros: TypeAlias = Literal["replace", "drop", "floor"]
+
+MIN_PROPORTION = 0.01
+_FLOOR = float(np.sqrt(np.finfo(np.float64).eps))
+_MOST_CELLS = 200_000_000
+
+
+def as_study(data: Data | ArrayLike, *labels: str | None) -> Study:
+    """A study, or a frame or array with one row for each sample. `labels` are columns that are not classes."""
+    if isinstance(data, Study):
+        return data
+    if isinstance(data, pl.DataFrame):
+        return study_of_rows(data, [name for name in labels if name is not None])
+    values = np.asarray(data) if isinstance(data, np.ndarray | list | tuple) else np.array(None)
+    if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
+        raise InputError(
+            f"Expected a Study, a Polars frame or a matrix of samples × classes, not {type(data).__name__}."
+        )
+    rows, classes = (
+        [f"{side} {k + 1}" for k in range(size)] for side, size in zip(("row", "class"), values.shape, strict=True)
+    )
+    table = Table(sparse(np.where(np.isnan(values), 0, values).T), classes, rows, "the matrix")
+    return Study(table, orientation="features_in_rows")
+
+
+def groups_of(study: Study, column: str) -> Variable:
+    groups = as_factor(complete_column(study.samples, column))
+    if len(groups.levels) < 2:
+        raise InputError(f"{column!r} is {groups.levels[0]!r} in every sample, so there is nothing to compare.")
+    if alone := [level for level, size in zip(groups.levels, groups.values.sum(axis=0), strict=True) if size < 2]:
+        raise InputError(
+            f"In {column!r}, these groups have only one sample: {listing(alone)}. "
+            "A Dirichlet distribution has no finite fit to one sample; leave them out."
+        )
+    return groups
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Samples × classes, as the counts of a Dirichlet-multinomial or the log proportions of a Dirichlet.
+
+    `changes` records each class that was pooled or dropped, or whose zeros were filled in.
+    """
+
+    names: list[str]
+    values: Floats
+    zeros: Zeros | None
+    min_proportion: float
+    changes: pl.DataFrame
+    changed_share: float
+    filled: int
+
+    @classmethod
+    def of(cls, study: Study, model: Model, zeros: Zeros | None, min_proportion: float | None) -> Self:
+        """`min_proportion` is by default 0.01 for proportions, and 0 for counts."""
+        zeros = _zero_rule(study, model, zeros)
+        min_proportion = (MIN_PROPORTION if zeros else 0) if min_proportion is None else min_proportion
+        check_number("min_proportion", min_proportion, 0, 1)
+        if study.shape[0] * study.shape[1] > _MOST_CELLS:
+            raise InputError(f"The table has over {_MOST_CELLS:,} cells, which is the limit. Leave out rare features.")
+        if empty := ids_where(study.samples, study.depths == 0):
+            raise InputError(f"These samples hold nothing, so they have no composition: {listing(empty)}.")
+        table, ids = study.to_sparse().T.toarray(), np.array(study.feature_ids, dtype=object)
+        shares = table / table.sum(axis=1, keepdims=True)
+        seen = shares.any(axis=0)
+        pooled = seen & (shares.max(axis=0) < min_proportion)
+        if zeros in ("drop", "floor"):
+            pooled |= seen & ~shares.all(axis=0)
+        kept = seen & ~pooled
+        values, names = (shares if zeros else table)[:, kept], ids[kept].tolist()
+        other = (shares if zeros else table)[:, pooled].sum(axis=1)
+        dropped = zeros == "drop" and not other.all()
+        if pooled.any() and not dropped:
+            values, names = np.column_stack([values, other]), [*names, other_name(study.feature_ids)]
+        if len(names) < 2:
+            remedy = 'Lower min_proportion, or use zeros="replace".' if seen.sum() > 1 else "Only one occurs at all."
+            raise InputError(f"Fewer than two classes are left after pooling ({listing(names) or 'none'}). {remedy}")
+
+        fates = np.select([~seen, pooled], ["absent", "dropped" if dropped else "pooled"], "zeros replaced")
+        listed = ~kept | (~shares.all(axis=0) & bool(zeros))
+        changes = pl.DataFrame(
+            {
+                "feature": pl.Series(ids[listed].tolist(), dtype=pl.String),
+                "change": pl.Series(fates[listed].tolist(), dtype=pl.String),
+                "zeros": (shares[:, listed] == 0).sum(axis=0),
+                "mean_share": shares[:, listed].mean(axis=0),
+                "largest_share": shares[:, listed].max(axis=0),
+            }
+        )
+        filled = int((values == 0).sum()) if zeros else 0
+        if zeros:
+            filling = np.log(_FLOOR) if zeros == "floor" else np.log(values[values > 0].min()) - np.log(2)
+            values = np.log(values, out=np.full(values.shape, filling), where=values > 0)
+            values = values - np.log(np.exp(values).sum(axis=1, keepdims=True))
+        return cls(names, values, zeros, min_proportion, changes, float(shares[:, pooled].sum(axis=1).mean()), filled)
+
+    @property
+    def model(self) -> str:
+        return "dirichlet" if self.zeros else "dirichlet_multinomial"
+
+    @property
+    def shares(self) -> Floats:
+        return np.exp(self.values) if self.zeros else self.values / self.values.sum(axis=1, keepdims=True)
+
+    def for_core(self) -> Floats | SparseParts:
+        return self.values if self.zeros else sparse_parts(sparse(self.values))
+
+    def of_samples(self, rows: Indices | np.ndarray) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def largest(self, count: int) -> Self:
+        """The most abundant classes and the sum of the rest, which are Dirichlet too if all classes are."""
+        if len(self.names) <= count:
+            return self
+        order = np.argsort(-self.shares.mean(axis=0), kind="stable")
+        top, rest = order[: count - 1], self.values[:, order[count - 1 :]]
+        total = np.logaddexp.reduce(rest, axis=1) if self.zeros else rest.sum(axis=1)
+        names = [*(self.names[k] for k in top), other_name(self.names)]
+        return replace(self, names=names, values=np.column_stack([self.values[:, top], total]))
+
+    def require_variation(self, what: str) -> None:
+        if len(self.values) < 2:
+            raise InputError(f"{what} is one sample, to which a Dirichlet distribution has no finite fit.")
+        if np.ptp(self.values if self.zeros else self.shares, axis=0).max() < 1e-9:
+            raise InputError(
+                f"The rows of {what} are identical as proportions, so a Dirichlet distribution has no finite fit. "
+                "Are they copies of one sample?"
+            )
+
+    def described(self, study: Study, columns: dict[str, ArrayLike]) -> pl.DataFrame:
+        """A table of the classes, with their taxonomy and these columns."""
+        features = feature_columns(rows_for(self.names, study.taxonomy), columns)
+        numbers = [pl.Series(name, np.asarray(values), nan_to_null=True) for name, values in columns.items()]
+        return pl.DataFrame([*features.get_columns(), *numbers])
+
+    def describe(self) -> str:
+        """The model, and what was pooled or replaced."""
+        parts = [f"{'Dirichlet' if self.zeros else 'Dirichlet-multinomial'} model of {len(self.names):,} classes"]
+        fates = self.changes["change"].to_numpy()
+        for fate in ("pooled", "dropped"):
+            if fate in fates:
+                parts.append(f"{(fates == fate).sum():,} {fate} ({self.changed_share:.1%} of the composition)")
+        if "absent" in fates:
+            parts.append(f"{(fates == 'absent').sum():,} absent from every sample")
+        if self.filled:
+            parts.append(f"{self.filled:,} zeros replaced ({self.filled / self.values.size:.1%} of the cells)")
+        return "; ".join(parts)
+
+    def settings(self) -> dict[str, object]:
+        return {"model": self.model, "zeros": self.zeros, "min_proportion": self.min_proportion}
+
+
+def other_name(taken: list[str]) -> str:
+    name = "other"
+    while name in taken:
+        name += " (pooled)"
+    return name
+
+
+def _zero_rule(study: Study, model: Model, zeros: Zeros | None) -> Zeros | None:
+    """What to do about zeros under the Dirichlet, or nothing for the Dirichlet-multinomial."""
+    check_choice("model", model, get_args(Model))
+    if zeros is not None:
+        check_choice("zeros", zeros, get_args(Zeros))
+    if model == "dirichlet_multinomial":
+        if zeros is not None:
+            raise InputError("The Dirichlet-multinomial allows zeros, so it takes no zeros= rule.")
+        study.require_counts("The Dirichlet-multinomial")
+        return None
+    # Whole numbers that all add up to about 100 are rounded percentages.
+    percentages = (np.abs(study.depths - 100) <= 3).all()
+    return zeros or ("replace" if model == "dirichlet" or percentages or not study.is_counts else None)

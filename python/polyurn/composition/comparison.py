@@ -1,0 +1,158 @@
+"""`pu.dirichlet_test`: whether whole compositions differ between groups."""
+
+import itertools
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polyurn import _core
+from polyurn.arrays import Floats, Indices
+from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study, groups_of
+from polyurn.composition.comparison_result import DirichletTest
+from polyurn.design import Variable
+from polyurn.errors import check_number
+from polyurn.ids import take_rows
+from polyurn.permutations import Permutations, Plan, holm, unit_codes
+from polyurn.result import settings_of
+from polyurn.running import Progress, Run, running
+from polyurn.study import Study
+
+# The tests of fit look at this many classes; more would add cost and little else.
+_CLASSES_CHECKED = 40
+
+
+def dirichlet_test(
+    data: Data,
+    group: str,
+    *,
+    unit: str | None = None,
+    model: Model = "auto",
+    zeros: Zeros | None = None,
+    min_proportion: float | None = None,
+    permutations: Permutations = 9999,
+    simulations: int = 999,
+    pairwise: bool = True,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> DirichletTest:
+    """Test whether the whole composition differs between two or more groups.
+
+    This is the likelihood-ratio test of Shaw et al. (DirtyGenes), with a permutation p-value. It responds to a change in
+    the mean shares or in how much samples vary.
+
+    Args:
+        data: A study, or a frame with one row for each sample and one numeric column for each class.
+        group: The column that holds the groups.
+        unit: The column of subjects, pairs or cages, if samples are not independent.
+        model: By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.
+        zeros: The Dirichlet's rule for zeros: "replace" by default, "drop" as in the paper, or "floor" as in its
+            program. Giving one chooses the Dirichlet.
+        min_proportion: Classes that never reach this share are pooled; by default 0.01, and 0 for counts.
+        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
+        simulations: How many data sets the tests of fit simulate; 0 skips them.
+        pairwise: Whether to compare each pair of three or more groups too.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+
+    >>> shares = pl.DataFrame({"site": list("aaaabbbb"), "x": [0.1, 0.2, 0.15, 0.12, 0.7, 0.8, 0.6, 0.75]})
+    >>> round(dirichlet_test(shares.with_columns(y=1 - pl.col("x")), "site").p_value * 70)
+    2
+    """
+    from scipy.special import chdtrc
+
+    check_number("simulations", simulations, 0, 1e6, whole=True)
+    study = as_study(data, group, unit)
+    groups, units = groups_of(study, group), unit_codes(study.samples, unit)
+    classes = Classes.of(study, model, zeros, min_proportion)
+    for code, level in enumerate(groups.levels):
+        classes.of_samples(groups.codes == code).require_variation(f"group {level!r}")
+    plan = Plan.of(groups.codes, units, permutations)
+
+    with running(seed, threads, progress) as run:
+        test = _core.dirichlet_test(classes.for_core(), plan, run)
+        drivers = _drivers(study, classes, groups, plan, run)
+        pairs = list(itertools.combinations(range(len(groups.levels)), 2)) if pairwise else []
+        compared = _pairwise(classes, groups, units, pairs if len(pairs) > 1 else [], plan.count, run)
+        checked = classes.largest(_CLASSES_CHECKED).for_core()
+        fits = _core.dirichlet_goodness(checked, plan.labels, simulations, run) if simulations else (None, None)
+
+    df = (len(groups.levels) - 1) * len(classes.names)
+    row = {
+        "term": group,
+        "statistic": test["statistic"],
+        "df": df,
+        "p_value": test["p_value"],
+        "p_chi2": float(chdtrc(df, test["statistic"])),
+        "p_fit": pl.Series(fits[:1], dtype=pl.Float64),
+        "p_fit_paper": pl.Series(fits[1:], dtype=pl.Float64),
+        "permutations": len(test["null"]),
+        "exact": test["exact"],
+        "permuted": plan.describe(unit),
+    }
+    options = {"permutations": plan.count, "simulations": simulations, "pairwise": pairwise, "seed": seed}
+    return DirichletTest(
+        pl.DataFrame({name: value if isinstance(value, pl.Series) else [value] for name, value in row.items()}),
+        settings_of("dirichlet_test", group=group, unit=unit, **classes.settings(), **options),
+        drivers=drivers,
+        pairwise=compared,
+        pooled=classes.changes,
+        null=test["null"],
+        _study=study,
+        _classes=classes,
+        _groups=groups,
+    )
+
+
+def _pairwise(
+    classes: Classes, groups: Variable, units: Indices | None, pairs: list[tuple[int, int]], count: int, run: Run
+) -> pl.DataFrame:
+    tests = []
+    for first, second in pairs:
+        chosen = np.isin(groups.codes, (first, second))
+        plan = Plan.of(
+            (groups.codes[chosen] == second).astype(np.intp), None if units is None else units[chosen], count
+        )
+        tests.append(_core.dirichlet_test(classes.of_samples(chosen).for_core(), plan, run))
+    p_values = np.array([test["p_value"] for test in tests])
+    names = [f"{groups.name}[{groups.levels[second]} vs {groups.levels[first]}]" for first, second in pairs]
+    return pl.DataFrame(
+        {
+            "term": pl.Series(names, dtype=pl.String),
+            "statistic": np.array([test["statistic"] for test in tests]),
+            "p_value": p_values,
+            "p_adjusted": holm(p_values),
+            "permutations": np.array([len(test["null"]) for test in tests], dtype=np.int64),
+        }
+    )
+
+
+def _drivers(study: Study, classes: Classes, groups: Variable, plan: Plan, run: Run) -> pl.DataFrame:
+    ratios = _log_ratios(classes)
+    r2, p_values, adjusted = np.array(_core.dirichlet_drivers(ratios, plan, run)).T
+    weights = (groups.values / groups.values.sum(axis=0)).T
+    means, shares, levels = weights @ ratios, weights @ classes.shares, np.array(groups.levels)
+    columns: dict[str, ArrayLike] = {
+        "highest": levels[means.argmax(axis=0)],
+        "lowest": levels[means.argmin(axis=0)],
+        "log2_fold_change": np.ptp(means, axis=0) / np.log(2),
+        "r2": r2,
+        "p_value": p_values,
+        "p_adjusted": adjusted,
+        **{f"share[{level}]": share for level, share in zip(groups.levels, shares, strict=True)},
+    }
+    return take_rows(classes.described(study, columns), np.argsort(-r2, kind="stable"))
+
+
+def _log_ratios(classes: Classes) -> Floats:
+    """Each class against its sample's typical class, so that one class's rise is not every other's fall."""
+    if classes.zeros:
+        logs, typical = classes.values, np.ones(len(classes.names), dtype=bool)
+    else:
+        logs = np.log(classes.shares + 0.5 / np.median(classes.values.sum(axis=1)))
+        prevalence = (classes.values > 0).mean(axis=0)
+        typical = prevalence >= min(0.5, np.sort(prevalence)[-5:][0])
+    deviations = logs - logs.mean(axis=0)
+    return np.asarray(deviations - np.median(deviations[:, typical], axis=1, keepdims=True))

@@ -1,0 +1,115 @@
+"""`pu.fit_dirichlet`: one Dirichlet distribution for all samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polyurn import _core
+from polyurn.arrays import Floats
+from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study
+from polyurn.result import Result, aligned, settings_of, shortened
+from polyurn.running import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DirichletFit(Result):
+    """A maximum-likelihood fit.
+
+    Attributes:
+        table: For each class `alpha`, its `std_error`, a 95% interval, and `mean_share`.
+        pooled: The classes that were pooled or dropped, or whose zeros were replaced.
+        precision_std_error: Infinite if counts vary no more than multinomial ones do.
+        log_likelihood: For counts it includes the multinomial coefficients.
+    """
+
+    pooled: pl.DataFrame
+    precision_std_error: float
+    log_likelihood: float
+    _classes: Classes
+
+    @property
+    def alpha(self) -> Floats:
+        return self.table["alpha"].to_numpy()
+
+    @property
+    def precision(self) -> float:
+        """The sum of `alpha`: the higher, the more alike the samples."""
+        return float(self.alpha.sum())
+
+    @property
+    def categories(self) -> list[str]:
+        return list(self._classes.names)
+
+    def headline(self) -> str:
+        precision = f"precision {self.precision:.4g} ± {self.precision_std_error:.2g}"
+        if not np.isfinite(self.precision_std_error):
+            precision = "no finite precision: the counts vary no more than multinomial ones"
+        return f"Fit to {len(self._classes.values):,} samples: {precision}\n  {self._classes.describe()}"
+
+    def summary(self) -> str:
+        top = self.table.sort("alpha", descending=True).head(15).select("feature", "alpha", "std_error", "mean_share")
+        rows = [
+            [shortened(name, 40), f"{a:.4g}", f"{error or np.inf:.2g}", f"{share:.1%}"]
+            for name, a, error, share in top.rows()
+        ]
+        return "\n".join([self.headline(), "", *aligned([["", "alpha", "std. error", "mean share"], *rows])])
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "pooled": self.pooled}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The largest classes' shares in each sample, over the ranges that the fit expects."""
+        from polyurn.plot.composition import margins
+
+        return margins(self._classes, self.alpha, ax)
+
+
+def fit_dirichlet(
+    data: Data | ArrayLike, *, model: Model = "auto", zeros: Zeros | None = None, min_proportion: float = 0
+) -> DirichletFit:
+    """Fit one Dirichlet distribution to proportions, or one Dirichlet-multinomial to counts.
+
+    Uses the fixed point of Minka (2000), finished by Newton steps. Standard errors are from the observed information.
+
+    Args:
+        data: A study, or a frame or matrix with one row for each sample.
+        model: By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.
+        zeros: The Dirichlet's rule for zeros; by default "replace". Giving one chooses the Dirichlet.
+        min_proportion: Classes that never reach this share are pooled as "other".
+
+    >>> fit = fit_dirichlet(np.random.default_rng(0).dirichlet([2, 5, 13], 5000))
+    >>> fit.alpha.round().tolist()
+    [2.0, 5.0, 13.0]
+    """
+    study = as_study(data)
+    classes = Classes.of(study, model, zeros, min_proportion)
+    classes.require_variation("the table")
+    fit = _core.dirichlet_fit(classes.for_core(), Run(threads=1))
+    alpha, errors = fit["alpha"], np.where(np.isfinite(fit["std_errors"]), fit["std_errors"], np.nan)
+    stretch = np.exp(np.minimum(_Z_95 * errors / alpha, 200))
+    columns: dict[str, ArrayLike] = {
+        "alpha": alpha,
+        "std_error": errors,
+        "lower": alpha / stretch,
+        "upper": alpha * stretch,
+        "mean_share": alpha / alpha.sum(),
+    }
+    return DirichletFit(
+        classes.described(study, columns),
+        settings_of("fit_dirichlet", **classes.settings()),
+        pooled=classes.changes,
+        precision_std_error=fit["precision_std_error"],
+        log_likelihood=fit["ln_likelihood"],
+        _classes=classes,
+    )

@@ -1,0 +1,58 @@
+"""Tables with one row for each sample, in which labels and classes stand side by side."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, sparse
+from polyurn.errors import InputError, listing, not_among
+from polyurn.io.delimited import MISSING
+from polyurn.io.frames import Table
+from polyurn.study import Study
+
+_ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
+
+
+def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "the table") -> Study:
+    """Numeric columns are classes, in which a missing value is an absent class; the others describe the samples.
+
+    `labels` names the columns that describe the samples even if they hold numbers.
+    """
+    for name in labels:
+        if name not in frame.columns:
+            raise InputError(not_among(name, frame.columns, f"a column of {source}"))
+    classes, described = {}, []
+    for column in frame.get_columns():
+        values = None if column.name in labels or _ID.fullmatch(column.name) else _numbers(column, source)
+        if values is None:
+            described.append(column)
+        else:
+            classes[column.name] = values
+    if not classes or not frame.height:
+        raise InputError(f"There are no columns of numbers in {source}.")
+    named = [column for column in described if _ID.fullmatch(column.name) and column.name not in labels]
+    if named and len(set(named[0].to_list()) - {None}) == frame.height:
+        ids = named[0].cast(pl.String)
+        described = [column for column in described if column is not named[0]]
+    else:
+        name = "row" + "_" * max(map(len, frame.columns)) if "row" in frame.columns else "row"
+        ids = pl.Series(name, [f"row {row + 1}" for row in range(frame.height)])
+    table = Table(sparse(np.array(list(classes.values()))), list(classes), ids.to_list(), source).without_totals()
+    return Study(table, pl.DataFrame([ids, *described]), orientation="features_in_rows")
+
+
+def _numbers(column: pl.Series, source: str) -> Floats | None:
+    if not (column.dtype.is_numeric() or column.dtype in (pl.String, pl.Null)):
+        return None
+    values, odd = [], []
+    for value in column.to_list():
+        try:
+            values.append(0.0 if value is None or value in MISSING else float(str(value).removesuffix("%")))
+        except ValueError:
+            odd.append(value)
+    written = sum(value is not None and value not in MISSING for value in column.to_list())
+    if odd and (len(odd) <= written / 2 or all(re.fullmatch(r"[\d.]*,[\d,.eE-]+", value) for value in odd)):
+        raise InputError(f"In {source}, the column {column.name!r} holds numbers, but also {listing(odd, 3)}.")
+    return None if odd else np.where(np.isnan(values), 0, values)

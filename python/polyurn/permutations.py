@@ -1,0 +1,71 @@
+"""Choosing the shuffle that is valid for a design."""
+
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polyurn.arrays import Floats, Indices
+from polyurn.design.variables import complete_column
+from polyurn.errors import InputError, check_number
+
+Permutations: TypeAlias = int | ArrayLike
+
+MOST_PERMUTATIONS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The rearrangements of `labels` for the core. `indices` are each sample's unit, or the given rows."""
+
+    labels: list[int]
+    shuffle: Literal["free", "within", "whole", "given"]
+    indices: list[int]
+    count: int
+
+    @classmethod
+    def of(cls, labels: Indices, units: Indices | None, permutations: Permutations) -> Self:
+        """Shuffles within units if the labels vary inside any, and whole units if they do not."""
+        if np.ndim(permutations) > 0:
+            if units is not None:
+                raise InputError("Give either unit= or a matrix of permutations, which already says how to shuffle.")
+            rows = _checked_rows(permutations, len(labels))
+            return cls(labels.tolist(), "given", rows.ravel().tolist(), len(rows))
+        check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
+        count = int(np.asarray(permutations))
+        if units is None:
+            return cls(labels.tolist(), "free", [], count)
+        varies = len(set(zip(units.tolist(), labels.tolist(), strict=True))) > len(set(units.tolist()))
+        return cls(labels.tolist(), "within" if varies else "whole", units.tolist(), count)
+
+    def describe(self, unit: str | None) -> str:
+        ways = {"free": "freely", "within": f"within each {unit}", "whole": f"by whole {unit}", "given": "as given"}
+        return ways[self.shuffle]
+
+
+def unit_codes(samples: pl.DataFrame, unit: str | None) -> Indices | None:
+    """Each sample's subject, pair or cage, as a number."""
+    if unit is None:
+        return None
+    codes: dict[object, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in complete_column(samples, unit).to_list()])
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """Holm's adjustment, which holds the chance of any false rejection."""
+    values = np.asarray(p_values, dtype=np.float64)
+    order, adjusted = np.argsort(values), np.empty_like(values)
+    adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def _checked_rows(permutations: ArrayLike, samples: int) -> Indices:
+    rows = np.asarray(permutations)
+    if rows.ndim != 2 or rows.shape[1] != samples or not len(rows) or (np.sort(rows) != np.arange(samples)).any():
+        raise InputError(
+            f"Each row of a matrix of permutations must hold the numbers 0 to {samples - 1} once each. "
+            "Subtract 1 from a matrix made in R."
+        )
+    return rows.astype(np.intp)

@@ -1,0 +1,83 @@
+"""Stacked compositions, a fit's margins, and the evidence for mixtures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from polyurn.arrays import Floats, Indices
+from polyurn.composition.classes import Classes
+from polyurn.ids import rows_for
+from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels
+from polyurn.result import feature_labels, shortened
+
+_MOST_SEPARATE_BARS = 80
+
+
+def stacked(
+    classes: Classes, taxonomy: pl.DataFrame, codes: Indices, groups: Sequence[str], by: str, ax: Axes | None
+) -> Figure:
+    """One bar for each sample. The largest classes get colours, and the rest share grey."""
+    figure, (panel,) = panels(1, ax, (8.5, 4.4))
+    shares = classes.shares
+    unpooled = len(classes.names) - (classes.names[-1] not in taxonomy.to_series().to_list())
+    ranked = np.argsort(-shares[:, :unpooled].mean(axis=0))[: len(MANY_COLOURS)]
+    names = feature_labels(rows_for([classes.names[k] for k in ranked], taxonomy))
+    layers, colours = shares[:, ranked], list(MANY_COLOURS[: len(ranked)])
+    if len(ranked) < len(classes.names):
+        layers = np.column_stack([layers, np.maximum(1 - layers.sum(axis=1), 0)])
+        names, colours = [*names, "all others"], [*colours, GREY]
+
+    order = np.lexsort((-layers[:, 0], codes))
+    left = np.arange(len(order)) + codes[order] * max(0.6, len(order) / 80)
+    edges = np.column_stack([left, left + (0.9 if len(order) <= _MOST_SEPARATE_BARS else 1)]).ravel()
+    bottom, areas = np.zeros(len(order)), []
+    for layer, colour in zip(layers[order].T, colours, strict=True):
+        # Every second step is the gap between two bars.
+        low, high = (np.column_stack([level, np.zeros(len(order))]).ravel()[:-1] for level in (bottom, bottom + layer))
+        areas.append(panel.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0))
+        bottom = bottom + layer
+    present = np.unique(codes)
+    name_groups(
+        panel, [groups[code] for code in present], [left[codes[order] == code].mean() + 0.45 for code in present], 80
+    )
+    panel.set(xlim=(edges[0] - 0.3, edges[-1] + 0.3), ylim=(0, 1))
+    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panel.tick_params(axis="x", length=0)
+    label(panel, x=by, y="share of the sample")
+    legend(panel, areas[::-1], names[::-1], loc="center left", bbox_to_anchor=(1.01, 0.5))
+    return figure
+
+
+def margins(classes: Classes, alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:
+    from scipy.special import betaincinv
+
+    top = np.argsort(-alpha)[:most]
+    figure, (panel,) = panels(1, ax, (6.5, 1.6 + 0.24 * len(top)))
+    rows, shares = np.arange(len(top)), classes.shares[:, top]
+    low, high = (betaincinv(alpha[top], alpha.sum() - alpha[top], tail) for tail in (0.025, 0.975))
+    ranges = panel.barh(rows, high - low, left=low, height=0.6, color=SKY, alpha=0.45)
+    (points,) = panel.plot(shares.ravel(), np.tile(rows, len(shares)), "|", color="black", ms=6, mew=0.7, alpha=0.6)
+    panel.set_yticks(rows, [shortened(classes.names[k], 32) for k in top], **TEXT)
+    panel.invert_yaxis()
+    panel.xaxis.set_major_formatter(PercentFormatter(1))
+    label(panel, x="share of the sample")
+    legend(panel, [points, ranges], ["samples", "the fit's central 95%"], loc="lower right")
+    return figure
+
+
+def evidence(table: pl.DataFrame, criterion: str, ax: Axes | None) -> Figure:
+    figure, (panel,) = panels(1, ax)
+    components, chosen = table["components"].to_numpy(), table["chosen"].to_numpy()
+    lines = [
+        panel.plot(components, table[name].to_numpy(), marker, color=colour, ms=4)[0]
+        for name, marker, colour in (("laplace", "o-", BLUE), ("bic", "s--", RED))
+    ]
+    (ring,) = panel.plot(components[chosen], table[criterion].to_numpy()[chosen], "o", ms=12, mfc="none", color="black")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    label(panel, x="components", y="−log evidence (lower is better)")
+    legend(panel, [*lines, ring], ["Laplace", "BIC", "chosen"])
+    return figure
