@@ -86,7 +86,7 @@ def test_options_reach_the_analysis(folder, capsys):
         ("--formula grup", "Did you mean 'group'?"),
         ("--formula group --where batch=erly", "No sample has 'erly'"),
         ("--formula group --where batch", "column=value"),
-        ("--formula group --reference control", "column=level"),
+        ("--formula group --reference control", "--reference group=control"),
         ("--formula group --samples absent.tsv", "absent.tsv"),
     ],
 )

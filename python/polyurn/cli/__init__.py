@@ -21,6 +21,10 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
 app.command(subcommand(pu.differential_abundance), name="abundance")
+app.command(subcommand(pu.dirichlet_test, takes_rows=True), name="dirichlet-test", alias="dirichlet")
+app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
+app.command(subcommand(pu.dirichlet_power, takes_rows=True), name="dirichlet-power")
+app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-mixture")
 
 
 @app.command

@@ -5,27 +5,21 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Any
 
 import polars as pl
-from cyclopts import Group, Parameter
+from cyclopts import Group
 
+from polyurn.cli.options import description_of, options_of, python_value
 from polyurn.errors import InputError, OutputError, listing
 from polyurn.ids import sample_column
 from polyurn.io.output import check_writable, write_files
 from polyurn.io.read import locate, read
+from polyurn.io.sample_rows import read_sample_rows
 from polyurn.result import Result
 from polyurn.study import Study
 
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
-
-# Options whose Python values cannot be typed in a shell: their type there, and how they are written.
-_SHELL_FORMS: dict[str, tuple[Any, str]] = {
-    "formula": (str, ""),
-    "reference": (Sequence[str] | None, "Write it as group=control."),
-    "contrasts": (Sequence[tuple[str, str, str]], "Write it as --contrasts group treated placebo."),
-    "progress": (bool, ""),
-}
 
 
 def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0) -> Study:
@@ -78,60 +72,43 @@ def deliver(result: Result, inputs: Sequence[Path], *, out: Path | None = None, 
     print(summary, flush=True)
 
 
-def subcommand(analysis: Callable[..., Result]) -> Callable[..., None]:
-    """The command that reads a study, selects from it, runs `analysis` on it and delivers the result."""
+def subcommand(analysis: Callable[..., Result], *, takes_rows: bool = False) -> Callable[..., None]:
+    """The command that reads a study, selects from it, runs `analysis` on it and delivers the result.
+
+    With `takes_rows`, it also reads a lone table that has one row for each sample, with its labels in it.
+    """
     steps: dict[Callable[..., Any], list[inspect.Parameter]] = {
-        read: _options(read, 0, _INPUT),
-        select: _options(select, 1, _INPUT),
-        analysis: _options(analysis, 1, _ANALYSIS),
-        deliver: _options(deliver, 2, _OUTPUT),
+        read: options_of(read, 0, _INPUT),
+        select: options_of(select, 1, _INPUT),
+        analysis: options_of(analysis, 1, _ANALYSIS),
+        deliver: options_of(deliver, 2, _OUTPUT),
     }
 
-    def command(counts: Path, **given: Any) -> None:
-        given["counts"] = counts
-        options = {step: {one.name: given[one.name] for one in own if one.name in given} for step, own in steps.items()}
+    def command(counts: Path | None = None, **typed: Any) -> None:
+        given = {name: python_value(name, value) for name, value in {**typed, "counts": counts}.items()}
         if given.get("out") is not None:
             check_writable(given["out"].expanduser())
-        if given.get("reference"):
-            options[analysis]["reference"] = dict(map(_pair, given["reference"]))
-        inputs = [path for path in locate(counts, given.get("samples"), given.get("taxonomy")) if path]
-        whole = read(**options[read])
-        study = select(whole, **options[select])
-        left_out = whole.shape[1] - study.shape[1]
-        for note in [
-            *study.notes,
-            *[f"Left out {left_out:,} of {whole.shape[1]:,} samples, as asked."] * bool(left_out),
-        ]:
-            print(f"note: {note}", file=sys.stderr)
-        deliver(analysis(study, **options[analysis]), inputs, **options[deliver])
+
+        def options(step: Callable[..., Any]) -> dict[str, Any]:
+            return {one.name: given[one.name] for one in steps[step] if one.name in given}
+
+        study, inputs = None, []
+        if counts is not None:
+            inputs = [path for path in locate(counts, given.get("samples"), given.get("taxonomy")) if path]
+            labels = [given[name] for name in ("group", "unit") if given.get(name)]
+            rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None
+            whole = rows or read(**options(read))
+            study = select(whole, **options(select))
+            for note in study.notes:
+                print(f"note: {note}", file=sys.stderr)
+            if left_out := whole.shape[1] - study.shape[1]:
+                print(f"note: Left out {left_out:,} of {whole.shape[1]:,} samples, as asked.", file=sys.stderr)
+        deliver(analysis(study, **options(analysis)), inputs, **options(deliver))
 
     first, *others = (parameter for own in steps.values() for parameter in own)
-    command.__signature__ = inspect.Signature([first.replace(kind=first.POSITIONAL_OR_KEYWORD), *others])  # type: ignore[attr-defined]
+    data = next(iter(inspect.signature(analysis).parameters.values()))
+    first = first.replace(kind=first.POSITIONAL_OR_KEYWORD, default=data.default)
+    command.__signature__ = inspect.Signature([first, *others])  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in (first, *others)}
-    command.__doc__ = re.sub(r"(?<=.)\n(?=.)", " ", inspect.cleandoc(analysis.__doc__ or "").split("\n\nArgs:")[0])
+    command.__doc__ = description_of(analysis)
     return command
-
-
-def _options(function: Callable[..., Any], skipped: int, group: Group) -> list[inspect.Parameter]:
-    """The function's parameters after the first few, as options with the help that its docstring gives."""
-    described = inspect.cleandoc(function.__doc__ or "").partition("Args:\n")[2].split("\n\n")[0]
-    helps = {
-        name: " ".join(text.split()) for name, text in re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", described, re.M)
-    }
-    hints, options = get_type_hints(function), []
-    for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
-        kind, how = _SHELL_FORMS.get(name, (hints[name], ""))
-        if "PathLike" in str(kind):
-            kind = Path if parameter.default is parameter.empty else Path | None
-        text = f"{helps.get(name, '')} {how}".strip()
-        shown = parameter.default not in (None, ())
-        annotation = Annotated[kind, Parameter(help=text, group=group, show_default=shown)]  # type: ignore[valid-type]
-        options.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation))
-    return options
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, level = text.partition("=")
-    if not equals:
-        raise InputError(f"Cannot read --reference {text!r}. Write it as column=level, such as group=control.")
-    return name.strip(), level.strip()

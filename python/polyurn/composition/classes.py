@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.arrays import Floats, Indices, SparseParts, sparse, sparse_parts
-from polyurn.design.variables import Variable, as_factor, complete_column
+from polyurn.design.variables import Variable, as_groups, complete_column
 from polyurn.errors import InputError, check_choice, check_number, listing
 from polyurn.ids import ids_where, rows_for
 from polyurn.io.frames import Table
@@ -47,8 +47,14 @@ def as_study(data: Data | ArrayLike, *labels: str | None) -> Study:
     return Study(table, orientation="features_in_rows")
 
 
-def groups_of(study: Study, column: str) -> Variable:
-    groups = as_factor(complete_column(study.samples, column))
+def groups_of(study: Study, column: str | None) -> Variable:
+    """The groups in a column of the sample table; by default in its only one."""
+    if column is None:
+        if len(columns := study.samples.columns[1:]) != 1:
+            hint = f"one of {listing(columns)}" if columns else "from a sample table"
+            raise InputError(f"Name the column of groups (--group), {hint}.")
+        column = columns[0]
+    groups = as_groups(complete_column(study.samples, column))
     if len(groups.levels) < 2:
         raise InputError(f"{column!r} is {groups.levels[0]!r} in every sample, so there is nothing to compare.")
     if alone := [level for level, size in zip(groups.levels, groups.values.sum(axis=0), strict=True) if size < 2]:
@@ -119,7 +125,7 @@ class Classes:
         return cls(names, values, zeros, min_proportion, changes, float(shares[:, pooled].sum(axis=1).mean()), filled)
 
     @property
-    def model(self) -> str:
+    def model(self) -> Model:
         return "dirichlet" if self.zeros else "dirichlet_multinomial"
 
     @property

@@ -12,7 +12,7 @@ from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study, g
 from polyurn.composition.comparison_result import DirichletTest
 from polyurn.design import Variable
 from polyurn.errors import check_number
-from polyurn.ids import take_rows
+from polyurn.ids import ids_where, take_rows
 from polyurn.permutations import Permutations, Plan, holm, unit_codes
 from polyurn.result import settings_of
 from polyurn.running import Progress, Run, running
@@ -20,16 +20,18 @@ from polyurn.study import Study
 
 # The tests of fit look at this many classes; more would add cost and little else.
 _CLASSES_CHECKED = 40
+_NOTABLE_DEPTH_RATIO = 1.3
 
 
 def dirichlet_test(
     data: Data,
-    group: str,
+    group: str | None = None,
     *,
     unit: str | None = None,
     model: Model = "auto",
     zeros: Zeros | None = None,
     min_proportion: float | None = None,
+    equal_depth: bool | None = None,
     permutations: Permutations = 9999,
     simulations: int = 999,
     pairwise: bool = True,
@@ -39,17 +41,19 @@ def dirichlet_test(
 ) -> DirichletTest:
     """Test whether the whole composition differs between two or more groups.
 
-    This is the likelihood-ratio test of Shaw et al. (DirtyGenes), with a permutation p-value. It responds to a change in
-    the mean shares or in how much samples vary.
+    This is the likelihood-ratio test of Shaw et al. (DirtyGenes), with a permutation p-value. It responds to a change
+    in the mean shares or in how much samples vary.
 
     Args:
         data: A study, or a frame with one row for each sample and one numeric column for each class.
-        group: The column that holds the groups.
+        group: The column that holds the groups. It can be left out if only one column holds labels.
         unit: The column of subjects, pairs or cages, if samples are not independent.
         model: By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.
         zeros: The Dirichlet's rule for zeros: "replace" by default, "drop" as in the paper, or "floor" as in its
             program. Giving one chooses the Dirichlet.
         min_proportion: Classes that never reach this share are pooled; by default 0.01, and 0 for counts.
+        equal_depth: Whether to thin the counts of deeper groups to the depth of the shallowest. By default this is
+            done if the groups clearly differ in depth, which would otherwise pass for a difference in composition.
         permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         simulations: How many data sets the tests of fit simulate; 0 skips them.
         pairwise: Whether to compare each pair of three or more groups too.
@@ -69,6 +73,9 @@ def dirichlet_test(
     classes = Classes.of(study, model, zeros, min_proportion)
     for code, level in enumerate(groups.levels):
         classes.of_samples(groups.codes == code).require_variation(f"group {level!r}")
+    thinned = {} if classes.zeros or equal_depth is False else _depth_ratios(study, groups, equal_depth)
+    if thinned:
+        classes = Classes.of(_thin_groups(study, groups, thinned, seed), classes.model, None, min_proportion)
     plan = Plan.of(groups.codes, units, permutations)
 
     with running(seed, threads, progress) as run:
@@ -81,7 +88,7 @@ def dirichlet_test(
 
     df = (len(groups.levels) - 1) * len(classes.names)
     row = {
-        "term": group,
+        "term": groups.name,
         "statistic": test["statistic"],
         "df": df,
         "p_value": test["p_value"],
@@ -92,18 +99,50 @@ def dirichlet_test(
         "exact": test["exact"],
         "permuted": plan.describe(unit),
     }
-    options = {"permutations": plan.count, "simulations": simulations, "pairwise": pairwise, "seed": seed}
+    options = {
+        "permutations": plan.count,
+        "simulations": simulations,
+        "pairwise": pairwise,
+        "equal_depth": bool(thinned),
+        "seed": seed,
+    }
     return DirichletTest(
         pl.DataFrame({name: value if isinstance(value, pl.Series) else [value] for name, value in row.items()}),
-        settings_of("dirichlet_test", group=group, unit=unit, **classes.settings(), **options),
+        settings_of("dirichlet_test", group=groups.name, unit=unit, **classes.settings(), **options),
         drivers=drivers,
         pairwise=compared,
         pooled=classes.changes,
         null=test["null"],
+        thinned=thinned,
         _study=study,
         _classes=classes,
         _groups=groups,
     )
+
+
+def _depth_ratios(study: Study, groups: Variable, always: bool | None) -> dict[str, float]:
+    """The share of its reads that each deeper group must keep; nothing if the depths are alike."""
+    from scipy.special import fdtrc
+
+    logs = np.log(study.depths)
+    means = groups.values.T @ logs / groups.values.sum(axis=0)
+    between, within = np.var(means[groups.codes]), np.var(logs - means[groups.codes])
+    df = (len(means) - 1, len(logs) - len(means))
+    clear = (
+        np.ptp(means) > np.log(_NOTABLE_DEPTH_RATIO) and fdtrc(*df, between / (within + 1e-12) * df[1] / df[0]) < 0.05
+    )
+    ratios = zip(groups.levels, np.exp(means.min() - means).tolist(), strict=True)
+    return {level: ratio for level, ratio in ratios if ratio < 1 and (clear or always)}
+
+
+def _thin_groups(study: Study, groups: Variable, ratios: dict[str, float], seed: int) -> Study:
+    check_number("seed", seed, 0, 2**64 - 1, whole=True)
+    for level, ratio in ratios.items():
+        code = groups.level_index(level)
+        # A sample that is tiny already keeps its few reads.
+        chosen = ids_where(study.samples, (groups.codes == code) & (study.depths * ratio >= 20))
+        study = study.thin(ratio, samples=chosen, seed=int(seed) ^ code << 32)
+    return study
 
 
 def _pairwise(
@@ -155,4 +194,7 @@ def _log_ratios(classes: Classes) -> Floats:
         prevalence = (classes.values > 0).mean(axis=0)
         typical = prevalence >= min(0.5, np.sort(prevalence)[-5:][0])
     deviations = logs - logs.mean(axis=0)
-    return np.asarray(deviations - np.median(deviations[:, typical], axis=1, keepdims=True))
+    # Even a median moves when one class rises. That class varies widely too, so a mean of the steadiest moves less.
+    variances = np.var(deviations[:, typical] - np.median(deviations[:, typical], axis=1, keepdims=True), axis=0)
+    weights = (np.maximum(variances, np.median(variances)) + 1e-12) ** -2
+    return np.asarray(deviations - (deviations[:, typical] @ weights / weights.sum())[:, None])

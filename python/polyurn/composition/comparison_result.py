@@ -33,12 +33,14 @@ class DirichletTest(Result):
         pairwise: For three or more groups, the test of each pair, with Holm's adjustment.
         pooled: The classes that were pooled or dropped, or whose zeros were replaced.
         null: The statistic of each permutation.
+        thinned: For each group that was sequenced more deeply than the others, the share of its reads that was kept.
     """
 
     drivers: pl.DataFrame
     pairwise: pl.DataFrame
     pooled: pl.DataFrame
     null: Floats
+    thinned: dict[str, float]
     _study: Study
     _classes: Classes
     _groups: Variable
@@ -86,6 +88,9 @@ class DirichletTest(Result):
             f"D = {self.statistic:.4g} on {self.df:,} degrees of freedom",
             self._classes.describe(),
         ]
+        if self.thinned:
+            kept = ", ".join(f"{level} to {ratio:.0%}" for level, ratio in self.thinned.items())
+            lines.append(f"The groups differ in depth, so reads were thinned: {kept}")
         if row["exact"] and 1 / row["permutations"] > LEVEL:
             lines.append(f"So few samples can give no p-value below {1 / row['permutations']:.3g}.")
         if named := ids_where(self.drivers, self.drivers["p_adjusted"].to_numpy() <= LEVEL):

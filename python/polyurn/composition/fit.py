@@ -96,7 +96,10 @@ def fit_dirichlet(
     classes = Classes.of(study, model, zeros, min_proportion)
     classes.require_variation("the table")
     fit = _core.dirichlet_fit(classes.for_core(), Run(threads=1))
-    alpha, errors = fit["alpha"], np.where(np.isfinite(fit["std_errors"]), fit["std_errors"], np.nan)
+    alpha, errors, precision_error = fit["alpha"], fit["std_errors"], fit["precision_std_error"]
+    # So far above the depths, the likelihood is the multinomial's, and still rising.
+    if not np.isfinite(precision_error) or (not classes.zeros and alpha.sum() > 1e4 * study.depths.max()):
+        errors, precision_error = np.full_like(alpha, np.nan), np.inf
     stretch = np.exp(np.minimum(_Z_95 * errors / alpha, 200))
     columns: dict[str, ArrayLike] = {
         "alpha": alpha,
@@ -109,7 +112,7 @@ def fit_dirichlet(
         classes.described(study, columns),
         settings_of("fit_dirichlet", **classes.settings()),
         pooled=classes.changes,
-        precision_std_error=fit["precision_std_error"],
+        precision_std_error=precision_error,
         log_likelihood=fit["ln_likelihood"],
         _classes=classes,
     )

@@ -130,7 +130,7 @@ def dirichlet_mixture(
     with running(seed, threads, progress) as run:
         fits = _core.dirichlet_mixtures(sparse_parts(sparse(classes.values)), tried, starts, run)
 
-    scores = {name: np.array([fit[name] for fit in fits]) for name in ("laplace", "bic", "ln_posterior")}  # type: ignore[literal-required]
+    scores = {name: np.array([fit[name] for fit in fits]) for name in ("laplace", "bic", "ln_posterior")}
     best = int(np.nan_to_num(scores[criterion], nan=np.inf).argmin())
     alphas, memberships = fits[best]["alphas"], fits[best]["memberships"]
     table = {
@@ -162,7 +162,7 @@ def _checked_components(components: int | Iterable[int] | None, samples: int) ->
     if components is None:
         return list(range(1, max(min(7, samples // 3), 1) + 1))
     listed = list(components) if isinstance(components, Iterable) else [components]
-    for count in listed or [None]:
+    for count in listed or [0]:
         check_number("Each number of components", count, 1, _MOST_COMPONENTS, whole=True)
     if max(listed) > samples:
         raise InputError(f"{max(listed)} components are more than the {samples} samples.")

@@ -59,7 +59,7 @@ class DirichletPower(Result):
         rows = [[str(size), f"{power:.3f}", f"{error:.3f}"] for size, power, error, _, _ in self.table.rows()]
         lines = [self.headline(), "", *aligned([["size", "power", "std. error"], *rows])]
         caution = "A small pilot overstates the differences, so take this size as the least that could do."
-        return "\n".join(lines + ["", caution] * (self.settings["group"] is not None))
+        return "\n".join(lines + ["", caution] * self.settings["pilot"])
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The power curve with its Monte Carlo intervals."""
@@ -80,14 +80,14 @@ def dirichlet_power(
     model: Model = "auto",
     zeros: Zeros | None = None,
     min_proportion: float | None = None,
-    simulations: int = 1000,
+    simulations: int = 500,
     seed: int = 0,
     threads: int | None = None,
     progress: Progress = True,
 ) -> DirichletPower:
     """Find how many independent samples a group the Dirichlet test needs, from a pilot study or from parameters.
 
-    Each simulated experiment goes through the permutation test, so this is the power of the p-value that you will report.
+    Each simulated experiment goes through the permutation test, so this is the power of the p-value you will report.
 
     Args:
         data: The pilot study, as for the test. Its groups' fits are taken as the truth.
@@ -113,12 +113,10 @@ def dirichlet_power(
     check_number("simulations", simulations, 1, 1e7, whole=True)
     if depth is not None:
         check_number("depth", depth, 2, _core.MAX_COUNT, whole=True)
-    if (data is None) == (alphas is None) or (data is None) != (group is None):
+    if (data is None) == (alphas is None):
         raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
     parameters, depths = (
-        (_checked_parameters(alphas), [])
-        if data is None or group is None
-        else _fit_pilot(data, group, model, zeros, min_proportion)
+        (_checked_parameters(alphas), []) if data is None else _fit_pilot(data, group, model, zeros, min_proportion)
     )
     depths = depths if depth is None else [float(depth)]
     if not depths and not parameters.all():
@@ -143,7 +141,16 @@ def dirichlet_power(
     tried = sorted(powers)
     enough = [size for size in tried if all(powers[larger] >= target for larger in tried if larger >= size)]
     options = {"level": level, "target": target, "min_proportion": min_proportion, "simulations": simulations}
-    settings = settings_of("dirichlet_power", group=group, depth=depth, model=model, zeros=zeros, **options, seed=seed)
+    settings = settings_of(
+        "dirichlet_power",
+        pilot=data is not None,
+        group=group,
+        depth=depth,
+        model=model,
+        zeros=zeros,
+        **options,
+        seed=seed,
+    )
     return DirichletPower(
         _table(tried, powers, simulations), settings, size=min(enough, default=None), alphas=parameters
     )
@@ -171,7 +178,7 @@ def _table(sizes: list[int], powers: Mapping[int, float], simulations: int) -> p
 
 
 def _fit_pilot(
-    data: Data, group: str, model: Model, zeros: Zeros | None, min_proportion: float | None
+    data: Data, group: str | None, model: Model, zeros: Zeros | None, min_proportion: float | None
 ) -> tuple[Floats, list[float]]:
     study = as_study(data, group)
     groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
@@ -196,6 +203,6 @@ def _checked_parameters(alphas: Mapping[str, ArrayLike] | ArrayLike | None) -> F
 
 def _checked_sizes(sizes: Iterable[int]) -> list[int]:
     listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
-    for size in listed or [None]:
+    for size in listed or [0]:
         check_number("Each of sizes", size, 2, _LARGEST_SIZE, whole=True)
     return sorted(set(map(int, listed)))

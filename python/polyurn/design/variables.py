@@ -85,7 +85,7 @@ def _is_factor(column: pl.Series) -> bool:
     if column.dtype == pl.String:
         odd = [value for value in distinct if not _NUMBER.fullmatch(value)]
         numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(value)) for value in distinct)
-        _check_spellings(name, quoted, distinct)
+        _check_spellings(name, f"write C({quoted})", distinct)
         if numeric > max(2 if odd else _FEW, len(distinct) / 2):
             cause = f"but {listing(odd, 4)} cannot be read as one" if odd else "but it is stored as text"
             raise DesignError(f"{name!r} looks like a number, {cause}. Mend that, or write C({quoted}) for a factor.")
@@ -102,16 +102,22 @@ def _is_factor(column: pl.Series) -> bool:
     return len(values) <= 2
 
 
-def _check_spellings(name: str, quoted: str, labels: Sequence[str]) -> None:
+def _check_spellings(name: str, remedy: str, labels: Sequence[str]) -> None:
     """Refuses labels that are likely one group typed twice. Short ones, such as the genotypes Aa and aa, pass."""
     seen: dict[str, str] = {}
     for label in labels:
         plain = " ".join(unicodedata.normalize("NFKC", label).removesuffix(".").split())
         if (twin := seen.setdefault(plain.casefold() if len(plain) > 3 else plain, label)) != label:
             raise DesignError(
-                f"{name!r} has both {twin!r} and {label!r}. Spell them alike, or write C({quoted}) if they are "
-                "different groups."
+                f"{name!r} has both {twin!r} and {label!r}. Spell them alike, or {remedy} if they are different groups."
             )
+
+
+def as_groups(column: pl.Series) -> Variable:
+    """A column that can only be labels."""
+    if column.dtype == pl.String:
+        _check_spellings(column.name, "cast the column to a pl.Enum", list(dict.fromkeys(column.to_list())))
+    return as_factor(column)
 
 
 def as_factor(column: pl.Series, reference: object = None) -> Variable:

@@ -1,18 +1,33 @@
 """Tables with one row for each sample, in which labels and classes stand side by side."""
 
+import itertools
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from polyurn.arrays import Floats, sparse
 from polyurn.errors import InputError, listing, not_among
-from polyurn.io.delimited import MISSING
+from polyurn.io.delimited import MISSING, read_annotations
 from polyurn.io.frames import Table
+from polyurn.io.text import Layout, load, rows
 from polyurn.study import Study
 
 _ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
+
+
+def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
+    """The study in a file that has a column of `labels`, or whose first column holds groups rather than ids."""
+    text = load(path)
+    layout = Layout.find(text, path)
+    first, head = min(layout.columns), itertools.islice(rows(text, layout.separator, path), 200)
+    names = [tuple(fields[first : first + 1]) for line, fields in head if line > layout.header_line]
+    if not (set(labels) & set(layout.columns.values()) or len(set(names)) <= 0.6 * len(names)):
+        return None
+    frame = read_annotations(path, "sample", typed=True)
+    return study_of_rows(frame, [frame.columns[0], *labels], str(path))
 
 
 def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "the table") -> Study:
@@ -32,7 +47,7 @@ def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "t
             classes[column.name] = values
     if not classes or not frame.height:
         raise InputError(f"There are no columns of numbers in {source}.")
-    named = [column for column in described if _ID.fullmatch(column.name) and column.name not in labels]
+    named = [column for column in described if _ID.fullmatch(column.name)]
     if named and len(set(named[0].to_list()) - {None}) == frame.height:
         ids = named[0].cast(pl.String)
         described = [column for column in described if column is not named[0]]

@@ -114,7 +114,7 @@ impl Run {
         members.iter().sum::<f64>().max(1e-6) / members.len() as f64
     }
 
-    fn tallied<'a>(tallies: &'a Tallies, members: &[f64]) -> Tallied<'a> {
+    fn tallied(tallies: &Tallies, members: &[f64]) -> Tallied {
         tallies.weighted(members.iter().copied().enumerate().filter(|member| member.1 > 1e-10), PRIOR)
     }
 

@@ -52,19 +52,24 @@ struct Estimate {
 
 /// Samples, any group of which can be fitted.
 trait Samples: Sync {
-    type Group<'a>: Likelihood
-    where
-        Self: 'a;
+    type Group: Likelihood;
 
     fn size(&self) -> usize;
-    fn group(&self, members: impl Iterator<Item = usize>) -> Self::Group<'_>;
+    fn group(&self, members: impl Iterator<Item = usize>) -> Self::Group;
     /// `near` is a fit to these samples and perhaps more, to start from.
-    fn estimate(group: &Self::Group<'_>, near: Option<&[f64]>) -> Estimate;
+    fn estimate(group: &Self::Group, near: Option<&[f64]>) -> Estimate;
 
     /// The fit of each group, when sample `j` is in group `label(j)`.
     fn estimates(&self, groups: usize, label: impl Fn(usize) -> usize, near: &[f64]) -> impl Iterator<Item = Estimate> {
-        (0..groups)
-            .map(move |group| Self::estimate(&self.group((0..self.size()).filter(|&j| label(j) == group)), Some(near)))
+        let (mut members, mut found) = (vec![0; self.size() + 1], 0);
+        (0..groups).map(move |group| {
+            // Shuffled labels would make a branch here unpredictable.
+            for sample in 0..self.size() {
+                members[found] = sample;
+                found += usize::from(label(sample) == group);
+            }
+            Self::estimate(&self.group(members[..std::mem::take(&mut found)].iter().copied()), Some(near))
+        })
     }
 
     fn pooled(&self) -> Estimate {
@@ -110,8 +115,8 @@ fn count_groups(labels: &[usize], samples: usize) -> Result<usize> {
 fn fit_all<T: Samples>(samples: &T) -> Fit {
     let group = samples.group(0..samples.size());
     let mut alpha = T::estimate(&group, None).alpha;
-    // A test needs only the height of the maximum. Its place takes one more step.
-    maximise(&group, &mut alpha, 1);
+    // A test needs only the height of the maximum. Its place takes a step or two more.
+    (0..2).for_each(|_| maximise(&group, &mut alpha, 1));
     let (variances, precision_variance) = Expansion::at(&group, &alpha).variances(&alpha);
     Fit {
         std_errors: alpha.iter().zip(variances).map(|(alpha, variance)| alpha * variance.sqrt()).collect(),

@@ -3,8 +3,9 @@
 use super::solve::{Coupling, Equation, Likelihood, MOST_PRECISION, maximise};
 use super::{Estimate, Samples};
 use crate::Matrix;
-use crate::gamma::{digamma_trigamma, ln_gamma_rest};
+use crate::gamma::{digamma_trigamma, ln, ln_gamma_rest};
 use crate::linalg::add_scaled;
+use crate::simd::dispatch;
 
 /// The log proportions of samples (rows) in classes.
 #[derive(Debug, Clone)]
@@ -17,7 +18,7 @@ pub struct MeanLogs {
 }
 
 impl Samples for Shares {
-    type Group<'a> = MeanLogs;
+    type Group = MeanLogs;
 
     fn size(&self) -> usize {
         self.0.height()
@@ -40,7 +41,7 @@ impl Samples for Shares {
         let mut precision = ((alpha.len() - 1) as f64 / (2.0 * shortfall.max(1e-300))).min(MOST_PRECISION);
         // Minka's fixed point, α ← ψ⁻¹(ψ(Σ α) + mean log), with his two-piece inverse of ψ.
         let geometric = alpha.clone();
-        for _ in 0..if shortfall < 0.02 { 1 } else { 3 } {
+        for _ in 0..if shortfall < 0.02 { 1 } else { 2 } {
             let level = digamma_trigamma(precision).0;
             let growth = level.exp();
             for ((alpha, mean), geometric) in alpha.iter_mut().zip(&group.means).zip(&geometric) {
@@ -58,17 +59,19 @@ impl Likelihood for MeanLogs {
     fn equations(&self, alpha: &[f64], equations: &mut [Equation]) -> Coupling {
         let precision: f64 = alpha.iter().sum();
         let (level, bend) = digamma_trigamma(precision);
-        for ((equation, &alpha), mean) in equations.iter_mut().zip(alpha).zip(&self.means) {
+        dispatch!(_simd => for ((equation, &alpha), mean) in equations.iter_mut().zip(alpha).zip(&self.means) {
             let (digamma, trigamma) = digamma_trigamma(alpha);
             *equation = Equation { residual: level - digamma + mean, give: 1.0 / (alpha * trigamma) };
-        }
+        });
         Coupling { slope: precision * bend, scale: self.samples }
     }
 
     fn ln_likelihood(&self, alpha: &[f64]) -> f64 {
         let precision: f64 = alpha.iter().sum();
-        let class =
-            |(&alpha, mean): (&f64, &f64)| alpha * (mean - (alpha / precision).ln()) - mean - ln_gamma_rest(alpha);
-        self.samples * (ln_gamma_rest(precision) + alpha.iter().zip(&self.means).map(class).sum::<f64>())
+        let mut terms = self.means.clone();
+        dispatch!(_simd => for (term, &alpha) in terms.iter_mut().zip(alpha) {
+            *term = alpha * (*term - ln(alpha / precision)) - *term - ln_gamma_rest(alpha);
+        });
+        self.samples * (ln_gamma_rest(precision) + terms.iter().sum::<f64>())
     }
 }

@@ -7,7 +7,8 @@
 /// The precision at which a fit stops: such data vary no more than rounding, or than multinomial counts.
 pub const MOST_PRECISION: f64 = 1e13;
 const LEAST_PRECISION: f64 = 1e-9;
-const TOLERANCE: f64 = 1e-10;
+/// How far below its maximum the log likelihood may be left.
+const TOLERANCE: f64 = 1e-8;
 
 /// One class's equation at the current parameters.
 #[derive(Debug, Clone, Copy, Default)]
@@ -91,13 +92,15 @@ pub fn maximise(likelihood: &impl Likelihood, alpha: &mut [f64], steps: usize) {
 
         // The shares move as Newton's method says, given that step of the precision.
         let (level, mut gain) = (push / here.mean_give, (push * last).abs() / here.mean_give * here.precision);
+        let mut longest = 0.0;
         for (alpha, one) in alpha.iter_mut().zip(&here.equations) {
             gain += *alpha * (one.residual - level).powi(2) * one.give;
             let step = ((one.residual - level + last / here.mean_give) * one.give).clamp(-1.5, 1.5);
             *alpha *= (2.0 + step) / (2.0 - step);
+            longest = if step.abs() > longest { step.abs() } else { longest };
         }
-        // The step just taken leaves an error of about the square of the gain that it made.
-        if gain * here.coupling.scale < if last.abs() < 0.01 { TOLERANCE.sqrt() } else { TOLERANCE } {
+        // A Newton step leaves about its own gain times the square of its length.
+        if gain * here.coupling.scale * longest * longest < TOLERANCE {
             return;
         }
         equations = here.equations;

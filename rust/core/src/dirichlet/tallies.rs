@@ -6,15 +6,23 @@
 use super::solve::{Coupling, Equation, Likelihood, maximise};
 use super::{Estimate, Samples};
 use crate::Counts;
-use crate::gamma::Rising;
+use crate::gamma::{ln_rising, rising_derivatives};
+use crate::simd::dispatch;
 
-/// The counts of samples in classes. The samples' depths are held as one more class, the last.
+/// Pairs of a class and a count. Depths are the counts of one more class, whose `α` is the precision.
+#[derive(Debug, Clone, Default)]
+struct Pairs {
+    classes: Vec<u32>,
+    counts: Vec<f64>,
+}
+
+/// The counts of samples in classes.
 #[derive(Debug, Clone)]
 pub struct Tallies {
-    /// The distinct non-zero counts of each class in turn, rising within it.
-    counts: Vec<f64>,
-    class_ends: Vec<usize>,
-    /// For each sample, the places of its counts in `counts`.
+    /// The distinct non-zero counts of each class in turn.
+    pairs: Pairs,
+    classes: usize,
+    /// For each sample, the places of its counts in `pairs`, and last that of its depth.
     places: Vec<Vec<u32>>,
     /// Each sample's log multinomial coefficient.
     ln_coefficients: Vec<f64>,
@@ -28,11 +36,31 @@ pub struct GammaPrior {
 }
 
 /// How often each count occurs among some samples, which may have weights.
-pub struct Tallied<'a> {
-    tallies: &'a Tallies,
+pub struct Tallied {
+    pairs: Pairs,
     weights: Vec<f64>,
+    classes: usize,
     ln_coefficient: f64,
     prior: GammaPrior,
+}
+
+impl Pairs {
+    /// The `α` of each pair's class.
+    fn alphas(&self, alpha: &[f64]) -> Vec<f64> {
+        let precision: f64 = alpha.iter().sum();
+        self.classes.iter().map(|&class| alpha.get(class as usize).copied().unwrap_or(precision)).collect()
+    }
+
+    /// Each pair's term of the log likelihood.
+    fn terms(&self, alpha: &[f64]) -> Vec<f64> {
+        let mut terms = self.alphas(alpha);
+        dispatch!(_simd => for (term, &count) in terms.iter_mut().zip(&self.counts) {
+            *term = ln_rising(*term, count);
+        });
+        let first_depth = self.classes.partition_point(|&class| (class as usize) < alpha.len());
+        terms[first_depth..].iter_mut().for_each(|term| *term = -*term);
+        terms
+    }
 }
 
 impl Tallies {
@@ -41,7 +69,7 @@ impl Tallies {
         Self::from_cells((0..table.height()).map(|sample| table.row(sample)), table.width())
     }
 
-    pub(super) fn from_cells(rows: impl Iterator<Item: Iterator<Item = (usize, f64)>>, classes: usize) -> Self {
+    pub fn from_cells(rows: impl Iterator<Item: Iterator<Item = (usize, f64)>>, classes: usize) -> Self {
         let (mut cells, mut ln_coefficients) = (Vec::new(), Vec::new());
         for (sample, row) in rows.enumerate() {
             let first = cells.len();
@@ -52,131 +80,105 @@ impl Tallies {
             cells.push((classes, depth, sample));
         }
         cells.sort_unstable();
-        let (mut counts, mut places) = (Vec::new(), vec![Vec::new(); ln_coefficients.len()]);
-        let mut class_ends = vec![0; classes + 1];
+        let (mut pairs, mut places) = (Pairs::default(), vec![Vec::new(); ln_coefficients.len()]);
         for alike in cells.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            alike.iter().for_each(|cell| places[cell.2].push(counts.len() as u32));
-            counts.push(alike[0].1 as f64);
-            class_ends[alike[0].0] = counts.len();
+            alike.iter().for_each(|cell| places[cell.2].push(pairs.counts.len() as u32));
+            pairs.classes.push(alike[0].0 as u32);
+            pairs.counts.push(alike[0].1 as f64);
         }
-        class_ends.iter_mut().fold(0, |before, end| {
-            *end = before.max(*end);
-            *end
-        });
-        Self { counts, class_ends, places, ln_coefficients }
+        Self { pairs, classes, places, ln_coefficients }
     }
 
-    /// The number of classes.
     pub fn classes(&self) -> usize {
-        self.class_ends.len() - 1
-    }
-
-    fn of_class(&self, class: usize) -> std::ops::Range<usize> {
-        class.checked_sub(1).map_or(0, |before| self.class_ends[before])..self.class_ends[class]
+        self.classes
     }
 
     /// The class and the count of each non-zero cell of a sample.
-    pub(super) fn cells(&self, sample: usize) -> impl Iterator<Item = (usize, f64)> {
-        let (_depth, places) = self.places[sample].split_last().expect("a sample has a depth");
-        places
-            .iter()
-            .map(|&place| (self.class_ends.partition_point(|&end| end <= place as usize), self.counts[place as usize]))
+    pub fn cells(&self, sample: usize) -> impl Iterator<Item = (usize, f64)> {
+        let pair = |&place: &u32| (self.pairs.classes[place as usize] as usize, self.pairs.counts[place as usize]);
+        self.places[sample].iter().map(pair).filter(|cell| cell.0 < self.classes)
     }
 
-    pub(super) fn weighted(&self, samples: impl Iterator<Item = (usize, f64)>, prior: GammaPrior) -> Tallied<'_> {
-        let (mut weights, mut ln_coefficient) = (vec![0.0; self.counts.len()], 0.0);
+    pub fn weighted(&self, samples: impl Iterator<Item = (usize, f64)>, prior: GammaPrior) -> Tallied {
+        let (mut weights, mut ln_coefficient) = (vec![0.0; self.pairs.counts.len()], 0.0);
         for (sample, weight) in samples {
             self.places[sample].iter().for_each(|&place| weights[place as usize] += weight);
             ln_coefficient += weight * self.ln_coefficients[sample];
         }
-        Tallied { tallies: self, weights, ln_coefficient, prior }
+        let (Pairs { mut classes, mut counts }, mut kept) = (self.pairs.clone(), 0);
+        for place in 0..weights.len() {
+            (classes[kept], counts[kept], weights[kept]) = (classes[place], counts[place], weights[place]);
+            kept += usize::from(weights[kept] > 0.0);
+        }
+        classes.truncate(kept);
+        counts.truncate(kept);
+        weights.truncate(kept);
+        Tallied { pairs: Pairs { classes, counts }, weights, classes: self.classes, ln_coefficient, prior }
     }
 
     /// Each sample's log probability.
-    pub(super) fn ln_probabilities(&self, alpha: &[f64]) -> Vec<f64> {
-        let mut terms = Vec::with_capacity(self.counts.len());
-        let signed = alpha.iter().map(|&alpha| (alpha, 1.0)).chain([(alpha.iter().sum(), -1.0)]);
-        for (class, (alpha, sign)) in signed.enumerate() {
-            let mut rising = Rising::from(alpha);
-            terms.extend(self.counts[self.of_class(class)].iter().map(|&count| sign * rising.ln(count)));
-        }
+    pub fn ln_probabilities(&self, alpha: &[f64]) -> Vec<f64> {
+        let terms = self.pairs.terms(alpha);
         let total = |places: &[u32]| places.iter().map(|&place| terms[place as usize]).sum::<f64>();
         self.places.iter().zip(&self.ln_coefficients).map(|(places, coefficient)| coefficient + total(places)).collect()
     }
 }
 
-impl Tallied<'_> {
-    /// The counts that a class has here, with their weights.
-    fn of_class(&self, class: usize) -> impl Iterator<Item = (f64, f64)> {
-        let places = self.tallies.of_class(class);
-        self.tallies.counts[places.clone()]
-            .iter()
-            .copied()
-            .zip(self.weights[places].iter().copied())
-            .filter(|pair| pair.1 > 0.0)
-    }
-
-    /// The first derivative of `Σ weight × ln rising(alpha, count)`, and minus its second.
-    fn derivatives(&self, class: usize, alpha: f64) -> (f64, f64) {
-        let mut rising = Rising::from(alpha);
-        self.of_class(class).fold((0.0, 0.0), |sums, (count, weight)| {
-            let (slope, bend) = rising.derivatives(count);
-            (sums.0 + weight * slope, sums.1 + weight * bend)
-        })
-    }
-
-    /// The classes' mean shares, at a moderate precision.
-    pub fn rough_start(&self) -> Vec<f64> {
-        let total = |class| self.of_class(class).map(|(count, weight)| count * weight).sum::<f64>();
-        let (classes, prior) = (self.tallies.classes(), self.prior.shape);
-        let scale = (classes as f64).clamp(5.0, 200.0) / (total(classes) + prior);
-        (0..classes).map(|class| (total(class) + prior) * scale).collect()
+impl Tallied {
+    /// The weighted sum of the pairs' values in each class, and last in the depths.
+    fn by_class(&self, values: &[f64]) -> Vec<f64> {
+        let mut sums = vec![0.0; self.classes + 1];
+        for ((&class, weight), value) in self.pairs.classes.iter().zip(&self.weights).zip(values) {
+            sums[class as usize] += weight * value;
+        }
+        sums
     }
 }
 
 impl Samples for Tallies {
-    type Group<'a> = Tallied<'a>;
+    type Group = Tallied;
 
     fn size(&self) -> usize {
         self.places.len()
     }
 
-    fn group(&self, members: impl Iterator<Item = usize>) -> Tallied<'_> {
+    fn group(&self, members: impl Iterator<Item = usize>) -> Tallied {
         self.weighted(members.map(|sample| (sample, 1.0)), GammaPrior::default())
     }
 
     fn estimate(group: &Tallied, near: Option<&[f64]>) -> Estimate {
+        let mut alpha = group.by_class(&group.pairs.counts);
+        let per_read = (group.classes as f64).clamp(5.0, 200.0) / alpha.pop().unwrap_or(1.0);
         // A class that the group lacks has its maximum at α = 0.
-        let seen = |(class, &alpha)| if group.of_class(class).next().is_some() { alpha } else { 0.0 };
-        let mut alpha = near.map_or_else(|| group.rough_start(), |near| near.iter().enumerate().map(seen).collect());
+        for (class, reads) in alpha.iter_mut().enumerate() {
+            *reads = near.map_or(*reads * per_read, |near| near[class] * reads.min(1.0));
+        }
         maximise(group, &mut alpha, 200);
         Estimate { ln_likelihood: group.ln_likelihood(&alpha), alpha }
     }
 }
 
-impl Likelihood for Tallied<'_> {
+impl Likelihood for Tallied {
     /// Each equation is the log of the ratio in Minka's fixed point, in a rational form that is cheaper.
     fn equations(&self, alpha: &[f64], equations: &mut [Equation]) -> Coupling {
-        let (precision, GammaPrior { shape, rate }) = (alpha.iter().sum(), self.prior);
-        let (slope, bend) = self.derivatives(alpha.len(), precision);
-        let cost = slope + rate;
-        for (class, (equation, &alpha)) in equations.iter_mut().zip(alpha).enumerate().filter(|item| *item.1.1 > 0.0) {
-            let (slope, bend) = self.derivatives(class, alpha);
+        let mut slopes = self.pairs.alphas(alpha);
+        let mut bends = self.pairs.counts.clone();
+        dispatch!(_simd => for (slope, bend) in slopes.iter_mut().zip(&mut bends) {
+            (*slope, *bend) = rising_derivatives(*slope, *bend);
+        });
+        let (slopes, bends, GammaPrior { shape, rate }) = (self.by_class(&slopes), self.by_class(&bends), self.prior);
+        let cost = slopes[self.classes] + rate;
+        for (((equation, &alpha), slope), bend) in equations.iter_mut().zip(alpha).zip(&slopes).zip(&bends) {
+            // The tiny terms leave an absent class's equation at zero.
             let (gain, price) = (alpha * slope + shape, alpha * cost);
-            *equation = Equation {
-                residual: 2.0 * (gain - price) / (gain + price),
-                give: gain / (alpha * alpha * bend + shape),
-            };
+            let residual = 2.0 * (gain - price) / (gain + price + 1e-300);
+            *equation = Equation { residual, give: gain / (alpha * alpha * bend + shape + 1e-300) };
         }
-        Coupling { slope: precision * bend / cost, scale: cost }
+        Coupling { slope: alpha.iter().sum::<f64>() * bends[self.classes] / cost, scale: cost }
     }
 
     /// Without the prior.
     fn ln_likelihood(&self, alpha: &[f64]) -> f64 {
-        let term = |(class, &alpha): (usize, &f64)| {
-            let mut rising = Rising::from(alpha);
-            self.of_class(class).map(|(count, weight)| weight * rising.ln(count)).sum::<f64>()
-        };
-        self.ln_coefficient + alpha.iter().enumerate().map(term).sum::<f64>() - term((alpha.len(), &alpha.iter().sum()))
+        self.ln_coefficient + crate::linalg::dot(&self.pairs.terms(alpha), &self.weights)
     }
 }
