@@ -170,7 +170,9 @@ class DifferentialAbundance(Result):
     def figures(self) -> dict[str, Figure]:
         from polyurn.plot.abundance import top_features
 
-        return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": top_features(self)}
+        design = self._problem.design
+        last = [design.names[column] for column in design.terms[-1].columns]
+        return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": top_features(self, last)}
 
     def headline(self) -> str:
         tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape

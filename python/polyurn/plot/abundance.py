@@ -88,8 +88,10 @@ def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: A
     return figure
 
 
-def top_features(fit: DifferentialAbundance, count: int = 6) -> Figure:
-    features = fit.of_term()["feature"][:count]
+def top_features(fit: DifferentialAbundance, terms: Sequence[str], count: int = 6) -> Figure:
+    """The features with the strongest evidence for any of these terms."""
+    ranked = fit.table.filter(pl.col("term").is_in(terms), pl.col("p_value").is_not_null())
+    features = ranked["feature"].unique(maintain_order=True)[:count]
     figure, axes = panels(len(features), size=(3.8, 3.4))
     for feature, panel in zip(features, axes, strict=True):
         fit.plot_feature(feature, ax=panel)

@@ -35,6 +35,8 @@ pub struct Feature<'a> {
     pub anchor: Vec<f64>,
     /// Below this log variance the likelihood is the Poisson one.
     pub poisson_below: f64,
+    /// About the Poisson part of the variance of a cell's log count.
+    pub poisson_variance: f32,
     cells: Vec<Cell>,
     groups: Vec<Group>,
 }
@@ -95,7 +97,9 @@ impl<'a> Feature<'a> {
         // Like cells take like branches.
         cells.sort_by(|a, b| a.count.total_cmp(&b.count));
         let poisson_below = -(counts.iter().sum::<f64>() + 1.0).ln() - 4.0;
-        Self { shared, job, anchor, poisson_below, cells, groups }
+        let poisson_variance =
+            (counts.iter().map(|count| 1.0 / (count + 0.5)).sum::<f64>() / counts.len() as f64) as f32;
+        Self { shared, job, anchor, poisson_below, poisson_variance, cells, groups }
     }
 
     /// The number of coefficients.

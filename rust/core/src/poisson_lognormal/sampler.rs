@@ -106,11 +106,14 @@ impl<'a, S: Simd> Sampler<'a, S> {
     pub fn advance(&mut self, simd: S) -> Result<Lanes<S>> {
         self.draws += 1;
         // A run this long may be one with a stuck chain, which a path of smaller steps now and then frees.
-        let (steps, (sine, cosine)) = if self.draws > 96 && self.draws.is_multiple_of(8) {
-            (3 * self.steps, (FRAC_PI_2 / (3 * self.steps) as f32).sin_cos())
-        } else {
-            (self.steps, self.turn)
+        let finer = match self.draws {
+            97.. if self.draws.is_multiple_of(16) => 12,
+            97.. if self.draws.is_multiple_of(8) => 3,
+            513.. if self.draws.is_multiple_of(2) => 5,
+            _ => 1,
         };
+        let steps = finer * self.steps;
+        let (sine, cosine) = if finer > 1 { (FRAC_PI_2 / steps as f32).sin_cos() } else { self.turn };
         // With this kick, tan(angle / 2), a step is exact for a normal density at any place.
         let kick = sine / (1.0 + cosine);
         let (mut ln_ratio, least_ln_ratio) = (-self.state.excess, -self.random.exponential());

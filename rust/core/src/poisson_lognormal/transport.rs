@@ -15,8 +15,8 @@ use crate::Result;
 use crate::linalg::{add_scaled, dot as dot_product};
 use crate::simd::*;
 
-/// Curves in the last coordinate level off beyond about this distance.
-const LEVEL_OFF: f32 = 5.0;
+/// [`Noise`] levels off this many standard deviations from its mean.
+const LEVEL_OFF: f32 = 6.0;
 /// An axis is warped if the log density's third derivative along it is about this large.
 const NOTABLE_SKEW: f32 = 0.1;
 /// The lane of a [`Laplace`] fit that holds the middle variance.
@@ -24,7 +24,7 @@ const MIDDLE: usize = LANES / 2;
 
 struct Axis {
     direction: Vec<f32>,
-    /// A quadratic in the last coordinate.
+    /// A quadratic in the noise.
     ln_length: [f32; 3],
 }
 
@@ -33,9 +33,10 @@ pub struct Transport<'a, S: Simd> {
     prior: &'a TabulatedPrior,
     /// One for each coordinate.
     pub warps: Vec<Warp>,
-    /// For each coefficient, a quadratic in the last coordinate.
+    /// For each coefficient, a quadratic in the noise.
     origin: Vec<[f32; 3]>,
     axes: Vec<Axis>,
+    noise: Noise,
     /// Near the top of the log density.
     level: f64,
     evaluation: Evaluation<S>,
@@ -54,9 +55,31 @@ pub struct State<S: Simd> {
     pub force: Vec<Lanes<S>>,
 }
 
-#[inline(always)]
-fn levelling<S: Simd>(x: Lanes<S>) -> Lanes<S> {
-    1.0 / (x * x).mul_add(1.0 / (LEVEL_OFF * LEVEL_OFF), 1.0).sqrt()
+/// The log of a typical cell's variance, lognormal and Poisson together, in standard units. The
+/// coefficients' posterior follows it far more simply than it follows the log variance.
+struct Noise {
+    poisson: f32,
+    mean: f32,
+    per_sd: f32,
+}
+
+impl Noise {
+    #[inline(always)]
+    fn new<S: Simd>(poisson: f32, strata: Lanes<S>) -> Self {
+        let logs = ln(exp(strata) + poisson);
+        let mean = logs.reduce_sum() / LANES as f32;
+        let variance = ((logs - mean) * (logs - mean)).reduce_sum() / LANES as f32;
+        Self { poisson, mean, per_sd: (variance + 0.01).sqrt().recip() }
+    }
+
+    /// Its value and its derivative by the log variance.
+    #[inline(always)]
+    fn at<S: Simd>(&self, ln_variance: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+        let variance = exp(ln_variance);
+        let standard = (ln(variance + self.poisson) - self.mean) * self.per_sd;
+        let levelled = 1.0 / (standard * standard).mul_add(1.0 / (LEVEL_OFF * LEVEL_OFF), 1.0).sqrt();
+        (standard * levelled, levelled * levelled * levelled * self.per_sd * variance / (variance + self.poisson))
+    }
 }
 
 impl<'a, S: Simd> Transport<'a, S> {
@@ -71,8 +94,8 @@ impl<'a, S: Simd> Transport<'a, S> {
     ) -> Result<Self> {
         let (design, zero) = (&feature.shared.design, splat(simd, 0.0));
         let variance_warp = Warp::with_quantiles(|probability| marginal.quantile(probability));
-        let strata = normal_quantile(Lanes::from_fn(simd, |lane| (lane as f32 + 0.5) / LANES as f32));
-        let strata = strata * levelling(strata);
+        let noise = Noise::new(feature.poisson_variance, laplace.ln_variance);
+        let strata = noise.at(laplace.ln_variance).0;
         let variance = if feature.shared.overdispersed { laplace.ln_variance[MIDDLE].exp() } else { 0.0 };
         // A cell's third derivative is about its second, times the share of its variance that is Poisson's.
         let skew = |(group, curvature): (&super::design::Group, &Lanes<S>)| {
@@ -110,7 +133,7 @@ impl<'a, S: Simd> Transport<'a, S> {
         warps.push(variance_warp);
         let origin = laplace.best.iter().map(|best| fit_quadratic(strata, best.narrow())).collect();
         let along = vec![Warped { value: zero, stretch: zero, bend: zero }; feature.width()];
-        Ok(Self { feature, prior, warps, origin, axes, level, evaluation, along })
+        Ok(Self { feature, prior, warps, origin, axes, noise, level, evaluation, along })
     }
 
     /// Fills in the rest of `state` from its position.
@@ -120,8 +143,7 @@ impl<'a, S: Simd> Transport<'a, S> {
         let (coefficients, last) = state.parameters.split_at_mut(width);
         let x = state.position[width];
         let ln_variance = self.warps[width].at(x);
-        let levelled = levelling(x);
-        let t = x * levelled;
+        let (t, t_slope) = self.noise.at(ln_variance.value);
         last[0] = ln_variance.value;
 
         let (mut excess, mut jacobian) = (x * x * 0.5, ln_variance.stretch);
@@ -158,9 +180,8 @@ impl<'a, S: Simd> Transport<'a, S> {
             by_t = self.evaluation.gradient[k].mul_add(quadratic_slope(t, self.origin[k]), by_t);
             by_t = slope.mul_add(along.value, 1.0).mul_add(quadratic_slope(t, axis.ln_length), by_t);
         }
-        let through_variance =
-            (self.evaluation.by_ln_variance + prior_slope).mul_add(ln_variance.stretch, ln_variance.bend);
-        state.force[width] = by_t.mul_add(levelled * levelled * levelled, through_variance + x);
+        let by_ln_variance = by_t.mul_add(t_slope, self.evaluation.by_ln_variance + prior_slope);
+        state.force[width] = by_ln_variance.mul_add(ln_variance.stretch, ln_variance.bend + x);
         Ok(())
     }
 }
@@ -191,12 +212,15 @@ fn quadratic_slope<S: Simd>(t: Lanes<S>, [_, linear, square]: [f32; 3]) -> Lanes
     t.mul_add(2.0 * square, linear)
 }
 
-/// The least-squares quadratic through `values` at `nodes`, which are symmetric about zero.
+/// The least-squares quadratic through `values` at `nodes`; flatter where the nodes are too close to tell.
 #[inline(always)]
 fn fit_quadratic<S: Simd>(nodes: Lanes<S>, values: Lanes<S>) -> [f32; 3] {
-    let mean_square = (nodes * nodes).reduce_sum() / LANES as f32;
-    let bowl = nodes.mul_sub(nodes, mean_square);
-    let square = (bowl * values).reduce_sum() / (bowl * bowl).reduce_sum();
-    let linear = (nodes * values).reduce_sum() / (LANES as f32 * mean_square);
-    [values.reduce_sum() / LANES as f32 - square * mean_square, linear, square]
+    let (middle, mean) = (nodes.reduce_sum() / LANES as f32, values.reduce_sum() / LANES as f32);
+    let (line, values) = (nodes - middle, values - mean);
+    let spread = (line * line).reduce_sum();
+    let (lean, mean_square) = ((line * line * line).reduce_sum() / (spread + 1e-6), spread / LANES as f32);
+    let bowl = line.mul_sub(line - lean, mean_square);
+    let square = (bowl * values).reduce_sum() / ((bowl * bowl).reduce_sum() + 0.3);
+    let linear = (line * values).reduce_sum() / (spread + 0.01) - square * lean;
+    [mean - square * mean_square + middle * (square * middle - linear), linear - 2.0 * square * middle, square]
 }
