@@ -59,3 +59,20 @@ def resample(source: pu.Study, sizes: tuple[int, int], scenario: str, seed: int,
         changed = tested[: len(tested) * 3 // 10]
         study = study.thin(1 / fold, features=changed, samples=one, seed=seed)
     return Resampled(study, changed)
+
+
+@functools.cache
+def roots() -> pu.Study:
+    """The table of Jeganathan and Holmes: 1,418 features in 86 specimens."""
+    specimens = load("roots").filter_samples(pl.col("kind") == "specimen")
+    kept = (DATA / "roots" / "kept_by_barbi.txt").read_text().split()
+    return specimens.filter_features(ids=kept, min_count=26, min_samples=2)
+
+
+def random_newick(tips: list[str], seed: int = 0) -> str:
+    """A simulated tree that joins random pairs."""
+    random, clades = np.random.default_rng(seed), list(tips)
+    while len(clades) > 1:
+        pair = [clades.pop(int(random.integers(len(clades)))) for _ in range(2)]
+        clades.append(f"({pair[0]}:{random.exponential(0.1):.5f},{pair[1]}:{random.exponential(0.1):.5f})")
+    return clades[0] + ";"

@@ -4,6 +4,21 @@ from polyurn._core import VERSION
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.community.blocks import Blocks, blocks
+from polyurn.community.clustering import Clustering, cluster
+from polyurn.community.distances import Distances, distance
+from polyurn.community.diversity import (
+    Diversity,
+    DiversityTest,
+    RarefactionCurves,
+    diversity,
+    diversity_test,
+    rarefaction_curves,
+)
+from polyurn.community.graphs import GraphTest, Network, graph_test, network
+from polyurn.community.ordination import Ordination, ordinate
+from polyurn.community.permanova import DispersionTest, Permanova, dispersion_test, permanova
+from polyurn.community.strains import StrainSwitches, strain_switches
 from polyurn.composition.comparison import dirichlet_test
 from polyurn.composition.comparison_result import DirichletTest
 from polyurn.composition.fit import DirichletFit, fit_dirichlet
@@ -20,12 +35,19 @@ from polyurn.errors import (
     PolyurnWarning,
 )
 from polyurn.io.read import example, read
+from polyurn.planning.community import CommunityPower, community_power
+from polyurn.prepare.size_factors import SizeFactors, size_factors
+from polyurn.prepare.transform import Transformed, transform
 from polyurn.result import Result
 from polyurn.study import Study, concat
+from polyurn.tree import Tree
 
 __version__: str = VERSION
 
 __all__ = [
+    "Blocks",
+    "Clustering",
+    "CommunityPower",
     "ConvergenceWarning",
     "DesignError",
     "DesignWarning",
@@ -34,20 +56,48 @@ __all__ = [
     "DirichletMixture",
     "DirichletPower",
     "DirichletTest",
+    "DispersionTest",
+    "Distances",
+    "Diversity",
+    "DiversityTest",
     "Draws",
+    "GraphTest",
     "InputError",
+    "Network",
+    "Ordination",
     "OutputError",
+    "Permanova",
     "PolyurnError",
     "PolyurnWarning",
+    "RarefactionCurves",
     "Result",
+    "SizeFactors",
+    "StrainSwitches",
     "Study",
+    "Transformed",
+    "Tree",
+    "blocks",
+    "cluster",
+    "community_power",
     "concat",
     "differential_abundance",
     "dirichlet_mixture",
     "dirichlet_power",
     "dirichlet_test",
+    "dispersion_test",
+    "distance",
+    "diversity",
+    "diversity_test",
     "example",
     "fit_dirichlet",
+    "graph_test",
     "mixing",
+    "network",
+    "ordinate",
+    "permanova",
+    "rarefaction_curves",
     "read",
+    "size_factors",
+    "strain_switches",
+    "transform",
 ]

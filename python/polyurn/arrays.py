@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from polyurn.errors import InputError
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -38,3 +41,19 @@ def sparse_parts(matrix: Sparse) -> SparseParts:
 def cell_rows(matrix: Sparse) -> Indices:
     """The row of each stored cell."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def group_medians(values: Floats, groups: NDArray[np.integer], count: int) -> Floats:
+    """The median of each group's values; arbitrary but finite for a group that has none."""
+    sizes = np.bincount(groups, minlength=count)
+    ranked, starts = np.append(values[np.lexsort((values, groups))], 0), np.cumsum(sizes) - sizes
+    return np.asarray((ranked[starts + (sizes - 1) // 2] + ranked[starts + sizes // 2]) / 2)
+
+
+def require_memory(needed: float, purpose: str) -> None:
+    """Refuses a job that needs more bytes than the machine has, where the system tells."""
+    if hasattr(os, "sysconf") and needed > (installed := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise InputError(
+            f"{purpose} needs about {needed / 2**30:,.0f} GiB of memory, and this machine has "
+            f"{installed / 2**30:,.0f}. Use fewer samples or features."
+        )

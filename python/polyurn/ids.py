@@ -76,6 +76,16 @@ def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String), *columns])
 
 
+def wide_frame(
+    row_ids: Sequence[str], column_ids: Sequence[str], values: np.ndarray, name: str = "feature"
+) -> pl.DataFrame:
+    """A column of ids, and then the columns of `values`."""
+    while name in column_ids:
+        name += "_id"
+    columns = [pl.Series(column, one) for column, one in zip(column_ids, np.ascontiguousarray(values.T), strict=True)]
+    return pl.DataFrame([pl.Series(name, row_ids, dtype=pl.String), *columns])
+
+
 def sample_column(samples: pl.DataFrame, name: str) -> pl.Series:
     if name in samples.columns:
         return samples.get_column(name)

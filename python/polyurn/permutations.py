@@ -5,11 +5,13 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from polyurn.arrays import Floats, Indices
+from polyurn import _core
+from polyurn.arrays import Floats, Indices, require_memory
 from polyurn.design.variables import complete_column
 from polyurn.errors import InputError, check_number
+from polyurn.running import Run
 
 Permutations: TypeAlias = int | ArrayLike
 
@@ -32,7 +34,8 @@ class Plan:
             if units is not None:
                 raise InputError("Give either unit= or a matrix of permutations, which already says how to shuffle.")
             rows = _checked_rows(permutations, len(labels))
-            return cls(labels.tolist(), "given", rows.ravel().tolist(), len(rows))
+            # As in vegan, a row lists the samples in their new order, and the design stays.
+            return cls(labels.tolist(), "given", np.argsort(rows).ravel().tolist(), len(rows))
         check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
         count = int(np.asarray(permutations))
         if units is None:
@@ -40,9 +43,27 @@ class Plan:
         varies = len(set(zip(units.tolist(), labels.tolist(), strict=True))) > len(set(units.tolist()))
         return cls(labels.tolist(), "within" if varies else "whole", units.tolist(), count)
 
+    def rearrangements(self, run: Run) -> "Rearrangements":
+        require_memory(
+            8 * self.count * len(self.labels), f"{self.count:,} permutations of {len(self.labels):,} samples"
+        )
+        sources, exact = _core.permutation_sources(self, run)
+        return Rearrangements(sources.reshape(-1, len(self.labels)), exact)
+
     def describe(self, unit: str | None) -> str:
         ways = {"free": "freely", "within": f"within each {unit}", "whole": f"by whole {unit}", "given": "as given"}
         return ways[self.shuffle]
+
+
+@dataclass(frozen=True, eq=False)
+class Rearrangements:
+    """In each row of `sources`, sample j takes the label of sample `sources[j]`. `exact` says that they are all."""
+
+    sources: NDArray[np.uint32]
+    exact: bool
+
+    def p_value(self, observed: float, null: Floats) -> float:
+        return _core.permutation_p_value(observed, np.ascontiguousarray(null, dtype=np.float64), self.exact)
 
 
 def unit_codes(samples: pl.DataFrame, unit: str | None) -> Indices | None:

@@ -21,11 +21,14 @@ from polyurn.ids import (
     rows_for,
     sample_column,
     take_rows,
+    wide_frame,
     with_ids_first,
     with_text_ids,
 )
 from polyurn.io.frames import Table, from_frame
+from polyurn.lineages import group_by_rank
 from polyurn.running import running
+from polyurn.tree import Tree
 
 if TYPE_CHECKING:
     from polyurn.arrays import Sparse
@@ -43,6 +46,7 @@ class Study:
         counts: One row for each feature and one column for each sample, or the other way round.
         samples: One row for each sample. Extra rows are fine.
         taxonomy: One row for each feature: its ranks, or its name.
+        tree: The phylogeny, or its Newick text. One whose root has three or more children is rooted at its midpoint.
         unmatched: What to do about samples that `samples` lacks.
         orientation: By default the ids in `samples` or `taxonomy` decide; failing those, rows are features.
 
@@ -55,6 +59,7 @@ class Study:
     _matrix: Sparse
     _samples: pl.DataFrame
     _taxonomy: pl.DataFrame
+    _tree: Tree | None
     _notes: tuple[str, ...]
 
     def __init__(
@@ -63,6 +68,7 @@ class Study:
         samples: pl.DataFrame | None = None,
         taxonomy: pl.DataFrame | None = None,
         *,
+        tree: Tree | str | None = None,
         unmatched: Unmatched = "error",
         orientation: Orientation = "auto",
     ) -> None:
@@ -81,6 +87,24 @@ class Study:
             self._note_unannotated(taxonomy)
         if samples is not None:
             self._match_samples(samples, unmatched)
+        self._tree = None if tree is None else self._rooted(tree)
+
+    def _rooted(self, tree: Tree | str) -> Tree:
+        tree = Tree.from_newick(tree) if isinstance(tree, str) else tree
+        if not isinstance(tree, Tree):
+            raise InputError(f"tree must be a pu.Tree or Newick text, not {type(tree).__name__}.")
+        lacking = len(set(self.feature_ids) - set(tree.tips))
+        if lacking == self.shape[0]:
+            raise InputError(
+                f"The tree shares no id with the counts. It has {listing(tree.tips, 3)}; "
+                f"the counts have {listing(self.feature_ids, 3)}."
+            )
+        if lacking:
+            self._notes += (f"The tree lacks {counted(lacking, 'feature')}.",)
+        if tree.is_rooted or not tree.has_lengths:
+            return tree
+        self._notes += ("The tree is unrooted, and was rooted at its midpoint.",)
+        return tree.root_at_midpoint()
 
     def _note_unannotated(self, taxonomy: pl.DataFrame) -> None:
         lacking = len(set(self.feature_ids) - set(taxonomy.to_series()))
@@ -135,11 +159,12 @@ class Study:
     @property
     def counts(self) -> pl.DataFrame:
         """The dense table: a column of feature ids, then one column for each sample."""
-        name = "feature"
-        while name in self.sample_ids:
-            name += "_id"
-        values = pl.DataFrame(np.asfortranarray(self.to_numpy()), schema=self.sample_ids, orient="row")
-        return values.insert_column(0, self._taxonomy.to_series().alias(name))
+        return wide_frame(self.feature_ids, self.sample_ids, self.to_numpy())
+
+    @property
+    def tree(self) -> Tree | None:
+        """The tree, pruned to the features that it holds."""
+        return self._tree and self._tree.prune(set(self.feature_ids).intersection(self._tree.tips))
 
     @property
     def depths(self) -> Floats:
@@ -177,6 +202,16 @@ class Study:
                 f"{self._matrix.data[cell]:.10g} in sample {self.sample_ids[sample]!r}. Give the table of raw counts: "
                 "proportions, percentages and normalised values no longer say how precise each value is."
             )
+
+    def require_tree(self, purpose: str) -> Tree:
+        """The whole tree, once it has the branch lengths that `purpose` needs."""
+        if self._tree is None:
+            raise InputError(f"{purpose} needs a tree. Give one as tree= (--tree); agglomerating drops it.")
+        if not self._tree.has_lengths:
+            raise InputError(
+                f"{purpose} needs branch lengths, and the tree lacks {np.isnan(self._tree.lengths).sum():,} of them."
+            )
+        return self._tree
 
     def require_reads(self, purpose: str) -> None:
         """Refuses empty samples, which `purpose` cannot use."""
@@ -278,12 +313,43 @@ class Study:
             values = _core.thin(sparse_parts(self._matrix), rows, columns, float(probability), run)
         return self._with(sparse((values, self._matrix.indices, self._matrix.indptr), self.shape))
 
+    def rarefy(self, depth: int | None = None, *, seed: int = 0, threads: int | None = None) -> Self:
+        """Draws `depth` reads from each sample without replacement; by default as many as the shallowest has.
+
+        Samples with fewer are left out, and named in `notes`.
+        """
+        self.require_counts("Rarefying")
+        if depth is None:
+            self.require_reads("Rarefying to the least depth")
+            depth = int(self.depths.min())
+        check_number("depth", depth, 1, whole=True)
+        shallow = ids_where(self._samples, self.depths < depth)
+        deep = self.filter_samples(min_depth=depth) if shallow else self
+        table = deep._matrix.T.tocsr()
+        with running(seed, threads) as run:
+            table.data = _core.rarefy(sparse_parts(table), int(depth), 0, run)
+        table.eliminate_zeros()
+        rarefied = deep._with(sparse(table.T))
+        if shallow:
+            rarefied._notes += (f"Rarefying left out {counted(len(shallow), 'shallower sample')}: {listing(shallow)}.",)
+        return rarefied
+
+    def agglomerate(self, rank: str) -> Self:
+        """Adds up the features that share their lineage down to `rank`. Sample totals stay, and the tree goes.
+
+        Features that are not assigned at that rank become "unclassified" of their lowest named ancestor.
+        """
+        groups, taxonomy = group_by_rank(self._taxonomy, rank)
+        merged = self._with(sparse(_indicator(groups, taxonomy.height).T @ self._matrix), taxonomy=taxonomy)
+        merged._tree = None
+        return merged
+
     def __repr__(self) -> str:
         content = counted(int(self._matrix.sum()), "read") if self.is_counts else "not whole counts"
         lines = [f"Study: {counted(self.shape[0], 'feature')} × {counted(self.shape[1], 'sample')}, {content}"]
         for title, table in (("sample columns", self._samples), ("taxonomy", self._taxonomy)):
             lines += [f"{title}: {listing(table.columns[1:], 12)}"] * (table.width > 1)
-        return "\n  ".join([*lines, *self._notes])
+        return "\n  ".join([*lines, *[repr(self._tree)] * (self._tree is not None), *self._notes])
 
 
 def concat(studies: Sequence[Study]) -> Study:
@@ -308,6 +374,10 @@ def concat(studies: Sequence[Study]) -> Study:
     parts = [_indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies]
     joined = studies[0]._with(sparse(hstack(parts)), samples, features)
     joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
+    trees = [study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)]
+    joined._tree = trees[0] if trees else None
+    if not trees and any(study._tree for study in studies):
+        joined._notes += ("No study's tree holds all the features, so there is no tree.",)
     return joined
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, cell_rows
+from polyurn.arrays import Floats, cell_rows, group_medians
 from polyurn.design.variables import complete_column
 from polyurn.errors import InputError, listing, not_among
 from polyurn.ids import ids_where
@@ -37,8 +37,7 @@ def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
     cells = np.bincount(columns, minlength=samples)
     if cells.max() < 2:
         return np.zeros(samples)
-    ranked, starts = np.append(ratios[np.lexsort((ratios, columns))], 0), np.cumsum(cells) - cells
-    medians = (ranked[starts + (cells - 1) // 2] + ranked[starts + cells // 2]) / 2
+    medians = group_medians(ratios, columns, samples)
 
     # The median of a few cells is mostly noise, so each is shrunk by the share of its variance that is noise.
     noise = (1.86 * np.median(np.abs(ratios - medians[columns]))) ** 2 + 1e-12

@@ -25,6 +25,24 @@ app.command(subcommand(pu.dirichlet_test, takes_rows=True), name="dirichlet-test
 app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
 app.command(subcommand(pu.dirichlet_power, takes_rows=True), name="dirichlet-power")
 app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-mixture")
+for analysis in (
+    pu.size_factors,
+    pu.transform,
+    pu.diversity,
+    pu.diversity_test,
+    pu.rarefaction_curves,
+    pu.distance,
+    pu.ordinate,
+    pu.cluster,
+    pu.permanova,
+    pu.dispersion_test,
+    pu.graph_test,
+    pu.network,
+    pu.blocks,
+    pu.strain_switches,
+    pu.community_power,
+):
+    app.command(subcommand(analysis), name=analysis.__name__.replace("_", "-"))
 
 
 @app.command

@@ -22,18 +22,20 @@ from polyurn.study import Study
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
 
 
-def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0) -> Study:
-    """The samples that the command line asks for.
+def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0, rank: str | None = None) -> Study:
+    """The samples and features that the command line asks for.
 
     Args:
         where: Keep only some samples, as site=gut, site=gut,skin or site!=skin. Write site!= to leave out
             those with no value. Repeat it to combine conditions.
         min_depth: Leave out samples with fewer reads.
+        rank: Add up the features at this rank of the taxonomy, such as Genus.
     """
     chosen = study
     for condition in where:
         chosen = chosen.filter_samples(_condition(study, condition))
-    return chosen.filter_samples(min_depth=min_depth) if min_depth else chosen
+    chosen = chosen.filter_samples(min_depth=min_depth) if min_depth else chosen
+    return chosen.agglomerate(rank) if rank else chosen
 
 
 def _condition(study: Study, text: str) -> pl.Expr:
@@ -94,7 +96,7 @@ def subcommand(analysis: Callable[..., Result], *, takes_rows: bool = False) -> 
 
         study, inputs = None, []
         if counts is not None:
-            inputs = [path for path in locate(counts, given.get("samples"), given.get("taxonomy")) if path]
+            inputs = [path for path in locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))) if path]
             labels = [given[name] for name in ("group", "unit") if given.get(name)]
             rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None
             whole = rows or read(**options(read))

@@ -30,6 +30,10 @@ def _whole_numbers(text: str) -> list[int]:
     return [number for ends in ranges for number in range(ends[0], min(ends[-1], ends[0] + 10_000) + 1)]
 
 
+def _depth(text: str) -> int | bool:
+    return text == "least" if text in ("least", "no") else int(text)
+
+
 def _rows(texts: Sequence[str]) -> list[list[float]]:
     return [[float(number) for number in text.split(",")] for text in texts]
 
@@ -40,6 +44,8 @@ _SHELL_FORMS = {
     "permutations": ShellForm(int),
     "reference": ShellForm(Sequence[str] | None, "--reference group=control", _mapping),
     "contrasts": ShellForm(Sequence[tuple[str, str, str]], "--contrasts group treated placebo"),
+    "rarefy": ShellForm(str | None, "--rarefy 5000, --rarefy least or --rarefy no", _depth),
+    "metrics": ShellForm(str | None, "--metrics shannon,richness", lambda text: text.split(",")),
     "sizes": ShellForm(str | None, "--sizes 4,8,12", _whole_numbers),
     "components": ShellForm(str | None, "--components 1-7", _whole_numbers),
     "alphas": ShellForm(Sequence[str] | None, "--alphas 20,20,20 --alphas 30,15,15", _rows),
@@ -54,7 +60,9 @@ def options_of(function: Callable[..., Any], skipped: int, group: Group) -> list
     for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
         form = _SHELL_FORMS.get(name, ShellForm(Path | None if "PathLike" in str(hints[name]) else hints[name]))
         text = " ".join(helps.get(name, "").split()) + (f" Write it as {form.example}." if form.example else "")
-        option = Parameter(help=text, group=group, show_default=parameter.default not in (None, ()))
+        option = Parameter(
+            help=text, group=group, show_default=parameter.default not in (None, ()) and not form.example
+        )
         options.append(parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=Annotated[form.kind, option]))
     return options
 

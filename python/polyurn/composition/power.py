@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
 from polyurn.arrays import Floats
 from polyurn.composition.classes import MIN_PROPORTION, Classes, Data, Model, Zeros, as_study, groups_of
 from polyurn.errors import InputError, check_number
+from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
 from polyurn.result import Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SEARCHED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-_LARGEST_SIZE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,11 +134,10 @@ def dirichlet_power(
         if sizes is None:
             _search(reaches)
         else:
-            for size in _checked_sizes(sizes):
+            for size in checked_sizes(sizes):
                 reaches(size)
 
     tried = sorted(powers)
-    enough = [size for size in tried if all(powers[larger] >= target for larger in tried if larger >= size)]
     options = {"level": level, "target": target, "min_proportion": min_proportion, "simulations": simulations}
     settings = settings_of(
         "dirichlet_power",
@@ -152,7 +150,7 @@ def dirichlet_power(
         seed=seed,
     )
     return DirichletPower(
-        _table(tried, powers, simulations), settings, size=min(enough, default=None), alphas=parameters
+        power_table(tried, powers, simulations), settings, size=smallest_enough(powers, target), alphas=parameters
     )
 
 
@@ -166,15 +164,6 @@ def _search(reaches: Callable[[int], bool]) -> None:
                 short, enough = (short, middle) if reaches(middle) else (middle, enough)
             return
         short = enough
-
-
-def _table(sizes: list[int], powers: Mapping[int, float], simulations: int) -> pl.DataFrame:
-    """With Wilson's interval, which keeps a width at a power of 0 or 1."""
-    power, pad = np.array([powers[size] for size in sizes]), 1.96**2 / simulations
-    variance = power * (1 - power) / simulations
-    middle, reach = (power + pad / 2) / (1 + pad), 1.96 * np.sqrt(variance + pad / simulations / 4) / (1 + pad)
-    lower, upper = np.clip(middle - reach, 0, power), np.clip(middle + reach, power, 1)
-    return pl.DataFrame({"size": sizes, "power": power, "std_error": np.sqrt(variance), "lower": lower, "upper": upper})
 
 
 def _fit_pilot(
@@ -199,10 +188,3 @@ def _checked_parameters(alphas: Mapping[str, ArrayLike] | ArrayLike | None) -> F
     if rows.ndim != 2 or min(rows.shape) < 2 or not (np.isfinite(rows) & (rows >= 0)).all():
         raise InputError(problem)
     return rows
-
-
-def _checked_sizes(sizes: Iterable[int]) -> list[int]:
-    listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
-    for size in listed or [0]:
-        check_number("Each of sizes", size, 2, _LARGEST_SIZE, whole=True)
-    return sorted(set(map(int, listed)))

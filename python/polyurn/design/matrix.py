@@ -80,6 +80,20 @@ class Design:
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(one for term in self.terms for one in term.variables))
 
+    def of_samples(self, chosen: np.ndarray) -> "Design":
+        """The design of some of the samples, without the coefficients that those cannot estimate."""
+        matrix, kept, terms = self.matrix[chosen], [0], []
+        for term in self.terms:
+            start = len(kept)
+            for column in term.columns:
+                block = matrix[:, [*kept, column]]
+                if np.linalg.matrix_rank(block / (np.linalg.norm(block, axis=0) + 1e-300), tol=1e-8) > len(kept):
+                    kept.append(column)
+            if len(kept) > start:
+                terms.append(Term(term.variables, term.relative, range(start, len(kept))))
+        _check_size(len(kept), len(matrix), [term.name for term in terms])
+        return Design(matrix[:, kept], tuple(self.names[column] for column in kept), tuple(terms))
+
     def describe(self) -> list[str]:
         """How each variable was taken, and what the effects under an interaction mean."""
         lines = [one.describe() for one in self.variables]

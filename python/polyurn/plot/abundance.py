@@ -12,7 +12,7 @@ from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
 from polyurn.arrays import Floats
 from polyurn.design import Variable
 from polyurn.ids import positions
-from polyurn.plot.style import BLUE, COLOURS, GREY, RED, TEXT, label, legend, name_groups, panels
+from polyurn.plot.style import BLUE, GREY, RED, TEXT, dot_size, label, legend, panels, strips
 
 _NAMED = 6
 
@@ -31,7 +31,7 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
             label(panel, term, "mean count", "log₂ fold change")
             panel.set_xscale("log")
             panel.axhline(0, color="black", linewidth=0.6)
-        size = float(np.clip(120 / np.sqrt(len(rows)), 1.5, 5))
+        size = dot_size(len(rows))
         dots = [
             panel.plot(x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=len(rows) > 5000)[
                 0
@@ -64,16 +64,7 @@ def _name_points(ax: Axes, x: Floats, y: Floats, names: Sequence[str]) -> None:
 def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: Axes | None) -> Figure:
     figure, (panel,) = panels(1, ax, (4.2, 3.8))
     counts = fit.study.to_sparse()[positions(feature, fit.study.feature_ids, "feature")].toarray()[0] / fit.sample_sizes
-    if by.levels:
-        for code in range(len(by.levels)):
-            group = counts[by.codes == code]
-            # Steps of the golden ratio spread the points evenly, and the same way every time.
-            spread = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
-            panel.plot(code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7)
-            panel.plot([code - 0.33, code + 0.33], [np.median(group)] * 2, color="black", linewidth=1.2)
-        name_groups(panel, by.levels)
-    else:
-        panel.plot(by.values[:, 0], counts, "o", color=BLUE, ms=4, mew=0, alpha=0.7)
+    strips(panel, by, counts)
     panel.set_yscale("symlog", linthresh=1, linscale=0.4)
     panel.set_ylim(counts.min() / 2 if counts.min() > 2 else -0.2, 2 * max(counts.max(), 1))
     if counts.max() < 10 * counts.min():

@@ -1,5 +1,7 @@
 """A permutation test's null distribution, and its power."""
 
+import itertools
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
@@ -7,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from polyurn.arrays import Floats
-from polyurn.plot.style import BLUE, GREY, RED, label, legend, panels
+from polyurn.plot.style import BLUE, COLOURS, GREY, RED, label, legend, panels
 
 
 def null_distribution(
@@ -15,7 +17,9 @@ def null_distribution(
 ) -> Figure:
     figure, (panel,) = panels(1, ax)
     finite = null[np.isfinite(null)]
-    heights, edges = np.histogram(finite, bins=int(np.clip(np.sqrt(len(finite)), 5, 50)), density=True)
+    whole = (finite == np.round(finite)).all() and np.ptp(finite) < 100
+    bins = np.arange(finite.min() - 0.5, finite.max() + 1) if whole else int(np.clip(np.sqrt(len(finite)), 5, 50))
+    heights, edges = np.histogram(finite, bins=bins, density=True)
     handles = [panel.stairs(heights, edges, fill=True, color=GREY), panel.axvline(observed, color=RED, linewidth=1.5)]
     names = [f"{len(null):,} permutations", f"observed: p = {p_value:.3g}"]
     if chi2_df:
@@ -33,8 +37,17 @@ def null_distribution(
 
 def power_curve(table: pl.DataFrame, target: float, enough: int | None, ax: Axes | None) -> Figure:
     figure, (panel,) = panels(1, ax)
-    size, power, lower, upper = (table[name].to_numpy() for name in ("size", "power", "lower", "upper"))
-    panel.errorbar(size, power, [power - lower, upper - power], fmt="o-", color=BLUE, ms=4, elinewidth=0.8)
+    names = table["analysis"].to_numpy() if "analysis" in table.columns else np.full(table.height, "")
+    lines = []
+    for name, colour in zip(dict.fromkeys(names), itertools.cycle(COLOURS), strict=False):
+        size, power, lower, upper = (
+            table[one].to_numpy()[names == name] for one in ("size", "power", "lower", "upper")
+        )
+        lines.append(
+            panel.errorbar(size, power, [power - lower, upper - power], fmt="o-", color=colour, ms=4, elinewidth=0.8)
+        )
+    if names[0]:
+        legend(panel, lines, list(dict.fromkeys(names)))
     panel.axhline(target, color=GREY, linestyle="--", linewidth=1)
     if enough:
         panel.axvline(enough, color=RED, linewidth=1)

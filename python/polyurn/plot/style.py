@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from polyurn.arrays import Floats
+from polyurn.design import Variable
 from polyurn.errors import InputError
 from polyurn.result import shortened
 
@@ -78,6 +81,24 @@ def name_groups(ax: Axes, names: Sequence[str], positions: Sequence[float] | Non
         ax.set_xticks(places, [textwrap.fill(name, width) for name in short], **TEXT)
     else:
         ax.set_xticks(places, short, rotation=35, ha="right", rotation_mode="anchor", **TEXT)
+
+
+def dot_size(count: int) -> float:
+    return min(max(120 / math.sqrt(count), 1.5), 5)
+
+
+def strips(ax: Axes, by: Variable, values: Floats) -> None:
+    """Values by group with each group's median, or against a number."""
+    if not by.levels:
+        ax.plot(by.values[:, 0], values, "o", color=BLUE, ms=4, mew=0, alpha=0.7)
+        return
+    for code in range(len(by.levels)):
+        group = values[by.codes == code]
+        # Steps of the golden ratio spread the points evenly, and the same way every time.
+        spread = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
+        ax.plot(code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7)
+        ax.plot([code - 0.33, code + 0.33], [np.median(group)] * 2, color="black", linewidth=1.2)
+    name_groups(ax, by.levels)
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:

@@ -1,7 +1,7 @@
 //! NumPy arrays as the core's types.
 
 use numpy::{IntoPyArray, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
-use polyurn_core::{Counts, Matrix};
+use polyurn_core::{Counts, Matrix, SparseRows};
 use pyo3::prelude::*;
 
 use crate::exec::raise;
@@ -11,8 +11,12 @@ use crate::exec::raise;
 pub struct Sparse<'py>(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, f64>, usize);
 
 impl Sparse<'_> {
+    pub fn rows(&self) -> PyResult<SparseRows<'_>> {
+        SparseRows::new(self.0.as_slice()?, self.1.as_slice()?, self.2.as_slice()?, self.3).map_err(raise)
+    }
+
     pub fn counts(&self) -> PyResult<Counts<'_>> {
-        Counts::new(self.0.as_slice()?, self.1.as_slice()?, self.2.as_slice()?, self.3).map_err(raise)
+        Counts::try_from(self.rows()?).map_err(raise)
     }
 }
 

@@ -16,3 +16,15 @@ pub fn thin<'py>(
     let (counts, rows, columns, seed) = (counts.counts()?, rows.as_slice()?, columns.as_slice()?, run.seed);
     Ok(exec::run(py, &run, |job| counts.thin(rows, columns, kept, seed, job))?.into_pyarray(py))
 }
+
+#[pyfunction]
+pub fn rarefy<'py>(
+    py: Python<'py>,
+    counts: Sparse,
+    depth: u64,
+    repeat: usize,
+    run: Run,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let (counts, seed) = (counts.counts()?, run.seed);
+    Ok(exec::run(py, &run, |job| counts.rarefy(depth, repeat, seed, job))?.into_pyarray(py))
+}

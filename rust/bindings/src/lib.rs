@@ -1,6 +1,7 @@
 //! The private extension module `polyurn._core`: arrays in, arrays out, and no statistics.
 
 mod arrays;
+mod community;
 mod counts;
 mod delimited;
 mod diagnostics;
@@ -8,18 +9,22 @@ mod dirichlet;
 mod exec;
 mod permute;
 mod poisson_lognormal;
+mod tree;
 
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
     use crate::{
-        counts::thin,
+        community::{Gower, add_distances, nmds},
+        counts::{rarefy, thin},
         delimited::parse_numbers,
         diagnostics::mixing,
         dirichlet::{
             dirichlet_drivers, dirichlet_fit, dirichlet_goodness, dirichlet_mixtures, dirichlet_power, dirichlet_test,
         },
+        permute::{permutation_p_value, permutation_sources},
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit},
+        tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},
     };
 
     #[pymodule_export]

@@ -1,7 +1,9 @@
-use numpy::IntoPyArray;
+use numpy::{IntoPyArray, PyArray1};
 use polyurn_core::permute::{PermutationTest, Permutations, Shuffle};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+
+use crate::exec::{self, Run};
 
 /// `polyurn.permutations.Plan`.
 #[derive(FromPyObject)]
@@ -31,4 +33,22 @@ pub fn test_to_python(py: Python<'_>, test: PermutationTest) -> PyResult<Bound<'
     out.set_item("null", test.null.into_pyarray(py))?;
     out.set_item("exact", test.exact)?;
     Ok(out)
+}
+
+/// The sources of every rearrangement, one after another, and whether those are all that there are.
+#[pyfunction]
+pub fn permutation_sources<'py>(py: Python<'py>, plan: Plan, run: Run) -> PyResult<(Bound<'py, PyArray1<u32>>, bool)> {
+    let seed = run.seed;
+    let (sources, exact) = exec::run(py, &run, |job| {
+        let permutations = plan.permutations(false, seed)?;
+        let narrow =
+            |chunk: &[Vec<usize>]| Ok(chunk.concat().into_iter().map(|source| source as u32).collect::<Vec<_>>());
+        Ok((permutations.map_chunks(job, narrow)?.concat(), permutations.is_exact()))
+    })?;
+    Ok((sources.into_pyarray(py), exact))
+}
+
+#[pyfunction]
+pub fn permutation_p_value(observed: f64, null: numpy::PyReadonlyArray1<f64>, exact: bool) -> PyResult<f64> {
+    Ok(polyurn_core::permute::p_value(observed, null.as_slice()?, exact))
 }

@@ -4,6 +4,7 @@
 //! progress. Random analyses take a seed, and give the same result on any number of threads.
 
 pub mod centring;
+pub mod community;
 pub mod counts;
 pub mod delimited;
 pub mod diagnostics;
@@ -17,8 +18,9 @@ pub mod poisson_lognormal;
 pub mod random;
 mod simd;
 pub mod special;
+pub mod tree;
 
-pub use counts::Counts;
+pub use counts::{Counts, SparseRows};
 pub use error::{Error, Result};
 pub use exec::{Job, Progress};
 pub use linalg::Matrix;

@@ -174,13 +174,12 @@ impl Permutations {
 
     /// The p-value when this many rearrangements [`reach`] the observed statistic.
     pub fn p_value(&self, reached: usize) -> f64 {
-        let observed = usize::from(!self.exact);
-        (reached + observed) as f64 / (self.count + observed) as f64
+        share_reaching(reached, self.count, self.exact)
     }
 
     /// The test of `observed` against the statistic of each rearrangement.
     pub fn test(&self, observed: f64, null: Vec<f64>) -> PermutationTest {
-        let p_value = self.p_value(null.iter().filter(|&&statistic| reach(statistic, observed)).count());
+        let p_value = p_value(observed, &null, self.exact);
         PermutationTest { statistic: observed, p_value, null, exact: self.exact }
     }
 }
@@ -196,6 +195,16 @@ pub struct PermutationTest {
     pub null: Vec<f64>,
     /// Whether all rearrangements were gone through.
     pub exact: bool,
+}
+
+/// The p-value of `observed` among the statistics of all rearrangements, if `exact`, or of random ones.
+pub fn p_value(observed: f64, null: &[f64], exact: bool) -> f64 {
+    share_reaching(null.iter().filter(|&&statistic| reach(statistic, observed)).count(), null.len(), exact)
+}
+
+fn share_reaching(reached: usize, count: usize, exact: bool) -> f64 {
+    let observed = usize::from(!exact);
+    (reached + observed) as f64 / (count + observed) as f64
 }
 
 /// Whether `statistic` is at least `observed`, allowing for rounding.

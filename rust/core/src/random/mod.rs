@@ -3,8 +3,10 @@
 //! A stream belongs to a work item (a feature, a chain, a permutation) and never to a thread, so the
 //! number of threads cannot change a result.
 
+mod hypergeometric;
 mod lanes;
 
+pub(crate) use hypergeometric::hypergeometric;
 pub(crate) use lanes::LaneRandom;
 use rand::SeedableRng;
 pub use rand_chacha::ChaCha8Rng as Stream;
@@ -21,6 +23,7 @@ pub(crate) enum Purpose {
     Permutations,
     Simulations,
     Starts,
+    Rarefying,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose, item: usize) -> Stream {

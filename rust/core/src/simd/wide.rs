@@ -61,6 +61,11 @@ impl<S: Simd> Wide<S> {
     }
 
     #[inline(always)]
+    pub fn at_most(self, ceiling: f64) -> Self {
+        Self(self.0.min(ceiling), self.1.min(ceiling))
+    }
+
+    #[inline(always)]
     fn floored_sqrt(self, floor: Self) -> Self {
         Self(self.0.max(floor.0).sqrt(), self.1.max(floor.1).sqrt())
     }

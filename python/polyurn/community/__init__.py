@@ -1,0 +1,1 @@
+"""Diversity, distances, ordination, and tests on distances."""

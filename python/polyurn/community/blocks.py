@@ -1,0 +1,147 @@
+"""`pu.blocks`: sets of features that occur in sets of samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices, sparse
+from polyurn.community.metrics import with_values
+from polyurn.errors import InputError, check_number, counted
+from polyurn.result import Result, feature_columns, settings_of
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from polyurn.arrays import Sparse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blocks(Result):
+    """A bipartite stochastic block model of presence.
+
+    Attributes:
+        table: Each feature's `block`, numbered from the most widespread.
+        samples: Each sample's `block`, numbered from the richest.
+        probabilities: Feature blocks × sample blocks: the chance of presence.
+    """
+
+    samples: pl.DataFrame
+    probabilities: Floats
+    _presence: Sparse
+
+    def headline(self) -> str:
+        rows, columns = self.probabilities.shape
+        limit = "; more may fit better" if self.settings["max_blocks"] in (rows, columns) else ""
+        return f"{counted(rows, 'block')} of features and {columns} of samples{limit}"
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "sample_blocks": self.samples}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The presence table, reordered by block."""
+        from polyurn.plot.community import block_heatmap
+
+        return block_heatmap(self._presence, self.table["block"].to_numpy(), self.samples["block"].to_numpy(), ax)
+
+
+def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8, seed: int = 0) -> Blocks:
+    """Find blocks of features and of samples within which presence has one probability.
+
+    Blocks are split for as long as the integrated classification likelihood rises.
+
+    Args:
+        study: Counts or proportions. Rarefy first if depths differ, or the blocks will follow depth.
+        threshold: The least value that counts as present; by default 2 reads, or any proportion above zero.
+        max_blocks: The most blocks on either side.
+        seed: The seed of the random numbers.
+    """
+    threshold = (2 if require_study(study).is_counts else 0) if threshold is None else threshold
+    check_number("threshold", threshold, 0)
+    check_number("max_blocks", max_blocks, 1, 100, whole=True)
+    check_number("seed", seed, 0, whole=True)
+    presence = with_values(study.to_sparse(), (study.to_sparse().data >= threshold).astype(np.float64))
+    if not presence.nnz:
+        raise InputError(f"No value reaches the threshold of {threshold:g}.")
+    sides, random = (presence, sparse(presence.T)), np.random.default_rng(seed)
+    best = [np.zeros(size, dtype=np.intp) for size in presence.shape]
+    while True:
+        splits = [
+            [_split(sides[side], best[side], block, random) for block in range(best[side].max() + 1)]
+            if best[side].max() + 1 < max_blocks
+            else []
+            for side in (0, 1)
+        ]
+        # A chequerboard shows only when both sides split together.
+        starts = [[one, best[1]] for one in splits[0]] + [[best[0], one] for one in splits[1]]
+        starts += [[first, second] for first, second in zip(*splits, strict=False)]
+        trials = sorted((_settle(sides, start, 2) for start in starts), key=lambda one: -_evidence(presence, one))
+        settled = [best, *(_settle(sides, trial, 30) for trial in trials[:2])]
+        better = max(settled, key=lambda one: _evidence(presence, one))
+        if better is best:
+            break
+        best = better
+
+    hits, cells = _tally(presence, best)
+    ranks = [np.argsort(-hits.sum(axis=axis) / cells.sum(axis=axis)) for axis in (1, 0)]
+    numbers = [np.argsort(rank)[labels] + 1 for rank, labels in zip(ranks, best, strict=True)]
+    return Blocks(
+        pl.DataFrame([*feature_columns(study.taxonomy, ["block"]).get_columns(), pl.Series("block", numbers[0])]),
+        settings_of("blocks", threshold=threshold, max_blocks=max_blocks, seed=seed),
+        pl.DataFrame({"sample": study.sample_ids, "block": numbers[1]}),
+        (hits / cells)[np.ix_(*ranks)],
+        presence,
+    )
+
+
+def _indicators(labels: Indices) -> Floats:
+    return np.eye(labels.max() + 1)[labels]
+
+
+def _tally(presence: Sparse, labels: list[Indices]) -> tuple[Floats, Floats]:
+    """For each pair of blocks, its presences and its cells."""
+    rows, columns = map(_indicators, labels)
+    return rows.T @ np.asarray(presence @ columns), np.outer(rows.sum(axis=0), columns.sum(axis=0))
+
+
+def _evidence(presence: Sparse, labels: list[Indices]) -> float:
+    """The log probability of the table and the labels, under uniform priors."""
+    from scipy.special import betaln, gammaln
+
+    hits, cells = _tally(presence, labels)
+    sizes = [np.bincount(side) for side in labels]
+    of_labels = sum(gammaln(len(one)) + gammaln(one + 1).sum() - gammaln(one.sum() + len(one)) for one in sizes)
+    return float(betaln(hits + 1, cells - hits + 1).sum() + of_labels)
+
+
+def _split(table: Sparse, labels: Indices, block: int, random: np.random.Generator) -> Indices:
+    """Cuts a block in two along its rows' leading principal component."""
+    members = np.flatnonzero(labels == block)
+    rows, scores = table[members], random.normal(size=len(members))
+    for _ in range(6):
+        scores = rows @ (rows.T @ (scores - scores.mean()))
+        scores /= np.abs(scores).max() + 1e-300
+    split = labels.copy()
+    split[members[scores > scores.mean()]] = labels.max() + 1
+    return np.unique(split, return_inverse=True)[1]
+
+
+def _settle(sides: tuple[Sparse, Sparse], labels: list[Indices], rounds: int) -> list[Indices]:
+    """Moves every row to its likeliest block, then every column, until none moves."""
+    labels = list(labels)
+    for _ in range(rounds):
+        before = list(labels)
+        for side in (0, 1):
+            own, other = _indicators(labels[side]), _indicators(labels[1 - side])
+            seen, sizes = np.asarray(sides[side] @ other), other.sum(axis=0)
+            chance = (own.T @ seen + 0.5) / (np.outer(own.sum(axis=0), sizes) + 1)
+            fit = seen @ np.log(chance / (1 - chance)).T + np.log1p(-chance) @ sizes + np.log(own.sum(axis=0))
+            labels[side] = np.unique(fit.argmax(axis=1), return_inverse=True)[1]
+        if all(map(np.array_equal, before, labels)):
+            break
+    return labels

@@ -1,0 +1,74 @@
+"""`pu.cluster`: hierarchical clustering of samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import polars as pl
+
+from polyurn.arrays import Floats
+from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.errors import check_choice, check_number
+from polyurn.result import Result, settings_of
+from polyurn.running import running
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clustering(Result):
+    """`table` has each `sample` and its `cluster`, in the dendrogram's order. `linkage` is in SciPy's form."""
+
+    linkage: Floats
+    _distances: Distances
+
+    @property
+    def order(self) -> list[str]:
+        """The samples, with similar ones side by side."""
+        return self.table["sample"].to_list()
+
+    def headline(self) -> str:
+        return f"Clustering by {self.settings['method']} linkage of {self._distances.describe()}"
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The dendrogram."""
+        from polyurn.plot.community import dendrogram
+
+        return dendrogram(self.linkage, self._distances.sample_ids, self.order, ax)
+
+
+def cluster(
+    data: Study | Distances,
+    method: Literal["average", "complete", "single", "ward"] = "average",
+    *,
+    clusters: int = 2,
+    metric: MetricOrMatrix | None = None,
+    rarefy: int | bool | None = None,
+    seed: int = 0,
+) -> Clustering:
+    """Cluster samples hierarchically, to order a heatmap or to cut them into groups.
+
+    Args:
+        data: Distances, or a study to measure them in.
+        method: The linkage.
+        clusters: The most clusters to cut the dendrogram into.
+        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        seed: The seed of the random numbers.
+    """
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import squareform
+
+    check_choice("method", method, ["average", "complete", "single", "ward"])
+    check_number("clusters", clusters, 1, whole=True)
+    with running(seed) as run:
+        distances = as_distances(data, metric, rarefy, run)
+    linkage = hierarchy.linkage(squareform(distances.to_numpy(), checks=False), method)
+    order, ids = hierarchy.leaves_list(linkage), distances.sample_ids
+    table = {"sample": [ids[k] for k in order], "cluster": hierarchy.fcluster(linkage, clusters, "maxclust")[order]}
+    settings = settings_of("cluster", method=method, clusters=clusters, distance=distances.settings)
+    return Clustering(pl.DataFrame(table), settings, linkage, distances)

@@ -1,0 +1,210 @@
+"""`pu.distance`, and the distances between samples that the community analyses take."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polyurn import _core
+from polyurn.arrays import Floats, require_memory, sparse, sparse_parts
+from polyurn.community.metrics import PRESENCE_BASED, Metric, embed, with_values
+from polyurn.errors import InputError, check_choice, check_number, listing
+from polyurn.ids import ids_where, positions, take_rows, wide_frame
+from polyurn.io.frames import Table
+from polyurn.prepare.transform import default_pseudocount
+from polyurn.result import Result, settings_of
+from polyurn.running import Progress, Run, running
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MetricOrMatrix: TypeAlias = Literal[Metric, "precomputed"]
+
+REPEATS = 20
+
+
+class Distances(Result):
+    """Distances between samples. `pu.distance` makes them; the constructor takes your own.
+
+    Args:
+        matrix: A symmetric array, or a square frame whose first column holds the ids.
+        sample_ids: The ids of an array's rows; by default those of `samples`, in their order.
+        samples: The sample table, joined by id.
+    """
+
+    _matrix: Floats
+    _samples: pl.DataFrame
+    study: Study | None
+
+    def __init__(
+        self,
+        matrix: pl.DataFrame | ArrayLike,
+        sample_ids: Sequence[str] | None = None,
+        samples: pl.DataFrame | None = None,
+    ) -> None:
+        table = matrix if isinstance(matrix, pl.DataFrame) else _as_table(matrix, sample_ids, samples)
+        self.__dict__.update(self._of_square(Study(table, samples, orientation="features_in_rows")).__dict__)
+
+    @classmethod
+    def _of(cls, matrix: Floats, samples: pl.DataFrame, settings: dict[str, Any], study: Study | None) -> Self:
+        made = cls.__new__(cls)
+        matrix.flags.writeable = False
+        made.__dict__.update(_matrix=matrix, _samples=samples, settings=settings, study=study)
+        return made
+
+    @classmethod
+    def _of_square(cls, square: Study) -> Self:
+        """From a study whose features are its samples."""
+        matrix = square.to_sparse()[positions(square.sample_ids, square.feature_ids, "row")].toarray()
+        slack = 1e-6 * matrix.max()
+        if square.shape[1] < 2 or np.abs(matrix - matrix.T).max() > slack or np.diag(matrix).max() > slack:
+            raise InputError("A distance matrix must be symmetric, with zeros on its diagonal. Are these similarities?")
+        np.fill_diagonal(matrix, 0)
+        return cls._of((matrix + matrix.T) / 2, square.samples, settings_of("distance", metric="precomputed"), None)
+
+    @functools.cached_property
+    def table(self) -> pl.DataFrame:
+        """The square table: a column of ids, and then one column for each sample."""
+        return wide_frame(self.sample_ids, self.sample_ids, self._matrix, "sample")
+
+    @property
+    def sample_ids(self) -> list[str]:
+        return self._samples.to_series().to_list()
+
+    @property
+    def samples(self) -> pl.DataFrame:
+        return self._samples.clone()
+
+    def to_numpy(self) -> Floats:
+        """The square matrix, read-only."""
+        return self._matrix
+
+    def subset(self, ids: Sequence[str]) -> Self:
+        """The distances among these samples."""
+        rows = positions(ids, self.sample_ids, "sample")
+        return self._of(self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None)
+
+    def describe(self) -> str:
+        depth = self.settings.get("rarefy")
+        rarefied = f", averaged over {self.settings['repeats']} rarefactions to {depth:,} reads" if depth else ""
+        left_out = self.settings.get("left_out")
+        note = f" (left out, with fewer: {listing(left_out)})" if left_out else ""
+        return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{rarefied}{note}"
+
+    def headline(self) -> str:
+        return f"{self.describe()}; mean {self._matrix.sum() / (self._matrix.size - len(self._matrix)):.4g}"
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """A heatmap, with similar samples side by side."""
+        from polyurn.community.clustering import cluster
+        from polyurn.plot.community import distance_heatmap
+
+        return distance_heatmap(self, positions(cluster(self).order, self.sample_ids, "sample"), ax)
+
+
+def _as_table(matrix: ArrayLike, sample_ids: Sequence[str] | None, samples: pl.DataFrame | None) -> Table:
+    values = np.asarray(matrix)
+    if values.ndim != 2 or len(values) != values.shape[1] or values.dtype.kind not in "iuf":
+        raise InputError(f"A distance matrix must be square and numeric, not {values.dtype} of shape {values.shape}.")
+    given = sample_ids if sample_ids is not None else range(len(values)) if samples is None else samples.to_series()
+    ids = [str(name) for name in given]
+    if len(ids) != len(values):
+        raise InputError(f"The distance matrix has {len(values)} rows, but there are {len(ids)} sample ids.")
+    return Table(sparse(values), ids, ids, "the distance matrix")
+
+
+def distance(
+    study: Study,
+    metric: Metric = "bray_curtis",
+    *,
+    relative: bool | None = None,
+    normalized: bool = True,
+    pseudocount: float | None = None,
+    rarefy: int | bool = False,
+    repeats: int = REPEATS,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> Distances:
+    """Measure the distance between every two samples.
+
+    Args:
+        study: Counts or proportions, with a tree for the UniFrac, Wasserstein and DPCoA distances.
+        metric: The distance.
+        relative: Whether "bray_curtis" and "euclidean" work on proportions, as they do by default.
+        normalized: Whether "weighted_unifrac" is scaled to at most 1.
+        pseudocount: What "aitchison" adds first; by default 1, or half the least value of proportions.
+        rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
+        repeats: How many rarefactions to average.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+
+    >>> import polyurn as pu
+    >>> pu.distance(pu.example(), "jaccard").to_numpy().shape
+    (16, 16)
+    """
+    check_choice("metric", metric, get_args(Metric))
+    check_number("repeats", repeats, 1, 10_000, whole=True)
+    study, depth, left_out = at_depth(require_study(study), rarefy, f"The {metric} distance")
+    if study.shape[1] < 2:
+        raise InputError("Distances need at least two samples.")
+    require_memory(3 * 8 * study.shape[1] ** 2, f"Working with the distances of {study.shape[1]:,} samples")
+    relative = relative is None or relative
+    pseudocount = default_pseudocount(study, pseudocount) if metric == "aitchison" else 0
+    table, matrix = sparse(study.to_sparse().T), np.zeros((study.shape[1],) * 2)
+    with running(seed, threads, progress) as run:
+        for repeat in range(repeats if depth else 1):
+            drawn = with_values(table, _core.rarefy(sparse_parts(table), depth, repeat, run)) if depth else table
+            rows, formula = embed(study, drawn, metric, relative, normalized, pseudocount, run)
+            quiet = replace(run, report=None) if depth else run
+            _core.add_distances(sparse_parts(rows), formula, 1 / repeats if depth else 1, matrix, quiet)
+            if depth and run.report:
+                run.report("averaging rarefactions", repeat + 1, repeats)
+    options = {
+        "relative": relative,
+        "normalized": normalized,
+        "pseudocount": pseudocount or None,
+        "rarefy": depth or None,
+    }
+    settings = settings_of("distance", metric=metric, **options, repeats=repeats, left_out=left_out, seed=seed)
+    return Distances._of(matrix, study.samples, settings, study)
+
+
+def at_depth(study: Study, rarefy: int | bool, purpose: str) -> tuple[Study, int, list[str]]:
+    """The samples that reach the depth that `rarefy` asks for, that depth (0 for none), and the others' ids."""
+    if isinstance(rarefy, bool):
+        study.require_reads(purpose)
+    else:
+        check_number("rarefy", rarefy, 1, whole=True)
+    if not rarefy:
+        return study, 0, []
+    study.require_counts("Rarefying")
+    depth = int(study.depths.min()) if rarefy is True else int(rarefy)
+    return study.filter_samples(min_depth=depth), depth, ids_where(study.samples, study.depths < depth)
+
+
+def as_distances(
+    data: Study | Distances, metric: MetricOrMatrix | None, rarefy: int | bool | None, run: Run
+) -> Distances:
+    """What an analysis of distances works on. A study's presence-based distances are rarefied unless told not to."""
+    if isinstance(data, Distances):
+        if metric is not None or rarefy:
+            raise InputError("metric= and rarefy= apply to a study. These are distances already.")
+        return data
+    if not isinstance(data, Study):
+        raise InputError(f"Expected a Study or Distances, not {type(data).__name__}. Wrap a matrix in pu.Distances().")
+    if metric == "precomputed":
+        return Distances._of_square(data)
+    if rarefy is None:
+        rarefy = metric in PRESENCE_BASED and data.is_counts
+    options: dict[str, Any] = {"seed": run.seed, "threads": run.threads or None, "progress": run.report or False}
+    return distance(data, metric or "bray_curtis", rarefy=rarefy, **options)

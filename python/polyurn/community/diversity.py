@@ -1,0 +1,265 @@
+"""Diversity within samples: `pu.diversity`, `pu.rarefaction_curves` and `pu.diversity_test`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.arrays import Floats, cell_rows, sparse, sparse_parts
+from polyurn.community.anova import Measurement, anova
+from polyurn.community.distances import REPEATS, at_depth
+from polyurn.community.metrics import as_shares, with_values
+from polyurn.design import Design, Formula, Variable
+from polyurn.design.variables import as_groups, complete_column
+from polyurn.errors import InputError, check_choice, check_number, listing
+from polyurn.permutations import Permutations
+from polyurn.result import Result, aligned, settings_of
+from polyurn.running import Progress, Run, running
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from polyurn.arrays import Sparse
+
+METRICS = ("richness", "shannon", "simpson", "faith_pd")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diversity(Result):
+    """`table` has each `sample`, its `depth` before any rarefying, and a column for each metric."""
+
+    _samples: pl.DataFrame
+
+    def headline(self) -> str:
+        medians = ", ".join(f"{name} {np.median(self.table[name].to_numpy()):.4g}" for name in self.settings["metrics"])
+        return f"Diversity of {self.table.height:,} samples{_how_rarefied(self.settings)}\n  medians: {medians}"
+
+    def plot(self, *, by: str | None = None, ax: Axes | None = None) -> Figure:
+        """Each metric by the groups in a column, or else against depth. With `ax`, only the first metric."""
+        from polyurn.plot.community import by_variable
+
+        depth = Variable("depth", self.table["depth"].to_numpy()[:, None])
+        variable = as_groups(complete_column(self._samples, by)) if by else depth
+        return by_variable({name: (self.table[name].to_numpy(), "") for name in self.settings["metrics"]}, variable, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RarefactionCurves(Result):
+    """`table` has each `sample`'s mean diversity at each `depth` up to its own."""
+
+    def headline(self) -> str:
+        depths = self.table["depth"].to_numpy()
+        return f"Rarefaction curves of {self.settings['metric']} from {depths.min():,} to {depths.max():,} reads"
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        from polyurn.plot.community import curves
+
+        return curves(self.table, self.settings["metric"], ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DiversityTest(Result):
+    """Whether diversity differs along each term.
+
+    Attributes:
+        table: For each `metric` and `term`, the columns of PERMANOVA's table.
+        effects: Each coefficient's `estimate`, on the metric's scale.
+        diversity: The values that were tested.
+    """
+
+    effects: pl.DataFrame
+    diversity: Diversity
+    _variable: Variable
+
+    def headline(self) -> str:
+        rows = [
+            [f"{metric}: {term}", f"{f:.4g}", f"{p:.3g}", how]
+            for metric, term, _, _, _, f, p, how, _ in self.table.rows()
+        ]
+        title = f"Diversity of {self.diversity.table.height:,} samples{_how_rarefied(self.settings)}"
+        return "\n  ".join([title, *aligned([["", "F", "p", "permuted"], *rows])])
+
+    def summary(self) -> str:
+        rows = [[f"{metric}: {term}", f"{estimate:+.3g}"] for metric, term, estimate in self.effects.rows()]
+        return "\n".join([self.headline(), "", *aligned([["Effects", "estimate"], *rows[-20:]])])
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "effects": self.effects, "diversity": self.diversity.table}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Each metric against the formula's last variable."""
+        from polyurn.plot.community import by_variable
+
+        own = {row[0]: f"p = {row[6]:.3g}" for row in self.table.rows() if row[1] == self._variable.name}
+        values = {name: (self.diversity.table[name].to_numpy(), own.get(name, "")) for name in self.settings["metrics"]}
+        return by_variable(values, self._variable, ax)
+
+
+def _how_rarefied(settings: dict[str, object]) -> str:
+    left_out = settings["left_out"]
+    note = f" (left out, with fewer: {listing(left_out)})" if isinstance(left_out, list) and left_out else ""
+    return (
+        f", averaged over {settings['repeats']} rarefactions to {settings['rarefy']:,} reads{note}"
+        if settings["rarefy"]
+        else ""
+    )
+
+
+def diversity(
+    study: Study,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    rarefy: int | bool = False,
+    repeats: int = REPEATS,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Diversity:
+    """Measure the diversity within each sample.
+
+    Args:
+        study: Counts or proportions.
+        metrics: Any of richness, shannon (in nats), simpson (1 − Σp²) and faith_pd. By default all that apply.
+        rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
+        repeats: How many rarefactions to average.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+    """
+    check_number("repeats", repeats, 1, 10_000, whole=True)
+    study, depth, left_out = at_depth(require_study(study), rarefy, "Diversity")
+    if metrics is None:
+        tree = study.tree
+        metrics = METRICS if tree and tree.has_lengths and len(tree.tips) == study.shape[0] else METRICS[:3]
+    chosen = [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
+    for name in chosen or [""]:
+        check_choice("metrics", name, METRICS)
+    with running(seed, threads) as run:
+        values = _mean_diversity(study, sparse(study.to_sparse().T), chosen, depth, repeats, run)
+    table = pl.DataFrame({"sample": study.sample_ids, "depth": study.depths, **dict(zip(chosen, values, strict=True))})
+    options = {"rarefy": depth or None, "repeats": repeats, "left_out": left_out, "seed": seed}
+    return Diversity(table, settings_of("diversity", metrics=chosen, **options), study.samples)
+
+
+def rarefaction_curves(
+    study: Study,
+    metric: str = "richness",
+    *,
+    steps: int = 20,
+    repeats: int = 10,
+    seed: int = 0,
+    threads: int | None = None,
+) -> RarefactionCurves:
+    """Show how each sample's diversity grows with its reads.
+
+    Args:
+        study: The counts.
+        metric: One of richness, shannon, simpson and faith_pd.
+        steps: How many depths to measure at.
+        repeats: How many rarefactions to average at each.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+    """
+    check_choice("metric", metric, METRICS)
+    check_number("steps", steps, 2, 1000, whole=True)
+    check_number("repeats", repeats, 1, 10_000, whole=True)
+    study = at_depth(require_study(study), True, "A rarefaction curve")[0]
+    table, depths = sparse(study.to_sparse().T), study.depths.astype(np.int64)
+    grid = np.unique(np.maximum(np.linspace(0, 1, steps) ** 3 * depths.max(), 1).astype(np.int64))
+    with running(seed, threads) as run:
+        values = np.column_stack(
+            [_mean_diversity(study, table, [metric], int(depth), repeats, run)[0] for depth in grid]
+        )
+    # Each curve ends at its sample's own depth, where rarefying keeps every read.
+    samples, places = np.nonzero(np.append(0, grid[:-1]) < depths[:, None])
+    columns = {"depth": np.minimum(grid[places], depths[samples]), metric: values[samples, places]}
+    settings = settings_of("rarefaction_curves", metric=metric, steps=steps, repeats=repeats, seed=seed)
+    return RarefactionCurves(pl.DataFrame({"sample": np.array(study.sample_ids)[samples], **columns}), settings)
+
+
+def diversity_test(
+    study: Study,
+    formula: Formula,
+    *,
+    metrics: str | Sequence[str] | None = None,
+    unit: str | None = None,
+    rarefy: int | bool | None = None,
+    repeats: int = REPEATS,
+    permutations: Permutations = 9999,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> DiversityTest:
+    """Test whether diversity differs between groups or along a covariate, at equal depth.
+
+    Args:
+        study: Counts or proportions.
+        formula: The design. Each term is adjusted for all that do not contain it.
+        metrics: Any of richness, shannon, simpson and faith_pd. By default all that the study allows.
+        unit: The column of subjects, pairs or cages, if samples are not independent.
+        rarefy: The depth to compare at, leaving out shallower samples. By default the least depth of counts.
+        repeats: How many rarefactions to average.
+        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+    """
+    rarefy = require_study(study).is_counts if rarefy is None else rarefy
+    measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)
+    design, rows, effects = Design.of(formula, measured._samples), [], []
+    with running(seed, threads, progress) as run:
+        for name in measured.settings["metrics"]:
+            values = measured.table[name].to_numpy()
+            if np.ptp(values) < 1e-12 and metrics is not None:
+                raise InputError(f"Every sample has the {name} {values[0]:g}, so there is nothing to test.")
+            if np.ptp(values) < 1e-12:
+                rows += [
+                    (name, term.name, len(term.columns), 0, 0, 0, 1, "not needed: all equal", 0)
+                    for term in design.terms
+                ]
+                continue
+            tests = anova(Measurement(values), design, measured._samples, "margin", unit, permutations, run).table
+            rows += [(name, *row) for row in tests.rows()]
+            effects += [
+                (name, *pair) for pair in zip(design.names, np.linalg.lstsq(design.matrix, values)[0], strict=True)
+            ][1:]
+    numbers = dict.fromkeys(["sum_of_squares", "r2", "statistic", "p_value"], pl.Float64)
+    schema = {
+        "metric": pl.String,
+        "term": pl.String,
+        "df": pl.Int64,
+        **numbers,
+        "permuted": pl.String,
+        "permutations": pl.Int64,
+    }
+    return DiversityTest(
+        pl.DataFrame(rows, schema=schema, orient="row"),
+        {**measured.settings, "analysis": "diversity_test", "formula": formula, "unit": unit},
+        pl.DataFrame(effects, schema={"metric": pl.String, "term": pl.String, "estimate": pl.Float64}, orient="row"),
+        measured,
+        design.variables[-1],
+    )
+
+
+def _mean_diversity(study: Study, table: Sparse, metrics: Sequence[str], depth: int, repeats: int, run: Run) -> Floats:
+    """Metrics × samples, of `table` itself if `depth` is 0."""
+    tree = study.require_tree("Faith's PD") if "faith_pd" in metrics else None
+    nodes = tree.nodes_of(study.feature_ids) if tree else None
+
+    def measure(drawn: Sparse, name: str) -> Floats:
+        if tree and nodes is not None and name == "faith_pd":
+            edges = tree.totals_below(drawn, nodes, run)
+            return np.bincount(cell_rows(edges), tree.lengths[edges.indices], drawn.shape[0]).astype(np.float64)
+        shares = as_shares(drawn).data
+        terms = {"richness": np.ones_like, "shannon": lambda p: -p * np.log(p), "simpson": lambda p: p * (1 - p)}[name]
+        return np.bincount(cell_rows(drawn), terms(shares), drawn.shape[0]).astype(np.float64)  # type: ignore[operator]
+
+    draws = (with_values(table, _core.rarefy(sparse_parts(table), depth, repeat, run)) for repeat in range(repeats))
+    return np.asarray(
+        np.mean([[measure(one, name) for name in metrics] for one in (draws if depth else [table])], axis=0)
+    )

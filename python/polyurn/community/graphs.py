@@ -1,0 +1,255 @@
+"""`pu.network` and `pu.graph_test`: graphs that join similar samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices
+from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.design.variables import as_groups, complete_column
+from polyurn.errors import InputError, check_choice, check_number, counted
+from polyurn.ids import sample_column
+from polyurn.permutations import Permutations, Plan, unit_codes
+from polyurn.result import Result, settings_of
+from polyurn.running import Progress, running
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Graph: TypeAlias = Literal["mst", "knn", "threshold"]
+
+_MOST_EDGES = 5_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network(Result):
+    """`table` has a row for each edge: `sample`, `other` and their `distance`. `nodes` has a row for each sample."""
+
+    nodes: pl.DataFrame
+    _ends: Indices
+    _distances: Distances
+
+    def headline(self) -> str:
+        parts = counted(len(set(self.nodes["component"].to_list())), "connected part")
+        size = f"{counted(self.table.height, 'edge')}, {parts}"
+        return f"{self.settings['graph']} graph of {self._distances.describe()}\n  {size}"
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "nodes": self.nodes}
+
+    def plot(self, *, color: str | None = None, ax: Axes | None = None) -> Figure:
+        """The graph, with samples coloured by a column of the sample table and mixed edges dashed."""
+        from polyurn.plot.ordination import graph
+
+        color = color or self.settings["color"]
+        return graph(self._distances, self._ends, sample_column(self._distances.samples, color) if color else None, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GraphTest(Result):
+    """`table` is one row: the `statistic` is the number of `edges` whose ends share a label."""
+
+    network: Network
+    null: Floats
+
+    @property
+    def statistic(self) -> int:
+        return int(self.table["statistic"][0])
+
+    @property
+    def p_value(self) -> float:
+        return float(self.table["p_value"][0])
+
+    def headline(self) -> str:
+        term, edges, pure, expected, p_value, permuted, count = self.table.row(0)
+        finding = f"{pure:,} of {edges:,} edges join samples of one {term}, against {expected:.1f} by chance"
+        return f"{finding}: p = {p_value:.3g} ({count:,} permutations, {permuted})\n  {self.network.headline()}"
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table, "edges": self.network.table}
+
+    def figures(self) -> dict[str, Figure]:
+        return {"graph": self.plot(), "null": self.plot("null")}
+
+    def plot(self, kind: Literal["graph", "null"] = "graph", *, ax: Axes | None = None) -> Figure:
+        """The graph coloured by group, or the permuted numbers of pure edges with the observed one."""
+        from polyurn.plot.permutations import null_distribution
+
+        check_choice("kind", kind, ["graph", "null"])
+        if kind == "graph":
+            return self.network.plot(ax=ax)
+        return null_distribution(self.null, self.statistic, self.p_value, "pure edges", ax)
+
+
+def network(
+    data: Study | Distances,
+    graph: Graph | None = None,
+    *,
+    threshold: float | None = None,
+    neighbors: int = 1,
+    color: str | None = None,
+    metric: MetricOrMatrix | None = None,
+    rarefy: int | bool | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Network:
+    """Join similar samples in a graph.
+
+    Args:
+        data: Distances, or a study to measure them in.
+        graph: A minimum spanning tree, nearest neighbours, or all pairs within a threshold. By default the last if
+            a threshold is given, and otherwise the first.
+        threshold: The greatest distance of an edge; by default the one that gives as many edges as samples.
+        neighbors: How many nearest neighbours "knn" joins each sample to.
+        color: The column of the sample table that colours the plot.
+        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        seed: The seed of the random order that breaks ties.
+        threads: The number of threads; by default one for each core.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = graph or ("mst" if threshold is None else "threshold")
+    check_choice("graph", graph, get_args(Graph))
+    with running(seed, threads) as run:
+        distances = as_distances(data, metric, rarefy, run)
+    matrix, ids = distances.to_numpy(), np.array(distances.sample_ids)
+    # Tables are often sorted by group, so ties must not be broken by their order.
+    order = np.random.default_rng(seed).permutation(len(ids))
+    if graph == "threshold":
+        ends = _within(matrix, threshold)
+    else:
+        ends = _spanning_tree(matrix, order) if graph == "mst" else _nearest(matrix, order, neighbors)
+    if color:
+        sample_column(distances.samples, color)
+    first, second = ends
+    components = connected_components(
+        coo_array((np.ones(len(first)), (first, second)), shape=matrix.shape), directed=False
+    )[1]
+    options = {"threshold": threshold, "neighbors": neighbors, "color": color, "seed": seed}
+    return Network(
+        pl.DataFrame({"sample": ids[first], "other": ids[second], "distance": matrix[first, second]}),
+        settings_of("network", graph=graph, **options, distance=distances.settings),
+        pl.DataFrame(
+            {"sample": ids, "degree": np.bincount(ends.ravel(), minlength=len(ids)), "component": components + 1}
+        ),
+        ends,
+        distances,
+    )
+
+
+def graph_test(
+    data: Study | Distances,
+    group: str,
+    graph: Graph | None = None,
+    *,
+    unit: str | None = None,
+    threshold: float | None = None,
+    neighbors: int = 1,
+    permutations: Permutations = 9999,
+    metric: MetricOrMatrix | None = None,
+    rarefy: int | bool | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> GraphTest:
+    """Test whether similar samples share their group more often than by chance (Friedman and Rafsky 1979).
+
+    Args:
+        data: Distances, or a study to measure them in.
+        group: The column that holds the groups.
+        graph: As for the network; by default a minimum spanning tree.
+        unit: The column of subjects, pairs or cages, if samples are not independent.
+        threshold: As for the network.
+        neighbors: As for the network.
+        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
+        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+    """
+    joined = network(
+        data,
+        graph,
+        threshold=threshold,
+        neighbors=neighbors,
+        color=group,
+        metric=metric,
+        rarefy=rarefy,
+        seed=seed,
+        threads=threads,
+    )
+    samples, (first, second) = joined._distances.samples, joined._ends
+    groups = as_groups(complete_column(samples, group))
+    if len(groups.levels) < 2 or not len(first):
+        raise InputError(
+            "The graph has no edges. Raise the threshold." if len(groups.levels) > 1 else f"{group!r} has one level."
+        )
+    plan, labels = Plan.of(groups.codes, unit_codes(samples, unit), permutations), groups.codes.astype(np.uint16)
+    with running(seed, threads, progress) as run:
+        shuffles = plan.rearrangements(run)
+    chunks = np.array_split(shuffles.sources, 1 + len(shuffles.sources) * max(len(first), len(labels)) // 4_000_000)
+    null = np.concatenate([((moved := labels[chunk])[:, first] == moved[:, second]).sum(axis=1) for chunk in chunks])
+    pure = labels[first] == labels[second]
+    row = {
+        "term": group,
+        "edges": len(pure),
+        "statistic": int(pure.sum()),
+        "expected": float(null.mean()),
+        "p_value": shuffles.p_value(pure.sum(), null),
+        "permuted": plan.describe(unit),
+        "permutations": len(null),
+    }
+    marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", pure)])
+    return GraphTest(
+        pl.DataFrame({name: [value] for name, value in row.items()}),
+        {**joined.settings, "analysis": "graph_test", "group": group, "unit": unit, "permutations": len(null)},
+        Network(marked, joined.settings, joined.nodes, joined._ends, joined._distances),
+        null.astype(np.float64),
+    )
+
+
+def _spanning_tree(matrix: Floats, order: Indices) -> Indices:
+    """Prim's algorithm, which keeps edges of length zero."""
+    reach, links = np.full(len(order), np.inf), np.zeros(len(order), dtype=np.intp)
+    outside, newest = np.ones(len(order), dtype=bool), 0
+    for _ in range(len(order) - 1):
+        outside[newest], reach[newest] = False, np.inf
+        row = matrix[order[newest], order]
+        nearer = outside & (row < reach)
+        reach[nearer], links[nearer] = row[nearer], newest
+        newest = int(reach.argmin())
+    return np.sort([order[1:], order[links[1:]]], axis=0)
+
+
+def _nearest(matrix: Floats, order: Indices, neighbors: int) -> Indices:
+    check_number("neighbors", neighbors, 1, min(len(order) - 1, _MOST_EDGES // len(order)), whole=True)
+    pairs = set()
+    for sample, row in enumerate(matrix):
+        others = order[order != sample]
+        near = others[row[others] <= np.partition(row[others], neighbors - 1)[neighbors - 1]]
+        pairs |= {
+            (min(sample, k), max(sample, k)) for k in near[np.argsort(row[near], kind="stable")[:neighbors]].tolist()
+        }
+    return np.array(sorted(pairs)).T
+
+
+def _within(matrix: Floats, threshold: float | None) -> Indices:
+    if threshold is None:
+        rank = min(3 * len(matrix), matrix.size) - 1
+        threshold = float(np.partition(matrix, rank, axis=None)[rank])
+    check_number("threshold", threshold, 0)
+    close = np.triu(matrix <= threshold, 1)
+    if close.sum() > _MOST_EDGES:
+        raise InputError(
+            f"A threshold of {threshold:g} gives over {_MOST_EDGES:,} edges, which is the limit. Lower it."
+        )
+    return np.array(np.nonzero(close))

@@ -1,0 +1,61 @@
+"""Each distance as one of the core's formulas on a sparse table of samples × features or edges."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from polyurn.arrays import Floats, cell_rows, sparse
+from polyurn.running import Run
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from polyurn.arrays import Sparse
+
+Metric: TypeAlias = Literal[
+    "bray_curtis",
+    "jaccard",
+    "chi_square",
+    "euclidean",
+    "aitchison",
+    "unifrac",
+    "weighted_unifrac",
+    "wasserstein",
+    "dpcoa",
+]
+
+PRESENCE_BASED = ("jaccard", "unifrac")
+TREE_BASED = ("unifrac", "weighted_unifrac", "wasserstein", "dpcoa")
+
+
+def with_values(table: Sparse, values: Floats) -> Sparse:
+    return sparse((values, table.indices, table.indptr), table.shape)
+
+
+def as_shares(table: Sparse) -> Sparse:
+    return with_values(table, table.data / table.sum(axis=1)[cell_rows(table)])
+
+
+def embed(
+    study: Study, table: Sparse, metric: Metric, relative: bool, normalized: bool, pseudocount: float, run: Run
+) -> tuple[Sparse, str]:
+    """The rows whose distances by the returned formula are the metric's. `table` is samples × the study's features."""
+    if metric in TREE_BASED:
+        tree = study.require_tree(f"The {metric} distance")
+        edges = tree.totals_below(as_shares(table), tree.nodes_of(study.feature_ids), run)
+        lengths = tree.lengths[edges.indices]
+        if metric == "unifrac":
+            return with_values(edges, lengths), "jaccard"
+        if metric == "dpcoa":
+            return with_values(edges, edges.data * np.sqrt(lengths)), "euclidean"
+        formula = "bray_curtis" if normalized and metric == "weighted_unifrac" else "manhattan"
+        return with_values(edges, edges.data * lengths), formula
+    if metric == "jaccard":
+        return with_values(table, np.ones(table.nnz)), "jaccard"
+    if metric == "aitchison":
+        return with_values(table, np.log1p(table.data / pseudocount)), "centred_euclidean"
+    if metric == "chi_square":
+        overall = table.sum(axis=0) / table.sum()
+        return with_values(table, as_shares(table).data / np.sqrt(overall[table.indices])), "euclidean"
+    return as_shares(table) if relative else table, metric

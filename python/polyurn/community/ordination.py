@@ -1,0 +1,206 @@
+"""`pu.ordinate`: a map of the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.arrays import Floats, require_memory
+from polyurn.community import eigen
+from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.errors import InputError, check_choice, check_number
+from polyurn.ids import sample_column
+from polyurn.prepare.transform import Method as Transform
+from polyurn.prepare.transform import transformed_values
+from polyurn.result import Result, feature_columns, settings_of
+from polyurn.running import Progress, Run, running
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Method: TypeAlias = Literal["pcoa", "nmds", "pca", "ca", "dpcoa", "adaptive_gpca"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ordination(Result):
+    """A map of the samples, on which distances are in proportion along all axes.
+
+    Attributes:
+        table: Each `sample`'s scores, as `axis_1`, `axis_2` and so on.
+        features: Each feature's scores; no rows for distances that came without a study.
+        eigenvalues: All positive ones for up to 300 samples, and else those of the axes. Empty for NMDS.
+        explained: Their shares of the total variation.
+        details: The `stress` of NMDS and how many starts reached it, or the `tree_share` of adaptive gPCA.
+    """
+
+    features: pl.DataFrame
+    eigenvalues: Floats
+    explained: Floats
+    details: dict[str, float]
+    _samples: pl.DataFrame
+    _subject: str
+    _feature_weights: Floats | float
+
+    @property
+    def stress(self) -> float | None:
+        return self.details.get("stress")
+
+    def to_numpy(self) -> Floats:
+        """Samples × axes."""
+        return np.column_stack([column.to_numpy() for column in self.table.get_columns()[1:]])
+
+    def headline(self) -> str:
+        facts = [f"{name.replace('_', ' ')} {value:.4g}" for name, value in self.details.items()]
+        if len(self.explained):
+            facts.insert(0, "the first axes hold " + ", ".join(f"{share:.1%}" for share in self.explained[:3]))
+        return f"{self.settings['method']} of {self._subject}\n  {'; '.join(facts)}"
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        axes = {
+            "axis": np.arange(len(self.eigenvalues)) + 1,
+            "eigenvalue": self.eigenvalues,
+            "explained": self.explained,
+        }
+        return {"table": self.table, "feature_scores": self.features, "eigenvalues": pl.DataFrame(axes)}
+
+    def figures(self) -> dict[str, Figure]:
+        figures = {"ordination": self.plot()}
+        figures |= {"biplot": self.plot("biplot")} if self.features.height else {}
+        return figures | ({"scree": self.plot("scree")} if len(self.eigenvalues) else {})
+
+    def plot(
+        self,
+        kind: Literal["samples", "biplot", "scree"] = "samples",
+        *,
+        color: str | None = None,
+        axes: tuple[int, int] = (1, 2),
+        ax: Axes | None = None,
+    ) -> Figure:
+        """The samples coloured by a column of the sample table, the same with features, or the eigenvalues."""
+        from polyurn.plot.ordination import sample_map, scree
+
+        check_choice("kind", kind, ["samples", "biplot", "scree"])
+        if (kind == "scree" and not len(self.explained)) or (kind == "biplot" and not self.features.height):
+            raise InputError(
+                f"This ordination has no {'eigenvalues' if kind == 'scree' else 'feature scores'} to plot."
+            )
+        if kind == "scree":
+            return scree(self.explained, ax)
+        for axis in axes:
+            check_number("Each of axes", axis, 1, max(self.table.width - 1, 2), whole=True)
+        color = color or self.settings["color"]
+        return sample_map(self, sample_column(self._samples, color) if color else None, axes, kind == "biplot", ax)
+
+
+def ordinate(
+    data: Study | Distances,
+    method: Method = "pcoa",
+    *,
+    axes: int | None = None,
+    metric: MetricOrMatrix | None = None,
+    rarefy: int | bool | None = None,
+    transform: Transform = "clr",
+    equal_weights: bool = False,
+    starts: int | None = None,
+    color: str | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> Ordination:
+    """Map the samples in a few dimensions.
+
+    Args:
+        data: A study. "pcoa" and "nmds" also take distances.
+        method: The ordination.
+        axes: How many axes to give; by default 2 for NMDS, and otherwise 5.
+        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        transform: What "pca" and "adaptive_gpca" work on.
+        equal_weights: Whether "dpcoa" weights the samples equally, and not by depth.
+        starts: The starts of NMDS, the first from PCoA of the ranks. By default 20, and fewer from 300 samples on.
+        color: The column of the sample table that colours the plots.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+    """
+    check_choice("method", method, get_args(Method))
+    axes = (2 if method == "nmds" else 5) if axes is None else axes
+    check_number("axes", axes, 1, whole=True)
+    options: dict[str, object] = {}
+    with running(seed, threads, progress) as run:
+        if method in ("pcoa", "nmds"):
+            distances = as_distances(data, metric, rarefy, run)
+            study, samples, subject = distances.study, distances.samples, distances.describe()
+            matrix, options["distance"] = distances.to_numpy(), distances.settings
+            found = _scale(matrix, axes, starts, run) if method == "nmds" else eigen.principal_coordinates(matrix, axes)
+            features = None if study is None else eigen.weighted_averages(study, found.samples)
+        elif not isinstance(data, Study) or metric or rarefy:
+            raise InputError(f'{method} works on a study, and takes no distances. For those, use "pcoa" or "nmds".')
+        else:
+            study, samples, subject = data, data.samples, "{:,} features in {:,} samples".format(*data.shape)
+            found = _of_study(data, method, axes, transform, equal_weights, run)
+            features, options = found.features, {"transform": transform, "equal_weights": equal_weights}
+    if color:
+        sample_column(samples, color)
+
+    names = [f"axis_{axis + 1}" for axis in range(found.samples.shape[1])]
+    described = pl.DataFrame(schema={"feature": pl.String}) if study is None else feature_columns(study.taxonomy, names)
+    scores = np.empty((0, len(names))) if features is None else features
+    columns = [pl.Series(name, column, nan_to_null=True) for name, column in zip(names, scores.T, strict=True)]
+    return Ordination(
+        pl.DataFrame({"sample": samples.to_series().to_list(), **dict(zip(names, found.samples.T, strict=True))}),
+        settings_of("ordinate", method=method, axes=axes, **options, starts=starts, color=color, seed=seed),
+        features=pl.DataFrame([*described.get_columns(), *columns]),
+        eigenvalues=found.eigenvalues,
+        explained=found.eigenvalues / found.total,
+        details=found.details,
+        _samples=samples,
+        _subject=subject,
+        _feature_weights=1.0 if study is None or method in ("pca", "adaptive_gpca") else study.to_sparse().sum(axis=1),
+    )
+
+
+def _of_study(study: Study, method: Method, axes: int, transform: Transform, equal: bool, run: Run) -> eigen.Solution:
+    require_memory(3 * 8 * study.shape[1] ** 2, f"An ordination of {study.shape[1]:,} samples")
+    if method == "ca":
+        return eigen.correspondence(study, axes, run)
+    if method == "dpcoa":
+        return eigen.double_coordinates(study, axes, equal, run)
+    values = transformed_values(study, transform)
+    return (
+        eigen.principal_components(values, axes) if method == "pca" else eigen.adaptive_components(study, values, axes)
+    )
+
+
+def _scale(distances: Floats, axes: int, starts: int | None, run: Run) -> eigen.Solution:
+    """The best NMDS, turned to its principal axes and scaled to the size of the distances."""
+    samples = len(distances)
+    if samples < axes + 2:
+        raise InputError(f"NMDS in {axes} dimensions needs at least {axes + 2} samples.")
+    starts = int(np.clip(20 * (300 / samples) ** 2, 2, 20)) if starts is None else starts
+    check_number("starts", starts, 1, 10_000, whole=True)
+    require_memory(2 * distances.nbytes * (1 + min(starts, run.threads or 8)), f"NMDS of {samples:,} samples")
+    first = eigen.principal_coordinates(_as_in_a_plane(distances), axes).samples
+    scalings = _core.nmds(distances, np.pad(first, [(0, 0), (0, axes - first.shape[1])]), starts, run)
+    points, stress = min(scalings, key=lambda scaling: scaling[1])
+    points = eigen.principal_components(points.T, axes).samples
+    points *= np.sqrt(np.vdot(distances, distances) / (2 * samples * np.vdot(points, points)))
+    reached = sum(other <= stress + 1e-4 for _, other in scalings)
+    details = {"stress": stress, "starts_that_reached_it": reached, "starts": starts}
+    return eigen.Solution(points, None, np.empty(0), 1.0, details)
+
+
+def _as_in_a_plane(distances: Floats) -> Floats:
+    """The same ranks, spread as distances in a normal cloud are. PCoA of distances that level off folds the map."""
+    some = distances[:: 1 + len(distances) // 200].ravel()
+    values, repeats = np.unique(some[some > 0], return_counts=True)
+    shares = (np.cumsum(repeats) - repeats / 2) / max(repeats.sum(), 1)
+    step = 1 + len(values) // 500
+    spread = np.sqrt(-np.log1p(-shares[::-step][::-1]))
+    return np.asarray(np.interp(distances, np.append(0, values[::-step][::-1]), np.append(0, spread)))

@@ -1,0 +1,118 @@
+"""`pu.strain_switches`: close relatives that stand in for each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices
+from polyurn.errors import InputError, check_number, counted
+from polyurn.ids import take_rows
+from polyurn.result import Result, aligned, q_values, settings_of
+from polyurn.study import Study, require_study
+from polyurn.tree import Tree
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_PAIRS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StrainSwitches(Result):
+    """`table` has a row for each pair of close relatives, those that avoid each other most clearly first.
+
+    It holds their `distance` on the tree, the samples with each and with `both`, the number `expected` to have both,
+    and the one-sided Fisher test's `p_value` and `q_value`.
+    """
+
+    _study: Study
+
+    def headline(self) -> str:
+        found = int((self.table["q_value"].to_numpy() <= 0.1).sum())
+        return f"{found:,} of {counted(self.table.height, 'pair')} of close relatives exclude each other at q ≤ 0.1"
+
+    def summary(self) -> str:
+        rows = [
+            [f"{a} / {b}", f"{far:.3g}", str(both), f"{e:.1f}", f"{q:.2g}"]
+            for a, b, far, _, _, both, e, _, q in self.table.head(10).rows()
+        ]
+        return "\n".join([self.headline(), "", *aligned([["", "distance", "both", "expected", "q"], *rows])])
+
+    def figures(self) -> dict[str, Figure]:
+        return super().figures() if self.table.height else {}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The first pair's counts, against each other."""
+        from polyurn.plot.community import pair_counts
+
+        if not self.table.height:
+            raise InputError("There is no pair to plot.")
+        return pair_counts(self._study.filter_features(ids=self.table.row(0)[:2]), ax)
+
+
+def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: int = 5) -> StrainSwitches:
+    """List close relatives on the tree that exclude each other across samples.
+
+    These are candidates only: relatives that prefer different habitats, or come from different runs, look the same.
+
+    Args:
+        study: A table with a tree.
+        max_distance: The longest path on the tree between the two.
+        min_samples: The fewest samples in which each must occur.
+    """
+    from scipy.stats import hypergeom
+
+    check_number("max_distance", max_distance, 0)
+    whole = require_study(study).require_tree("The search for strain switches")
+    common = study.filter_features(min_samples=max(min_samples, 1))
+    tree = whole.prune(common.feature_ids)
+    first, second, lengths = close_pairs(tree, tree.nodes_of(common.feature_ids).astype(np.intp), max_distance)
+    present = np.packbits(common.to_sparse().astype(bool).toarray(), axis=1)
+    sizes, both = np.bitwise_count(present).sum(axis=1), np.bitwise_count(present[first] & present[second]).sum(axis=1)
+    cases, places = np.unique(
+        np.column_stack([both, sizes[first], sizes[second]]).astype(np.int64), axis=0, return_inverse=True
+    )
+    p_values = np.minimum(hypergeom.cdf(cases[:, 0], study.shape[1], cases[:, 1], cases[:, 2]), 1)[places.ravel()]
+    ids = np.array(common.feature_ids)
+    table = {
+        "feature": ids[first],
+        "other": ids[second],
+        "distance": lengths,
+        "samples": sizes[first],
+        "other_samples": sizes[second],
+        "both": both,
+        "expected": sizes[first] * sizes[second] / study.shape[1],
+        "p_value": p_values,
+        "q_value": q_values(p_values),
+    }
+    settings = settings_of("strain_switches", max_distance=max_distance, min_samples=min_samples)
+    return StrainSwitches(take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable")), settings, common)
+
+
+def close_pairs(tree: Tree, nodes: Indices, max_distance: float) -> tuple[Indices, Indices, Floats]:
+    """The pairs of a tree's tips, as places in `nodes`, that are at most this far apart, and how far."""
+    order, depths = np.argsort(nodes), tree.path_sums(tree.lengths)
+    tips = depths[nodes[order]]
+    # In preorder, two neighbouring tips part at the parent of the node after the first. Tips further apart in
+    # that order part at the shallowest such fork between them.
+    forks = depths[tree.parents[nodes[order][:-1] + 1]]
+    left, parted, gap = np.arange(len(forks)), forks, 1
+    found = [(left[:0], left[:0], tips[:0])]
+    while len(left):
+        lengths = tips[left] + tips[left + gap] - 2 * parted
+        close = lengths <= max_distance + 1e-12
+        found.append((order[left[close]], order[left[close] + gap], lengths[close]))
+        if gap % 64 == 0 and sum(len(part[0]) for part in found) > _MOST_PAIRS:
+            raise InputError(
+                f"Over {_MOST_PAIRS:,} pairs are within {max_distance:g} of each other. Lower max_distance."
+            )
+        going = (tips[left] - parted <= max_distance + 1e-12) & (left + gap < len(forks))
+        left = left[going]
+        parted, gap = np.minimum(parted[going], forks[left + gap]), gap + 1
+    first, second, lengths = map(np.concatenate, zip(*found, strict=True))
+    return first, second, lengths

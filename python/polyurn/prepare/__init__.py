@@ -1,0 +1,1 @@
+"""Size factors and transforms."""

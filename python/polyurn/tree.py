@@ -1,0 +1,107 @@
+"""A phylogenetic tree."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyurn import _core
+from polyurn.arrays import Floats, sparse, sparse_parts
+from polyurn.errors import InputError, counted, listing
+from polyurn.running import Run
+
+if TYPE_CHECKING:
+    from polyurn.arrays import Sparse
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """Nodes in preorder: node 0 is the root, and each node's descendants follow it.
+
+    `lengths` are those of the edges above the nodes, NaN where the file has none. The root's is never used.
+
+    >>> Tree.from_newick("((a:1,b:2):1,(c:1,d:1):3);").prune(["a", "c", "d"])
+    Tree: 3 tips, total length 7
+    """
+
+    parents: NDArray[np.uintp]
+    lengths: Floats
+    labels: list[str]
+
+    @classmethod
+    def from_newick(cls, text: str, source: str = "the tree") -> Self:
+        """Negative branch lengths, which neighbour joining can give, become zero."""
+        try:
+            (parents, lengths), labels = _core.parse_newick(text)
+        except InputError as error:
+            raise InputError(f"Cannot read {source}: {error}.") from None
+        lengths[0] = 0
+        tree = cls(parents, np.where(lengths < 0, 0, lengths), labels)
+        if repeated := [name for name, times in Counter(tree.tips).items() if times > 1 and name]:
+            raise InputError(f"In {source}, these tips are repeated: {listing(repeated)}.")
+        return tree
+
+    @functools.cached_property
+    def _tip_nodes(self) -> list[int]:
+        children = np.bincount(self.parents[1:].astype(np.intp), minlength=len(self.parents))
+        return np.flatnonzero(children == 0).tolist()
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return dict(zip(self.tips, self._tip_nodes, strict=True))
+
+    @property
+    def tips(self) -> list[str]:
+        return [self.labels[node] for node in self._tip_nodes]
+
+    @property
+    def is_rooted(self) -> bool:
+        """By Newick's convention, a tree whose root has three or more children is unrooted."""
+        return int((self.parents[1:] == 0).sum()) <= 2
+
+    @property
+    def has_lengths(self) -> bool:
+        return not np.isnan(self.lengths).any()
+
+    def nodes_of(self, tips: Sequence[str]) -> NDArray[np.uintp]:
+        try:
+            return np.array([self._places[name] for name in tips], dtype=np.uintp)
+        except KeyError:
+            missing = [name for name in tips if name not in self._places]
+            raise InputError(
+                f"The tree lacks {counted(len(missing), 'feature')}: {listing(missing, 4)}. Its tips are such as "
+                f"{listing(self.tips, 3)}. To leave those features out, use filter_features(ids=study.tree.tips)."
+            ) from None
+
+    def prune(self, tips: Iterable[str]) -> Self:
+        """The paths from the root to these tips. The root stays where it is."""
+        return self._reshaped(self.nodes_of(list(tips)).tolist())
+
+    def root_at_midpoint(self) -> Self:
+        """The tree rooted at the middle of its longest path between two tips."""
+        return self._reshaped(None)
+
+    def _reshaped(self, tips: list[int] | None) -> Self:
+        (parents, lengths), origins = _core.reshape_tree(self, tips)
+        return type(self)(parents, lengths, ["" if node is None else self.labels[node] for node in origins])
+
+    def path_sums(self, values: Floats) -> Floats:
+        """For each node, the sum of `values` over the edges from the root to it."""
+        return _core.path_sums(self, np.ascontiguousarray(values))
+
+    def totals_below(self, table: Sparse, nodes: NDArray[np.uintp], run: Run) -> Sparse:
+        """Samples × edges: the total below each edge, from samples × features that sit at `nodes`."""
+        totals, edges, sizes = _core.totals_below(self, sparse_parts(table), nodes, run)
+        return sparse(
+            (totals, edges, np.append(0, np.cumsum(sizes.astype(np.intp)))), (table.shape[0], len(self.parents))
+        )
+
+    def __repr__(self) -> str:
+        length = f"total length {self.lengths.sum():.4g}" if self.has_lengths else "branch lengths missing"
+        return f"Tree: {counted(len(self._tip_nodes), 'tip')}, {length}"

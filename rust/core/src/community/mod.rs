@@ -1,0 +1,15 @@
+//! Distances between samples, and the loops of the analyses that are built on them.
+
+mod distance;
+mod forms;
+mod nmds;
+
+pub use distance::{Formula, distances};
+pub use forms::Gower;
+pub use nmds::{Scaling, nmds};
+
+/// The side of a square matrix with this many entries.
+fn side(entries: usize) -> crate::Result<usize> {
+    crate::error::require(entries >= 4 && entries.isqrt().pow(2) == entries, "distances must be a square matrix")?;
+    Ok(entries.isqrt())
+}
