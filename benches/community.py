@@ -84,17 +84,22 @@ def against_r(study: pu.Study, newick: str, bray: pu.Distances, folder: Path) ->
     size = study.shape[1]
     study.samples.write_csv(folder / "samples.tsv", separator="\t")
     bray.to_numpy().tofile(folder / "distances.bin")
-    counts = [PERMUTATIONS] if size < 500 else [1, 11]
+    counts = [PERMUTATIONS] if size < 500 else [4, 24]
     times = [run_r("community.R", "permanova", folder, count)[0] for count in counts]
-    theirs = times[0] + (times[-1] - times[0]) * (PERMUTATIONS - 1) / 10
+    theirs = times[0] + (times[-1] - times[0]) * (PERMUTATIONS - 4) / 20
     ours = best_time(lambda: pu.permanova(bray, "~ a + b + x", permutations=PERMUTATIONS))
-    yield "PERMANOVA, three terms", ours, "vegan" + ", from 11 permutations" * (size >= 500), theirs
+    yield "PERMANOVA, three terms", ours, "vegan" + ", from 24 permutations" * (size >= 500), theirs
 
     starts = 20 if size < 500 else 2
     theirs, stress = run_r("community.R", "nmds", folder, starts - 1)
     found = []
-    ours = best_time(lambda: found.append(pu.ordinate(bray, "nmds", starts=starts)), patience=1)
-    yield f"NMDS, {starts} starts, stress {found[0].stress:.4f}", ours, f"vegan, stress {stress:.4f}", theirs
+    ours = best_time(lambda: found.append(pu.ordinate(bray, "nmds")), patience=1)
+    yield (
+        f"NMDS, {found[0].details['starts']} starts, stress {found[0].stress:.4f}",
+        ours,
+        f"vegan, {starts} starts, stress {stress:.4f}",
+        theirs,
+    )
     if size < 500:
         study.counts.write_csv(folder / "counts.tsv", separator="\t")
         (folder / "tree.nwk").write_text(newick)

@@ -4,6 +4,7 @@ from polyurn._core import VERSION
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.combine import concat
 from polyurn.community.blocks import Blocks, blocks
 from polyurn.community.clustering import Clustering, cluster
 from polyurn.community.distances import Distances, distance
@@ -39,7 +40,7 @@ from polyurn.planning.community import CommunityPower, community_power
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
 from polyurn.result import Result
-from polyurn.study import Study, concat
+from polyurn.study import Study
 from polyurn.tree import Tree
 
 __version__: str = VERSION

@@ -57,3 +57,8 @@ def require_memory(needed: float, purpose: str) -> None:
             f"{purpose} needs about {needed / 2**30:,.0f} GiB of memory, and this machine has "
             f"{installed / 2**30:,.0f}. Use fewer samples or features."
         )
+
+
+def indicator(groups: Indices, width: int) -> Sparse:
+    """One row for each member, with a 1 in its group's column."""
+    return sparse((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (len(groups), width))

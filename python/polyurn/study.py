@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.arrays import Floats, Indices, cell_rows, sparse, sparse_parts
+from polyurn.arrays import Floats, cell_rows, indicator, sparse, sparse_parts
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
 from polyurn.ids import (
     as_frame,
@@ -293,7 +293,7 @@ class Study:
         agreed = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
         merged = relabelled.group_by(relabelled.columns[0], maintain_order=True).agg(agreed)
         groups = positions(labels, checked_ids(merged.to_series(), "sample", f"column {column!r}"), "sample")
-        return self._with(self._matrix @ _indicator(groups, merged.height), samples=merged)
+        return self._with(self._matrix @ indicator(groups, merged.height), samples=merged)
 
     def thin(
         self,
@@ -340,7 +340,7 @@ class Study:
         Features that are not assigned at that rank become "unclassified" of their lowest named ancestor.
         """
         groups, taxonomy = group_by_rank(self._taxonomy, rank)
-        merged = self._with(sparse(_indicator(groups, taxonomy.height).T @ self._matrix), taxonomy=taxonomy)
+        merged = self._with(sparse(indicator(groups, taxonomy.height).T @ self._matrix), taxonomy=taxonomy)
         merged._tree = None
         return merged
 
@@ -352,56 +352,14 @@ class Study:
         return "\n  ".join([*lines, *[repr(self._tree)] * (self._tree is not None), *self._notes])
 
 
-def concat(studies: Sequence[Study]) -> Study:
-    """Puts the samples of several studies side by side. A feature that a study lacks is zero there."""
-    if isinstance(studies, Study) or not studies or not all(isinstance(study, Study) for study in studies):
-        raise InputError("concat takes a list of one or more studies.")
-    from scipy.sparse import hstack
-
-    samples = with_text_ids(_stack([study.samples for study in studies]), "sample", "the joined studies")
-    stacked = _stack([study.taxonomy for study in studies])
-    taxonomy = stacked.group_by(stacked.columns[0], maintain_order=True)
-    versions = taxonomy.agg(pl.all().drop_nulls().n_unique())
-    for rank in versions.columns[1:]:
-        disputed = versions.to_series().filter(versions[rank] > 1)
-        if len(disputed):
-            raise InputError(
-                f"The studies give features {listing(disputed)} different values of {rank!r}. "
-                "The same id must mean the same feature in each."
-            )
-    features = taxonomy.agg(pl.all().drop_nulls().first())
-    ids = features.to_series().to_list()
-    parts = [_indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies]
-    joined = studies[0]._with(sparse(hstack(parts)), samples, features)
-    joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
-    trees = [study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)]
-    joined._tree = trees[0] if trees else None
-    if not trees and any(study._tree for study in studies):
-        joined._notes += ("No study's tree holds all the features, so there is no tree.",)
-    return joined
-
-
 def require_study(study: object) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study().")
     return study
 
 
-def _stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    first = tables[0].columns[0]
-    try:
-        return pl.concat([table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed")
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"The studies' annotations do not fit together: {error}") from error
-
-
 def _no_rows(id_column: str) -> pl.DataFrame:
     return pl.DataFrame(schema={id_column: pl.String})
-
-
-def _indicator(groups: Indices, width: int) -> Sparse:
-    """One row for each member, with a 1 in its group's column."""
-    return sparse((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (len(groups), width))
 
 
 def _chosen(

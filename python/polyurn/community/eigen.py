@@ -1,5 +1,6 @@
 """The linear ordinations: each is a weighted principal coordinate analysis of some distance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,40 +29,54 @@ class Solution:
 
 
 def leading(gram: Floats, axes: int) -> tuple[Floats, Floats]:
-    """The positive eigenvalues from the largest, and up to `axes` eigenvectors, each with a positive extreme."""
-    if not np.trace(gram) > 1e-20:
-        raise InputError("The samples do not differ, so there is nothing to ordinate.")
-    if len(gram) <= max(_ALL_EIGENVALUES, 4 * axes):
-        values, vectors = np.linalg.eigh(gram)
-    else:
-        from scipy.sparse.linalg import eigsh
+    """The positive eigenvalues from the largest, and up to `axes` eigenvectors."""
+    return _leading(lambda: gram, gram.__matmul__, len(gram), float(np.trace(gram)), axes)
 
-        values, vectors = eigsh(gram, axes, which="LA", v0=np.cos(np.arange(len(gram))), tol=1e-10)
+
+def _leading(
+    dense: Callable[[], Floats], times: Callable[[Floats], Floats], size: int, trace: float, axes: int
+) -> tuple[Floats, Floats]:
+    if not trace > 1e-20:
+        raise InputError("The samples do not differ, so there is nothing to ordinate.")
+    if size <= max(_ALL_EIGENVALUES, 4 * axes):
+        values, vectors = np.linalg.eigh(dense())
+    else:
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
+        operator = LinearOperator((size, size), matvec=times, dtype=np.float64)
+        values, vectors = eigsh(operator, axes, which="LA", v0=np.cos(np.arange(size)), tol=1e-8)
     order = np.argsort(-values)[: (values > 1e-11 * values.max()).sum()]
     vectors = vectors[:, order[:axes]]
     return values[order], vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])
 
 
 def principal_coordinates(distances: Floats, axes: int, weights: Floats | None = None) -> Solution:
-    gram = np.square(distances)
-    means = gram.mean(axis=1) if weights is None else gram @ weights
-    means -= np.average(means, weights=weights) / 2
-    gram -= means
-    gram -= means[:, None]
-    roots = np.ones(len(gram)) if weights is None else np.sqrt(weights)
-    gram *= -0.5 * roots
-    if weights is not None:
-        gram *= roots[:, None]
-    values, vectors = leading(gram, axes)
-    return Solution(vectors / roots[:, None] * np.sqrt(values[: vectors.shape[1]]), None, values, float(np.trace(gram)))
+    """`weights` sum to 1. A large matrix is never centred: the vectors that it multiplies are."""
+    squares, size = np.square(distances), len(distances)
+    roots = np.ones(size) if weights is None else np.sqrt(weights)
+    unit = roots / np.linalg.norm(roots)
+
+    def dense() -> Floats:
+        means = squares @ unit**2
+        means -= unit**2 @ means / 2
+        return np.asarray((means + means[:, None] - squares) * np.outer(roots / 2, roots))
+
+    def times(vector: Floats) -> Floats:
+        from scipy.linalg.blas import dsymv
+
+        product = roots * dsymv(-0.5, squares.T, roots * (vector - unit * (unit @ vector)))
+        return np.asarray(product - unit * (unit @ product))
+
+    trace = float(np.einsum("i,i", roots**2, np.einsum("ij,j", squares, unit**2))) / 2
+    values, vectors = _leading(dense, times, size, trace, axes)
+    return Solution(vectors / roots[:, None] * np.sqrt(values[: vectors.shape[1]]), None, values, trace)
 
 
 def weighted_averages(study: Study, scores: Floats, relative: bool = True) -> Floats:
     """Each feature at the mean of the samples' scores, weighted by its shares or counts; NaN if it is absent."""
-    table = sparse(study.to_sparse().T)
-    table = as_shares(table) if relative else table
-    totals: Floats = table.sum(axis=0)
-    return np.asarray(table.T @ scores / np.where(totals > 0, totals, np.nan)[:, None])
+    weighted = np.column_stack([scores, np.ones(len(scores))]) / (study.depths[:, None] if relative else 1)
+    sums = np.asarray(study.to_sparse() @ weighted)
+    return np.asarray(sums[:, :-1] / np.where(sums[:, -1:] > 0, sums[:, -1:], np.nan))
 
 
 def correspondence(study: Study, axes: int, run: Run) -> Solution:

@@ -123,7 +123,7 @@ def ordinate(
         rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
         transform: What "pca" and "adaptive_gpca" work on.
         equal_weights: Whether "dpcoa" weights the samples equally, and not by depth.
-        starts: The starts of NMDS, the first from PCoA of the ranks. By default 20, and fewer from 300 samples on.
+        starts: The starts of NMDS, the first from PCoA of the ranks. By default 40, and fewer from 200 samples on.
         color: The column of the sample table that colours the plots.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -183,7 +183,7 @@ def _scale(distances: Floats, axes: int, starts: int | None, run: Run) -> eigen.
     samples = len(distances)
     if samples < axes + 2:
         raise InputError(f"NMDS in {axes} dimensions needs at least {axes + 2} samples.")
-    starts = int(np.clip(20 * (300 / samples) ** 2, 2, 20)) if starts is None else starts
+    starts = int(np.clip(40 * (200 / samples) ** 2, 2, 40)) if starts is None else starts
     check_number("starts", starts, 1, 10_000, whole=True)
     require_memory(2 * distances.nbytes * (1 + min(starts, run.threads or 8)), f"NMDS of {samples:,} samples")
     first = eigen.principal_coordinates(_as_in_a_plane(distances), axes).samples

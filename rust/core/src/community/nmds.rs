@@ -33,7 +33,7 @@ struct Ranks {
     axes: usize,
 }
 
-/// Scales the square matrix `dissimilarities` from `first`, and from `starts − 1` random configurations.
+/// Scales the square matrix `dissimilarities` from `first`, and from `starts − 1` more or less random ones.
 pub fn nmds(dissimilarities: &[f64], first: &Matrix, starts: usize, seed: u64, job: &Job) -> Result<Vec<Scaling>> {
     let samples = super::side(dissimilarities.len())?;
     require(first.height() == samples, "the first configuration needs a row for each sample")?;
@@ -49,7 +49,11 @@ pub fn nmds(dissimilarities: &[f64], first: &Matrix, starts: usize, seed: u64, j
     job.stage("scaling", starts, |start| {
         let mut points = first.clone().into_values();
         if start > 0 {
-            points = StandardNormal.sample_iter(stream(seed, Purpose::Starts, start)).take(points.len()).collect();
+            // Every second start only shakes the first, which finds the near minima that random ones pass by.
+            let size = (dot(&points, &points) / points.len() as f64).sqrt();
+            let kept = if start % 2 == 1 { 1.5 / size.max(1e-300) } else { 0.0 };
+            let noise = StandardNormal.sample_iter(stream(seed, Purpose::Starts, start));
+            points = points.iter().zip(noise).map(|(point, noise): (_, f64)| kept * point + noise).collect();
         }
         let stress = ranks.clone().minimise(&mut points, job)?;
         Ok(Scaling { points: Matrix::new(points, ranks.axes)?, stress })
