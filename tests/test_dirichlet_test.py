@@ -234,6 +234,7 @@ def test_a_study_gives_the_frame_s_result_on_any_threads_and_pickles(tmp_path):
         ({"group": pl.Series([None, *"aaabbbb"])}, {}, "missing.*'row 1'"),
         ({f"c{k}": pl.col(f"c{k}").first().over("group") for k in range(3)}, {}, "rows of group 'a' are identical"),
         ({"c1": -pl.col("c1")}, {}, "'c1' in sample 'row 1'.*negative"),
+        ({"animal": pl.int_range(8)}, {}, "add up to 1 without 'animal'"),
         ({}, {"min_proportion": 0.99}, "Fewer than two classes"),
         ({}, {"model": "dirichlet_multinomial"}, "needs counts"),
         ({}, {"zeros": "flor"}, "Did you mean 'floor'"),

@@ -215,3 +215,21 @@ def test_clusters_and_blocks_recover_a_chequerboard():
     clustered = pu.cluster(study)
     assert len({(cluster, samples[int(name[1:])]) for name, cluster in clustered.table.rows()}) == 2
     assert pu.blocks(study_of(5 * (random.random((150, 60)) < 0.4))).probabilities.shape == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda study: pu.ordinate(study, "pcoa", transform="clr"), "no effect on pcoa"),
+        (lambda study: pu.ordinate(study, "pca", rarefy=500), "no effect on pca"),
+        (lambda study: pu.network(study, "mst", neighbors=3), "knn"),
+        (lambda study: pu.community_power(study, "group", fold_change=20), "come from the pilot"),
+        (lambda study: pu.distance(study).subset(study.sample_ids * 2), "each named once"),
+        (lambda study: pu.distance(study, rarefy=10**7), "the deepest sample has"),
+        (lambda study: pu.graph_test(study, "sample"), "holds no groups"),
+        (lambda study: pu.Distances([[0, 1], [1]]), "equally long"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(call, message):
+    with pytest.raises(pu.InputError, match=message):
+        call(pu.example())

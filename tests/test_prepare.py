@@ -101,7 +101,16 @@ def test_the_diversity_test_is_not_fooled_by_depth_and_finds_a_real_loss():
 
 @pytest.mark.parametrize(
     "analysis",
-    [pu.size_factors, pu.transform, pu.diversity, pu.distance, pu.ordinate, pu.rarefaction_curves, pu.Study.rarefy],
+    [
+        pu.size_factors,
+        pu.transform,
+        pu.diversity,
+        pu.distance,
+        pu.ordinate,
+        pu.rarefaction_curves,
+        pu.Study.rarefy,
+        pu.blocks,
+    ],
 )
 def test_an_empty_sample_is_named(analysis):
     with pytest.raises(pu.InputError, match="no reads: 's1'"):

@@ -172,3 +172,19 @@ def test_thinning_is_binomial_at_any_count_and_thread_count():
     assert stats.chisquare(np.bincount(np.minimum(thinned[:, 1], 6)), expected).pvalue > 1e-3
     with pytest.raises(pu.InputError, match="Thinning needs counts"):
         study_of([[0.53]]).thin(0.5)
+
+
+def test_numbered_features_do_not_pass_for_the_samples_of_an_incomplete_sheet():
+    counts = pl.DataFrame({"otu": list("123456"), **{name: range(6) for name in [*"12345678", "blank"]}})
+    with pytest.raises(pu.InputError, match="lacks 1 sample of the counts: 'blank'"):
+        pu.Study(counts, pl.DataFrame({"id": list("12345678")}))
+
+
+def test_a_column_named_like_a_pattern_is_just_a_column():
+    study = study_of([[1, 2], [3, 4]], **{"^a.*$": ["x", "y"]})
+    assert study.filter_samples(ids=["s1"]).samples.rows() == [("s1", "y")]
+
+
+def test_counts_and_proportions_are_not_joined(study):
+    with pytest.raises(pu.InputError, match="different scales"):
+        pu.concat([study, study_of([[0.5]])])

@@ -107,6 +107,7 @@ def test_agglomeration_follows_whole_lineages_and_keeps_totals():
     taxonomy = pl.DataFrame(
         {
             "id": [f"f{k}" for k in range(5)],
+            "sequence": ["AC", "CG", "GT", "TA", "AA"],
             "Family": ["f__A", "f__B", "f__A", "f__A", None],
             "Genus": ["g__X", "g__X", "g__", None, ""],
             "Species": list("vwxyz"),

@@ -32,6 +32,13 @@ def sparse(source: Any, shape: tuple[int, int] | None = None) -> Sparse:
     return matrix
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError("The rows of a matrix must be equally long.") from error
+
+
 def sparse_parts(matrix: Sparse) -> SparseParts:
     """The form in which the core takes a sparse array."""
     starts, columns = matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.indices, dtype=np.int32)

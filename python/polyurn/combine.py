@@ -14,6 +14,8 @@ def concat(studies: Sequence[Study]) -> Study:
     """Puts the samples of several studies side by side. A feature that a study lacks is zero there."""
     if isinstance(studies, Study) or not studies or not all(isinstance(study, Study) for study in studies):
         raise InputError("concat takes a list of one or more studies.")
+    if len({study.is_counts for study in studies}) > 1:
+        raise InputError("Some of the studies hold counts and some do not, so their values are on different scales.")
     from scipy.sparse import hstack
 
     samples = with_text_ids(_stack([study.samples for study in studies]), "sample", "the joined studies")

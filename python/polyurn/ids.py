@@ -61,7 +61,12 @@ def take_rows(table: pl.DataFrame, rows: ArrayLike) -> pl.DataFrame:
     """The rows at these places, or those for which a mask is true."""
     places = np.asarray(rows)
     places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.intp)
-    return pl.DataFrame([column.gather(places) for column in table.get_columns()])
+    return pl.DataFrame([_gathered(column, places) for column in table.get_columns()])
+
+
+def _gathered(column: pl.Series, places: Indices | pl.Series) -> pl.Series:
+    """Polars takes a name such as ^a.*$ for a pattern, even here."""
+    return column.alias("column").gather(places).alias(column.name)
 
 
 def ids_where(table: pl.DataFrame, chosen: Iterable[object]) -> list[str]:
@@ -72,7 +77,7 @@ def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
     """The rows of `table` in the order of `ids`, with nulls where it has none."""
     known = {name: place for place, name in enumerate(table.to_series().to_list())}
     places = pl.Series([known.get(name) for name in ids], dtype=pl.UInt32)
-    columns = [column.gather(places) for column in table.get_columns()[1:]]
+    columns = [_gathered(column, places) for column in table.get_columns()[1:]]
     return pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String), *columns])
 
 
@@ -88,7 +93,10 @@ def wide_frame(
 
 def sample_column(samples: pl.DataFrame, name: str) -> pl.Series:
     if name in samples.columns:
-        return samples.get_column(name)
+        column = samples.get_column(name)
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+            raise DesignError(f"The column {name!r} holds {column.dtype}, which is neither numbers nor labels.")
+        return column
     if samples.width == 1:
         raise DesignError(f"There is no sample table to take {name!r} from. Give one as samples= (--samples).")
     raise DesignError(not_among(name, samples.columns, "a column of the sample table"))
@@ -97,7 +105,9 @@ def sample_column(samples: pl.DataFrame, name: str) -> pl.Series:
 def positions(wanted: str | Iterable[str], ids: Sequence[str], kind: str) -> Indices:
     """Where each wanted id stands among `ids`."""
     places = {name: place for place, name in enumerate(ids)}
-    names = [wanted] if isinstance(wanted, str) else [str(name) for name in wanted]
+    names = (
+        [str(wanted)] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [str(name) for name in wanted]
+    )
     unknown = [name for name in names if name not in places]
     if unknown:
         others = f" Neither are {listing(unknown[1:])}." if unknown[1:] else ""

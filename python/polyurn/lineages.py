@@ -9,6 +9,7 @@ import polars as pl
 from polyurn.arrays import Indices
 from polyurn.errors import InputError, not_among
 
+RANKS = ("domain", "superkingdom", "kingdom", "phylum", "class", "order", "family", "genus", "species")
 _UNASSIGNED = re.compile(r"(\w{1,3}__|[A-Z]:)?\s*(unassigned|unclassified|unknown|NA)?", re.IGNORECASE)
 
 
@@ -19,7 +20,10 @@ def group_by_rank(taxonomy: pl.DataFrame, rank: str) -> tuple[Indices, pl.DataFr
         raise InputError("The study has no taxonomy. Give one as taxonomy= (--taxonomy).")
     if rank not in ranks:
         raise InputError(not_among(rank, ranks, "a rank of the taxonomy"))
-    ranks = ranks[: ranks.index(rank) + 1]
+    ranks = [
+        *(one for one in ranks[: ranks.index(rank)] if _is_above(taxonomy.get_column(one), taxonomy.get_column(rank))),
+        rank,
+    ]
     columns = [[_assigned(name) for name in taxonomy.get_column(one).to_list()] for one in ranks]
     lineages: dict[tuple[str | None, ...], int] = {}
     groups = np.array([lineages.setdefault(lineage, len(lineages)) for lineage in zip(*columns, strict=True)])
@@ -39,6 +43,13 @@ def group_by_rank(taxonomy: pl.DataFrame, rank: str) -> tuple[Indices, pl.DataFr
         pl.Series(one, values, dtype=pl.String) for one, values in zip(ranks, zip(*lineages, strict=True), strict=True)
     ]
     return groups, pl.DataFrame([pl.Series(taxonomy.columns[0], ids), *table])
+
+
+def _is_above(column: pl.Series, rank: pl.Series) -> bool:
+    """Whether an earlier column is a higher rank, and not a sequence, name or confidence."""
+    if column.name.casefold() in RANKS:
+        return True
+    return len(set(column.to_list())) <= min(len(set(rank.to_list())), len(column) // 2)
 
 
 def _assigned(name: object) -> str | None:

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from polyurn import _core
-from polyurn.arrays import Floats, Indices, require_memory
+from polyurn.arrays import Floats, Indices, as_array, require_memory
 from polyurn.design.variables import complete_column
 from polyurn.errors import InputError, check_number
 from polyurn.running import Run
@@ -30,7 +30,7 @@ class Plan:
     @classmethod
     def of(cls, labels: Indices, units: Indices | None, permutations: Permutations) -> Self:
         """Shuffles within units if the labels vary inside any, and whole units if they do not."""
-        if np.ndim(permutations) > 0:
+        if as_array(permutations).ndim > 0:
             if units is not None:
                 raise InputError("Give either unit= or a matrix of permutations, which already says how to shuffle.")
             rows = _checked_rows(permutations, len(labels))

@@ -17,6 +17,7 @@ import polars as pl
 from polyurn import _core
 from polyurn.arrays import Floats
 from polyurn.io.output import Writer, tsv_writer, write_files
+from polyurn.lineages import RANKS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,15 +91,12 @@ def feature_labels(taxonomy: pl.DataFrame, longest: int = 48) -> list[str]:
     """Each feature's id with its name, or else with its lowest assigned rank."""
     texts = [column for column in taxonomy.get_columns()[1:] if column.dtype == pl.String]
     named = [column for column in texts if column.name.casefold() in ("name", "description")]
-    ranked = [column for column in texts if column.name.casefold() in _RANKS]
+    ranked = [column for column in texts if column.name.casefold() in RANKS]
     labels = []
     for feature, *names in zip(taxonomy.to_series(), *(named or ranked or texts[:1]), strict=True):
         name = next((name for name in reversed(names) if name and not name.endswith("__")), None)
         labels.append(shortened(f"{shortened(feature, 24)} {name}" if name and name != feature else feature, longest))
     return labels
-
-
-_RANKS = ("domain", "superkingdom", "kingdom", "phylum", "class", "order", "family", "genus", "species")
 
 
 def shortened(text: str, longest: int) -> str:

@@ -65,6 +65,8 @@ def differential_abundance(
     check_number("ess", ess, 100, 1e6)
     if effect_sd is not None:
         check_number("effect_sd", effect_sd, 0.01, 100)
+    if not isinstance(normalization, str):
+        raise InputError("normalization must be a name. To use known sizes, add them to the sample table as a column.")
     if center not in (None, True, False):
         raise InputError(f"center must be True, False or None, not {center!r}.")
     center = normalization in NORMALIZATIONS if center is None else bool(center)

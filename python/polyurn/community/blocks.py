@@ -62,6 +62,7 @@ def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8,
         seed: The seed of the random numbers.
     """
     threshold = (2 if require_study(study).is_counts else 0) if threshold is None else threshold
+    require_study(study).require_reads("The block model")
     check_number("threshold", threshold, 0)
     check_number("max_blocks", max_blocks, 1, 100, whole=True)
     check_number("seed", seed, 0, whole=True)

@@ -57,7 +57,7 @@ def cluster(
         method: The linkage.
         clusters: The most clusters to cut the dendrogram into.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random numbers.
     """
     from scipy.cluster import hierarchy

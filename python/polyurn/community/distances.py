@@ -12,8 +12,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.arrays import Floats, require_memory, sparse, sparse_parts
-from polyurn.community.metrics import PRESENCE_BASED, Metric, embed, with_values
+from polyurn.arrays import Floats, as_array, require_memory, sparse, sparse_parts
+from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, with_values
 from polyurn.errors import InputError, check_choice, check_number, listing
 from polyurn.ids import ids_where, positions, take_rows, wide_frame
 from polyurn.io.frames import Table
@@ -90,6 +90,8 @@ class Distances(Result):
     def subset(self, ids: Sequence[str]) -> Self:
         """The distances among these samples."""
         rows = positions(ids, self.sample_ids, "sample")
+        if not 2 <= len(set(rows.tolist())) == len(rows):
+            raise InputError("A subset needs two or more samples, each named once.")
         return self._of(self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None)
 
     def describe(self) -> str:
@@ -111,7 +113,7 @@ class Distances(Result):
 
 
 def _as_table(matrix: ArrayLike, sample_ids: Sequence[str] | None, samples: pl.DataFrame | None) -> Table:
-    values = np.asarray(matrix)
+    values = as_array(matrix)
     if values.ndim != 2 or len(values) != values.shape[1] or values.dtype.kind not in "iuf":
         raise InputError(f"A distance matrix must be square and numeric, not {values.dtype} of shape {values.shape}.")
     given = sample_ids if sample_ids is not None else range(len(values)) if samples is None else samples.to_series()
@@ -189,13 +191,15 @@ def at_depth(study: Study, rarefy: int | bool, purpose: str) -> tuple[Study, int
         return study, 0, []
     study.require_counts("Rarefying")
     depth = int(study.depths.min()) if rarefy is True else int(rarefy)
+    if depth > study.depths.max():
+        raise InputError(f"Cannot rarefy to {depth:,} reads: the deepest sample has {study.depths.max():,.0f}.")
     return study.filter_samples(min_depth=depth), depth, ids_where(study.samples, study.depths < depth)
 
 
 def as_distances(
     data: Study | Distances, metric: MetricOrMatrix | None, rarefy: int | bool | None, run: Run
 ) -> Distances:
-    """What an analysis of distances works on. A study's presence-based distances are rarefied unless told not to."""
+    """What an analysis of distances works on. A study's depth-sensitive distances are rarefied unless told not to."""
     if isinstance(data, Distances):
         if metric is not None or rarefy:
             raise InputError("metric= and rarefy= apply to a study. These are distances already.")
@@ -205,6 +209,6 @@ def as_distances(
     if metric == "precomputed":
         return Distances._of_square(data)
     if rarefy is None:
-        rarefy = metric in PRESENCE_BASED and data.is_counts
+        rarefy = metric in DEPTH_SENSITIVE and data.is_counts
     options: dict[str, Any] = {"seed": run.seed, "threads": run.threads or None, "progress": run.report or False}
     return distance(data, metric or "bray_curtis", rarefy=rarefy, **options)

@@ -92,7 +92,7 @@ def network(
     graph: Graph | None = None,
     *,
     threshold: float | None = None,
-    neighbors: int = 1,
+    neighbors: int | None = None,
     color: str | None = None,
     metric: MetricOrMatrix | None = None,
     rarefy: int | bool | None = None,
@@ -103,20 +103,22 @@ def network(
 
     Args:
         data: Distances, or a study to measure them in.
-        graph: A minimum spanning tree, nearest neighbours, or all pairs within a threshold. By default the last if
-            a threshold is given, and otherwise the first.
+        graph: A minimum spanning tree, nearest neighbours, or all pairs within a threshold. By default the
+            first, unless one of the next two options is given.
         threshold: The greatest distance of an edge; by default the one that gives as many edges as samples.
-        neighbors: How many nearest neighbours "knn" joins each sample to.
+        neighbors: How many nearest neighbours "knn" joins each sample to; by default 1.
         color: The column of the sample table that colours the plot.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random order that breaks ties.
         threads: The number of threads; by default one for each core.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = graph or ("mst" if threshold is None else "threshold")
+    graph = graph or ("threshold" if threshold is not None else "mst" if neighbors is None else "knn")
+    if (threshold is not None and graph != "threshold") or (neighbors is not None and graph != "knn"):
+        raise InputError('threshold= is for the "threshold" graph, and neighbors= for the "knn" graph.')
     check_choice("graph", graph, get_args(Graph))
     with running(seed, threads) as run:
         distances = as_distances(data, metric, rarefy, run)
@@ -126,7 +128,11 @@ def network(
     if graph == "threshold":
         ends = _within(matrix, threshold)
     else:
-        ends = _spanning_tree(matrix, order) if graph == "mst" else _nearest(matrix, order, neighbors)
+        ends = (
+            _spanning_tree(matrix, order)
+            if graph == "mst"
+            else _nearest(matrix, order, 1 if neighbors is None else neighbors)
+        )
     if color:
         sample_column(distances.samples, color)
     first, second = ends
@@ -152,7 +158,7 @@ def graph_test(
     *,
     unit: str | None = None,
     threshold: float | None = None,
-    neighbors: int = 1,
+    neighbors: int | None = None,
     permutations: Permutations = 9999,
     metric: MetricOrMatrix | None = None,
     rarefy: int | bool | None = None,
@@ -171,7 +177,7 @@ def graph_test(
         neighbors: As for the network.
         permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
@@ -193,6 +199,8 @@ def graph_test(
         raise InputError(
             "The graph has no edges. Raise the threshold." if len(groups.levels) > 1 else f"{group!r} has one level."
         )
+    if len(groups.levels) == len(groups.values):
+        raise InputError(f"Every sample has its own value of {group!r}, so it holds no groups.")
     plan, labels = Plan.of(groups.codes, unit_codes(samples, unit), permutations), groups.codes.astype(np.uint16)
     with running(seed, threads, progress) as run:
         shuffles = plan.rearrangements(run)

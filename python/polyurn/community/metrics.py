@@ -25,7 +25,8 @@ Metric: TypeAlias = Literal[
     "dpcoa",
 ]
 
-PRESENCE_BASED = ("jaccard", "unifrac")
+# Aitchison's distance is among these because its pseudocount weighs more in a shallow sample.
+DEPTH_SENSITIVE = ("jaccard", "unifrac", "aitchison")
 TREE_BASED = ("unifrac", "weighted_unifrac", "wasserstein", "dpcoa")
 
 

@@ -92,8 +92,8 @@ class Ordination(Result):
             )
         if kind == "scree":
             return scree(self.explained, ax)
-        for axis in axes:
-            check_number("Each of axes", axis, 1, max(self.table.width - 1, 2), whole=True)
+        for axis in axes if np.shape(axes) == (2,) else [0]:
+            check_number("Each of the two axes", axis, 1, max(self.table.width - 1, 2), whole=True)
         color = color or self.settings["color"]
         return sample_map(self, sample_column(self._samples, color) if color else None, axes, kind == "biplot", ax)
 
@@ -105,7 +105,7 @@ def ordinate(
     axes: int | None = None,
     metric: MetricOrMatrix | None = None,
     rarefy: int | bool | None = None,
-    transform: Transform = "clr",
+    transform: Transform | None = None,
     equal_weights: bool = False,
     starts: int | None = None,
     color: str | None = None,
@@ -120,8 +120,8 @@ def ordinate(
         method: The ordination.
         axes: How many axes to give; by default 2 for NMDS, and otherwise 5.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
-        transform: What "pca" and "adaptive_gpca" work on.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
+        transform: What "pca" and "adaptive_gpca" work on; by default "clr".
         equal_weights: Whether "dpcoa" weights the samples equally, and not by depth.
         starts: The starts of NMDS, the first from PCoA of the ranks. By default 40, and fewer from 200 samples on.
         color: The column of the sample table that colours the plots.
@@ -132,6 +132,15 @@ def ordinate(
     check_choice("method", method, get_args(Method))
     axes = (2 if method == "nmds" else 5) if axes is None else axes
     check_number("axes", axes, 1, whole=True)
+    for name, value, users in [
+        ("transform", transform, ("pca", "adaptive_gpca")),
+        ("metric", metric, ("pcoa", "nmds")),
+        ("rarefy", rarefy, ("pcoa", "nmds")),
+        ("equal_weights", equal_weights, ("dpcoa",)),
+        ("starts", starts, ("nmds",)),
+    ]:
+        if value and method not in users:
+            raise InputError(f"{name} has no effect on {method}. It is an option of {' and '.join(users)}.")
     options: dict[str, object] = {}
     with running(seed, threads, progress) as run:
         if method in ("pcoa", "nmds"):
@@ -140,11 +149,12 @@ def ordinate(
             matrix, options["distance"] = distances.to_numpy(), distances.settings
             found = _scale(matrix, axes, starts, run) if method == "nmds" else eigen.principal_coordinates(matrix, axes)
             features = None if study is None else eigen.weighted_averages(study, found.samples)
-        elif not isinstance(data, Study) or metric or rarefy:
+        elif not isinstance(data, Study):
             raise InputError(f'{method} works on a study, and takes no distances. For those, use "pcoa" or "nmds".')
         else:
             study, samples, subject = data, data.samples, "{:,} features in {:,} samples".format(*data.shape)
-            found = _of_study(data, method, axes, transform, equal_weights, run)
+            transform = transform or ("clr" if "pca" in method else None)
+            found = _of_study(data, method, axes, transform or "clr", equal_weights, run)
             features, options = found.features, {"transform": transform, "equal_weights": equal_weights}
     if color:
         sample_column(samples, color)

@@ -121,7 +121,7 @@ def permanova(
         pairwise: Whether to compare each pair of levels of the factors too.
         permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
@@ -177,7 +177,7 @@ def dispersion_test(
         bias_adjust: Whether to allow for a small group's samples lying closer to their own centroid.
         permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for presence-based distances.
+        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
@@ -221,7 +221,7 @@ def _from_centroids(distances: Floats, groups: Variable, bias_adjust: bool) -> F
     for members in groups.values.T.astype(bool):
         squares, size = np.square(distances[np.ix_(members, members)]), members.sum()
         # A distance that is not Euclidean can put a sample at an imaginary distance; that counts as none.
-        spreads[members] = np.maximum(squares.mean(axis=1) - squares.mean() / 2, 0) * size / (size - bias_adjust)
+        spreads[members] = np.maximum(squares.mean(axis=1) - squares.mean() / 2, 0) * size / (size - bool(bias_adjust))
     return np.sqrt(spreads)
 
 

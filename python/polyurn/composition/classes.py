@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices, SparseParts, sparse, sparse_parts
+from polyurn.arrays import Floats, Indices, SparseParts, as_array, sparse, sparse_parts
 from polyurn.design.variables import Variable, as_groups, complete_column
 from polyurn.errors import InputError, check_choice, check_number, listing
 from polyurn.ids import ids_where, rows_for
@@ -35,7 +35,7 @@ def as_study(data: Data | ArrayLike, *labels: str | None) -> Study:
         return data
     if isinstance(data, pl.DataFrame):
         return study_of_rows(data, [name for name in labels if name is not None])
-    values = np.asarray(data) if isinstance(data, np.ndarray | list | tuple) else np.array(None)
+    values = as_array(data) if isinstance(data, np.ndarray | list | tuple) else np.array(None)
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
         raise InputError(
             f"Expected a Study, a Polars frame or a matrix of samples × classes, not {type(data).__name__}."

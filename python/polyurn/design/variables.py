@@ -65,8 +65,6 @@ def variable(factor: Factor, samples: pl.DataFrame, reference: Mapping[str, obje
 def complete_column(samples: pl.DataFrame, name: str) -> pl.Series:
     """A column of the sample table that has a value for every sample."""
     column = sample_column(samples, name)
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
-        raise DesignError(f"The column {name!r} holds {column.dtype}, which is neither numbers nor labels.")
     missing = [value is None or value != value or not str(value).strip() for value in column.to_list()]
     if any(missing):
         raise DesignError(

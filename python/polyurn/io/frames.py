@@ -60,7 +60,8 @@ class Table:
             return self.transposed() if orientation == "samples_in_rows" else self
         for table, sign in ((samples, 1), (taxonomy, -1)):
             known = set() if table is None else set(table.to_series())
-            rows, columns = (sum(name in known for name in ids) / len(ids) for ids in (self.row_ids, self.column_ids))
+            # Numbered features and samples share ids, so a side counts by its overlap with the table, both ways.
+            rows, columns = (len(known & {*ids}) / len(known | {*ids}) for ids in (self.row_ids, self.column_ids))
             if sign * (rows - columns) > 0:
                 return self.transposed().noting("The counts have samples in rows.")
             if rows != columns:

@@ -40,6 +40,8 @@ def check_writable(folder: Path) -> None:
 
 def write_files(folder: str | os.PathLike[str], writers: Mapping[str, Writer]) -> list[Path]:
     """Writes each named file. None replaces an older one until all have been written."""
+    if not isinstance(folder, str | os.PathLike):
+        raise OutputError(f"Expected the path of a folder, not {folder!r}.")
     target = Path(folder).expanduser()
     with staging(target) as scratch:
         for name, write in writers.items():

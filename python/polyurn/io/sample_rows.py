@@ -47,6 +47,7 @@ def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "t
             classes[column.name] = values
     if not classes or not frame.height:
         raise InputError(f"There are no columns of numbers in {source}.")
+    _refuse_labels_among(classes, source)
     named = [column for column in described if _ID.fullmatch(column.name)]
     if named and len(set(named[0].to_list()) - {None}) == frame.height:
         ids = named[0].cast(pl.String)
@@ -56,6 +57,18 @@ def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "t
         ids = pl.Series(name, [f"row {row + 1}" for row in range(frame.height)])
     table = Table(sparse(np.array(list(classes.values()))), list(classes), ids.to_list(), source).without_totals()
     return Study(table, pl.DataFrame([ids, *described]), orientation="features_in_rows")
+
+
+def _refuse_labels_among(classes: dict[str, Floats], source: str) -> None:
+    """Where the fractional columns already make a whole, a column of whole numbers is no class but a label."""
+    whole = [name for name, values in classes.items() if (values == np.floor(values)).all()]
+    totals = sum((values for name, values in classes.items() if name not in whole), np.zeros(1))
+    strays = [name for name in whole if classes[name].any()]
+    if strays and any(np.allclose(totals, full, rtol=1e-3) for full in (1, 100)):
+        raise InputError(
+            f"In {source}, the classes add up to {totals[0]:.3g} without {listing(strays)}, which seems to describe "
+            "the samples. Leave it out, or name it as the group or the unit."
+        )
 
 
 def _numbers(column: pl.Series, source: str) -> Floats | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, get_args
@@ -12,7 +13,7 @@ import polars as pl
 from polyurn import _core
 from polyurn.arrays import Floats, sparse, sparse_parts
 from polyurn.community.anova import Dissimilarity
-from polyurn.community.metrics import PRESENCE_BASED, TREE_BASED, Metric, embed
+from polyurn.community.metrics import DEPTH_SENSITIVE, TREE_BASED, Metric, embed
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.errors import InputError, check_choice, check_number
 from polyurn.io.frames import Table
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Two strains of one feature are this share of the mean depth of the tree's tips apart.
 _STRAIN_DISTANCE = 0.02
+_PARAMETERS = ("features", "mean", "exponent", "changed", "fold_change")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +40,7 @@ class CommunityPower(Result):
     sizes: dict[str, int | None]
 
     def headline(self) -> str:
-        rows = [[name, str(size or "none tried")] for name, size in self.sizes.items()]
+        rows = [[name, str(size or "more than were tried")] for name, size in self.sizes.items()]
         return "\n  ".join([f"Samples a group for {self.settings['target']:.0%} power of PERMANOVA", *aligned(rows)])
 
     def summary(self) -> str:
@@ -117,6 +119,10 @@ def community_power(
     if study is None or group is None:
         truth = _truth(*_given(features, mean, exponent, changed, fold_change), switching)
     else:
+        if (features, mean, exponent, changed, fold_change) != tuple(
+            inspect.signature(community_power).parameters[name].default for name in _PARAMETERS
+        ):
+            raise InputError(f"With a pilot study, {', '.join(_PARAMETERS)} come from the pilot and cannot be given.")
         truth = _truth(*_fitted(require_study(study), group), switching)
     with_tree = ["weighted_unifrac"] * bool(switching and truth.features.tree)
     chosen = [metrics] if isinstance(metrics, str) else list(metrics or ["bray_curtis", *with_tree])
@@ -227,7 +233,7 @@ def _experiment(
     rejections = []
     for metric, switched in analyses:
         study, table = (truth.strains, sparse(strains)) if switched else (truth.features, sparse(counts))
-        if metric in PRESENCE_BASED:
+        if metric in DEPTH_SENSITIVE:
             table.data = _core.rarefy(sparse_parts(table), int(counts.sum(axis=1).min()), 0, run)
         rows, formula = embed(study, sparse(table), metric, True, True, 1, run)  # type: ignore[arg-type]
         matrix = np.zeros((len(labels),) * 2)
