@@ -164,10 +164,10 @@ def test_pairs_as_fixed_effects_mix_and_their_integrated_tails_match_their_draws
     study = simulate(effects, mean=0, pair=[f"p{p}" for p in pair], treated=treated)
     fit = pu.differential_abundance(study, "~ pair + treated", center=False)
     rows = fit.of_term("treated[1 vs 0]").filter(pl.col("p_value").is_between(0.004, 0.15))
-    draws = fit.draws(rows["feature"], per_chain=2000).log2_fold_change[..., -1]
+    draws = fit.draws(rows["feature"], per_chain=20_000).log2_fold_change[..., -1]
     below = (draws < 0).mean(axis=(0, 1))
     assert len(rows) >= 5
-    assert rows["p_value"].to_numpy() == pytest.approx(2 * np.minimum(below, 1 - below), rel=0.35)
+    assert rows["p_value"].to_numpy() == pytest.approx(2 * np.minimum(below, 1 - below), rel=0.2)
 
 
 def test_zeros_everywhere_and_an_all_zero_group_give_finite_answers():
