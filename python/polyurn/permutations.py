@@ -40,8 +40,7 @@ class Plan:
         count = int(np.asarray(permutations))
         if units is None:
             return cls(labels.tolist(), "free", [], count)
-        varies = len(set(zip(units.tolist(), labels.tolist(), strict=True))) > len(set(units.tolist()))
-        return cls(labels.tolist(), "within" if varies else "whole", units.tolist(), count)
+        return cls(labels.tolist(), "within" if varies_within(labels, units) else "whole", units.tolist(), count)
 
     def rearrangements(self, run: Run) -> "Rearrangements":
         require_memory(
@@ -72,6 +71,12 @@ def unit_codes(samples: pl.DataFrame, unit: str | None) -> Indices | None:
         return None
     codes: dict[object, int] = {}
     return np.array([codes.setdefault(value, len(codes)) for value in complete_column(samples, unit).to_list()])
+
+
+def varies_within(values: Floats | Indices, units: Indices) -> bool:
+    """Whether any unit has samples whose values, or rows of values, differ."""
+    _, firsts, places = np.unique(units, return_index=True, return_inverse=True)
+    return bool((values != values[firsts[places]]).any())
 
 
 def holm(p_values: ArrayLike) -> Floats:

@@ -10,10 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polyurn import _core
-from polyurn.arrays import Floats, Indices
+from polyurn.arrays import Floats
 from polyurn.design import Design, Term
 from polyurn.errors import InputError
-from polyurn.permutations import Permutations, Plan, Rearrangements, unit_codes
+from polyurn.permutations import Permutations, Plan, Rearrangements, unit_codes, varies_within
 from polyurn.running import Run
 
 By = Literal["margin", "terms"]
@@ -139,7 +139,7 @@ def anova(
     squares = response.exact(vectors)
     observed, (sums, modelled) = model.statistics(squares, response.total), model.sums(squares)
 
-    varies = [units is None or _varies_within(design.matrix[:, term.columns], units) for term in design.terms]
+    varies = [units is None or varies_within(design.matrix[:, term.columns], units) for term in design.terms]
     tests: dict[bool, tuple[Plan, Rearrangements, Floats]] = {}
     for within in dict.fromkeys(varies):
         moved = [c for term, free in zip(design.terms, varies, strict=True) if within or not free for c in term.columns]
@@ -179,10 +179,6 @@ def anova(
 def _error(squares: Floats, total: float) -> float:
     """A generous bound on what single precision gets wrong."""
     return 2e-5 * float(np.abs(squares).max()) + 2e-7 * total
-
-
-def _varies_within(columns: Floats, units: Indices) -> bool:
-    return bool((columns != columns[np.unique(units, return_index=True)[1]][units]).any())
 
 
 def _moved_vectors(vectors: Floats, sources: Sources) -> Floats:

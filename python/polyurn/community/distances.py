@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from polyurn import _core
 from polyurn.arrays import Floats, as_array, require_memory, sparse, sparse_parts
-from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, with_values
-from polyurn.errors import InputError, check_choice, check_number, listing
-from polyurn.ids import ids_where, positions, take_rows, wide_frame
+from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed
+from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
+from polyurn.errors import InputError, check_choice, check_number
+from polyurn.ids import positions, take_rows, wide_frame
 from polyurn.io.frames import Table
 from polyurn.prepare.transform import default_pseudocount
 from polyurn.result import Result, settings_of
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MetricOrMatrix: TypeAlias = Literal[Metric, "precomputed"]
-
-REPEATS = 20
 
 
 class Distances(Result):
@@ -95,11 +94,7 @@ class Distances(Result):
         return self._of(self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None)
 
     def describe(self) -> str:
-        depth = self.settings.get("rarefy")
-        rarefied = f", averaged over {self.settings['repeats']} rarefactions to {depth:,} reads" if depth else ""
-        left_out = self.settings.get("left_out")
-        note = f" (left out, with fewer: {listing(left_out)})" if left_out else ""
-        return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{rarefied}{note}"
+        return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{how_rarefied(self.settings)}"
 
     def headline(self) -> str:
         return f"{self.describe()}; mean {self._matrix.sum() / (self._matrix.size - len(self._matrix)):.4g}"
@@ -164,8 +159,7 @@ def distance(
     pseudocount = default_pseudocount(study, pseudocount) if metric == "aitchison" else 0
     table, matrix = sparse(study.to_sparse().T), np.zeros((study.shape[1],) * 2)
     with running(seed, threads, progress) as run:
-        for repeat in range(repeats if depth else 1):
-            drawn = with_values(table, _core.rarefy(sparse_parts(table), depth, repeat, run)) if depth else table
+        for repeat, drawn in enumerate(rarefactions(table, depth, repeats, run)):
             rows, formula = embed(study, drawn, metric, relative, normalized, pseudocount, run)
             quiet = replace(run, report=None) if depth else run
             _core.add_distances(sparse_parts(rows), formula, 1 / repeats if depth else 1, matrix, quiet)
@@ -179,21 +173,6 @@ def distance(
     }
     settings = settings_of("distance", metric=metric, **options, repeats=repeats, left_out=left_out, seed=seed)
     return Distances._of(matrix, study.samples, settings, study)
-
-
-def at_depth(study: Study, rarefy: int | bool, purpose: str) -> tuple[Study, int, list[str]]:
-    """The samples that reach the depth that `rarefy` asks for, that depth (0 for none), and the others' ids."""
-    if isinstance(rarefy, bool):
-        study.require_reads(purpose)
-    else:
-        check_number("rarefy", rarefy, 1, whole=True)
-    if not rarefy:
-        return study, 0, []
-    study.require_counts("Rarefying")
-    depth = int(study.depths.min()) if rarefy is True else int(rarefy)
-    if depth > study.depths.max():
-        raise InputError(f"Cannot rarefy to {depth:,} reads: the deepest sample has {study.depths.max():,.0f}.")
-    return study.filter_samples(min_depth=depth), depth, ids_where(study.samples, study.depths < depth)
 
 
 def as_distances(

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn import _core
-from polyurn.arrays import Floats, cell_rows, sparse, sparse_parts
+from polyurn.arrays import Floats, cell_rows, sparse
 from polyurn.community.anova import Measurement, anova
-from polyurn.community.distances import REPEATS, at_depth
-from polyurn.community.metrics import as_shares, with_values
+from polyurn.community.metrics import as_shares
+from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
 from polyurn.design import Design, Formula, Variable
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError, check_choice, check_number, listing
+from polyurn.errors import InputError, check_choice, check_number
 from polyurn.permutations import Permutations
 from polyurn.result import Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
@@ -39,7 +38,7 @@ class Diversity(Result):
 
     def headline(self) -> str:
         medians = ", ".join(f"{name} {np.median(self.table[name].to_numpy()):.4g}" for name in self.settings["metrics"])
-        return f"Diversity of {self.table.height:,} samples{_how_rarefied(self.settings)}\n  medians: {medians}"
+        return f"Diversity of {self.table.height:,} samples{how_rarefied(self.settings)}\n  medians: {medians}"
 
     def plot(self, *, by: str | None = None, ax: Axes | None = None) -> Figure:
         """Each metric by the groups in a column, or else against depth. With `ax`, only the first metric."""
@@ -83,7 +82,7 @@ class DiversityTest(Result):
             [f"{metric}: {term}", f"{f:.4g}", f"{p:.3g}", how]
             for metric, term, _, _, _, f, p, how, _ in self.table.rows()
         ]
-        title = f"Diversity of {self.diversity.table.height:,} samples{_how_rarefied(self.settings)}"
+        title = f"Diversity of {self.diversity.table.height:,} samples{how_rarefied(self.settings)}"
         return "\n  ".join([title, *aligned([["", "F", "p", "permuted"], *rows])])
 
     def summary(self) -> str:
@@ -100,16 +99,6 @@ class DiversityTest(Result):
         own = {row[0]: f"p = {row[6]:.3g}" for row in self.table.rows() if row[1] == self._variable.name}
         values = {name: (self.diversity.table[name].to_numpy(), own.get(name, "")) for name in self.settings["metrics"]}
         return by_variable(values, self._variable, ax)
-
-
-def _how_rarefied(settings: dict[str, object]) -> str:
-    left_out = settings["left_out"]
-    note = f" (left out, with fewer: {listing(left_out)})" if isinstance(left_out, list) and left_out else ""
-    return (
-        f", averaged over {settings['repeats']} rarefactions to {settings['rarefy']:,} reads{note}"
-        if settings["rarefy"]
-        else ""
-    )
 
 
 def diversity(
@@ -259,7 +248,5 @@ def _mean_diversity(study: Study, table: Sparse, metrics: Sequence[str], depth: 
         terms = {"richness": np.ones_like, "shannon": lambda p: -p * np.log(p), "simpson": lambda p: p * (1 - p)}[name]
         return np.bincount(cell_rows(drawn), terms(shares), drawn.shape[0]).astype(np.float64)  # type: ignore[operator]
 
-    draws = (with_values(table, _core.rarefy(sparse_parts(table), depth, repeat, run)) for repeat in range(repeats))
-    return np.asarray(
-        np.mean([[measure(one, name) for name in metrics] for one in (draws if depth else [table])], axis=0)
-    )
+    draws = rarefactions(table, depth, repeats, run)
+    return np.asarray(np.mean([[measure(one, name) for name in metrics] for one in draws], axis=0))

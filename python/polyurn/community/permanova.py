@@ -138,15 +138,14 @@ def permanova(
             Dissimilarity.of(distances.to_numpy(), run), design, distances.samples, by, unit, permutations, run
         )
 
-        def among(chosen: np.ndarray) -> Anova:
+        def among(chosen: np.ndarray, count: Permutations) -> Anova:
             few = distances.subset(ids_where(distances.samples, chosen))
-            count = permutations if np.ndim(permutations) == 0 else 9999
             return anova(
                 Dissimilarity.of(few.to_numpy(), run), design.of_samples(chosen), few.samples, by, unit, count, run
             )
 
         factors = [term.variables[0] for term in design.terms if len(term.variables) == 1 and pairwise]
-        pairs = _pairwise(factors, among)
+        pairs = _pairwise(factors, among, permutations)
     options = {"by": by, "unit": unit, "permutations": int(found.table["permutations"].to_numpy().max()), "seed": seed}
     settings = settings_of("permanova", formula=formula, **options, distance=distances.settings)
     title = f"PERMANOVA of {distances.describe()}"
@@ -195,11 +194,11 @@ def dispersion_test(
         spreads = _from_centroids(distances.to_numpy(), groups, bias_adjust)
         found = anova(Measurement(spreads), design, samples, "terms", unit, permutations, run)
 
-        def among(chosen: np.ndarray) -> Anova:
-            few, count = design.of_samples(chosen), permutations if np.ndim(permutations) == 0 else 9999
+        def among(chosen: np.ndarray, count: Permutations) -> Anova:
+            few = design.of_samples(chosen)
             return anova(Measurement(spreads[chosen]), few, take_rows(samples, chosen), "terms", unit, count, run)
 
-        pairs = _pairwise([groups] * pairwise, among)
+        pairs = _pairwise([groups] * pairwise, among, permutations)
     options = {"unit": unit, "bias_adjust": bias_adjust, "permutations": found.table["permutations"][0], "seed": seed}
     return DispersionTest(
         found.table,
@@ -225,14 +224,18 @@ def _from_centroids(distances: Floats, groups: Variable, bias_adjust: bool) -> F
     return np.sqrt(spreads)
 
 
-def _pairwise(factors: list[Variable], among: Callable[[np.ndarray], Anova]) -> pl.DataFrame:
+def _pairwise(
+    factors: list[Variable], among: Callable[[np.ndarray, Permutations], Anova], permutations: Permutations
+) -> pl.DataFrame:
     """Each pair of levels is tested on its own samples, under the same formula."""
+    # A given matrix of permutations does not fit a pair's samples.
+    count = permutations if np.ndim(permutations) == 0 else 9999
     rows = []
     for factor in factors:
         tests = {}
         for first, second in itertools.combinations(range(len(factor.levels)), 2):
             name = f"{factor.name}[{factor.levels[second]} vs {factor.levels[first]}]"
-            table = among(np.isin(factor.codes, (first, second))).table
+            table = among(np.isin(factor.codes, (first, second)), count).table
             if factor.name in (terms := table["term"].to_list()):
                 tests[name] = table.row(terms.index(factor.name), named=True)
             else:

@@ -14,6 +14,7 @@ from polyurn import _core
 from polyurn.arrays import Floats, sparse, sparse_parts
 from polyurn.community.anova import Dissimilarity
 from polyurn.community.metrics import DEPTH_SENSITIVE, TREE_BASED, Metric, embed
+from polyurn.community.rarefying import rarefactions
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.errors import InputError, check_choice, check_number
 from polyurn.io.frames import Table
@@ -234,8 +235,8 @@ def _experiment(
     for metric, switched in analyses:
         study, table = (truth.strains, sparse(strains)) if switched else (truth.features, sparse(counts))
         if metric in DEPTH_SENSITIVE:
-            table.data = _core.rarefy(sparse_parts(table), int(counts.sum(axis=1).min()), 0, run)
-        rows, formula = embed(study, sparse(table), metric, True, True, 1, run)  # type: ignore[arg-type]
+            (table,) = rarefactions(table, int(counts.sum(axis=1).min()), 1, run)
+        rows, formula = embed(study, table, metric, True, True, 1, run)  # type: ignore[arg-type]
         matrix = np.zeros((len(labels),) * 2)
         _core.add_distances(sparse_parts(rows), formula, 1, matrix, run)
         # With one factor, F rises with the sum of squares between groups. Rounding lets ties count.

@@ -1,0 +1,49 @@
+"""Averaging a measure over rarefactions, as distances and diversity both do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from polyurn import _core
+from polyurn.arrays import sparse_parts
+from polyurn.community.metrics import with_values
+from polyurn.errors import InputError, check_number, listing
+from polyurn.ids import ids_where
+from polyurn.running import Run
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from polyurn.arrays import Sparse
+
+REPEATS = 20
+
+
+def at_depth(study: Study, rarefy: int | bool, purpose: str) -> tuple[Study, int, list[str]]:
+    """The samples that reach the depth that `rarefy` asks for, that depth (0 for none), and the others' ids."""
+    if isinstance(rarefy, bool):
+        study.require_reads(purpose)
+    else:
+        check_number("rarefy", rarefy, 1, whole=True)
+    if not rarefy:
+        return study, 0, []
+    study.require_counts("Rarefying")
+    depth = int(study.depths.min()) if rarefy is True else int(rarefy)
+    if depth > study.depths.max():
+        raise InputError(f"Cannot rarefy to {depth:,} reads: the deepest sample has {study.depths.max():,.0f}.")
+    return study.filter_samples(min_depth=depth), depth, ids_where(study.samples, study.depths < depth)
+
+
+def rarefactions(table: Sparse, depth: int, repeats: int, run: Run) -> Iterator[Sparse]:
+    """Each rarefaction of a table of samples × features, or only the table itself if `depth` is 0."""
+    if not depth:
+        return iter([table])
+    return (with_values(table, _core.rarefy(sparse_parts(table), depth, repeat, run)) for repeat in range(repeats))
+
+
+def how_rarefied(settings: dict[str, Any]) -> str:
+    """The clause that follows the number of samples in a headline."""
+    if not settings.get("rarefy"):
+        return ""
+    note = f" (left out, with fewer: {listing(settings['left_out'])})" if settings["left_out"] else ""
+    return f", averaged over {settings['repeats']} rarefactions to {settings['rarefy']:,} reads{note}"
