@@ -87,7 +87,8 @@ class DiversityTest(Result):
 
     def summary(self) -> str:
         rows = [[f"{metric}: {term}", f"{estimate:+.3g}"] for metric, term, estimate in self.effects.rows()]
-        return "\n".join([self.headline(), "", *aligned([["Effects", "estimate"], *rows[-20:]])])
+        title = "Effects" if len(rows) <= 20 else f"Effects (20 of {len(rows)})"
+        return "\n".join([self.headline(), "", *aligned([[title, "estimate"], *rows[-20:]])])
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "effects": self.effects, "diversity": self.diversity.table}
