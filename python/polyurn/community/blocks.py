@@ -11,6 +11,7 @@ import polars as pl
 from polyurn.arrays import Floats, Indices, sparse
 from polyurn.community.metrics import with_values
 from polyurn.errors import InputError, check_number, counted
+from polyurn.prepare.transform import default_threshold
 from polyurn.result import Result, feature_columns, settings_of
 from polyurn.study import Study, require_study
 
@@ -61,9 +62,8 @@ def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8,
         max_blocks: The most blocks on either side.
         seed: The seed of the random numbers.
     """
-    threshold = (2 if require_study(study).is_counts else 0) if threshold is None else threshold
     require_study(study).require_reads("The block model")
-    check_number("threshold", threshold, 0)
+    threshold = default_threshold(study, threshold)
     check_number("max_blocks", max_blocks, 1, 100, whole=True)
     check_number("seed", seed, 0, whole=True)
     presence = with_values(study.to_sparse(), (study.to_sparse().data >= threshold).astype(np.float64))

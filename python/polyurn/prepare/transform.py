@@ -72,6 +72,13 @@ def default_pseudocount(study: Study, pseudocount: float | None) -> float:
     return pseudocount
 
 
+def default_threshold(study: Study, threshold: float | None) -> float:
+    if threshold is None:
+        return 2 if study.is_counts else 0
+    check_number("threshold", threshold, 0)
+    return threshold
+
+
 def transformed_values(
     study: Study,
     method: Method,
@@ -84,9 +91,7 @@ def transformed_values(
     require_memory(4 * 8 * study.shape[0] * study.shape[1], "A dense transformed table")
     values = study.to_sparse().toarray()
     if method == "presence":
-        threshold = (2 if study.is_counts else 0) if threshold is None else threshold
-        check_number("threshold", threshold, 0)
-        return ((values >= threshold) & (values > 0)).astype(np.float64)
+        return ((values >= default_threshold(study, threshold)) & (values > 0)).astype(np.float64)
     study.require_reads(f"The {method} transform")
     if method == "proportions":
         return np.asarray(values / study.depths)
