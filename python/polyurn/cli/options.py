@@ -58,6 +58,8 @@ def options_of(function: Callable[..., Any], skipped: int, group: Group) -> list
     helps = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", described, re.MULTILINE))
     hints, options = get_type_hints(function), []
     for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
+        if name == "executor":
+            continue
         form = _SHELL_FORMS.get(name, ShellForm(Path | None if "PathLike" in str(hints[name]) else hints[name]))
         text = " ".join(helps.get(name, "").split()) + (f" Write it as {form.example}." if form.example else "")
         option = Parameter(
