@@ -7,6 +7,7 @@ import pytest
 from error_rates import mean_scores
 from polyurn import _core
 from polyurn.abundance.poisson_lognormal import Model
+from polyurn.abundance.problem import Regression
 from polyurn.arrays import sparse_parts
 from polyurn.running import Run
 from scipy import sparse, stats
@@ -20,7 +21,9 @@ OFFSETS = np.linspace(0.5, 2, 8)
 
 def ranks_of_truth(counts, truth, prior, presence_factor, seed):
     """For each feature and parameter, the share of 96 well-separated draws that lie below the true value."""
-    model = Model(sparse_parts(sparse.csr_array(counts.astype(float))), DESIGN, OFFSETS, prior, presence_factor, None)
+    model = Model(
+        Regression(sparse_parts(sparse.csr_array(counts.astype(float))), DESIGN, OFFSETS, None), prior, presence_factor
+    )
     draws = _core.poisson_lognormal_draws(model, np.eye(3), list(range(len(counts))), 24, Run(seed=seed))
     return (draws.reshape(len(counts), 4, 24, 16)[:, :, 3::4] < truth[:, :, None, None]).sum(axis=(2, 3))
 

@@ -1,9 +1,13 @@
 """Statistics for microbiome and metagenome count tables."""
 
 from polyurn._core import VERSION
+from polyurn.abundance.block_bootstrap import block_bootstrap
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.draws import Draws
+from polyurn.abundance.enrichment import Enrichment, enrichment
+from polyurn.abundance.overdispersion import Agreement, Overdispersion, overdispersion
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.abundance.tree_test import TreeTest, tree_test
 from polyurn.combine import concat
 from polyurn.community.blocks import Blocks, blocks
 from polyurn.community.clustering import Clustering, cluster
@@ -36,6 +40,8 @@ from polyurn.errors import (
     PolyurnWarning,
 )
 from polyurn.io.read import example, read
+from polyurn.planning.abundance import AbundancePower, abundance_power
+from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.planning.community import CommunityPower, community_power
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
@@ -46,6 +52,9 @@ from polyurn.tree import Tree
 __version__: str = VERSION
 
 __all__ = [
+    "AbundancePower",
+    "Agreement",
+    "Benchmark",
     "Blocks",
     "Clustering",
     "CommunityPower",
@@ -62,11 +71,13 @@ __all__ = [
     "Diversity",
     "DiversityTest",
     "Draws",
+    "Enrichment",
     "GraphTest",
     "InputError",
     "Network",
     "Ordination",
     "OutputError",
+    "Overdispersion",
     "Permanova",
     "PolyurnError",
     "PolyurnWarning",
@@ -77,6 +88,10 @@ __all__ = [
     "Study",
     "Transformed",
     "Tree",
+    "TreeTest",
+    "abundance_power",
+    "benchmark",
+    "block_bootstrap",
     "blocks",
     "cluster",
     "community_power",
@@ -89,16 +104,19 @@ __all__ = [
     "distance",
     "diversity",
     "diversity_test",
+    "enrichment",
     "example",
     "fit_dirichlet",
     "graph_test",
     "mixing",
     "network",
     "ordinate",
+    "overdispersion",
     "permanova",
     "rarefaction_curves",
     "read",
     "size_factors",
     "strain_switches",
     "transform",
+    "tree_test",
 ]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyurn.abundance.poisson_lognormal import Model
+from polyurn.abundance.problem import Centring, Regression
 from polyurn.arrays import Floats, SparseParts
 from polyurn.composition.power import Experiment
 from polyurn.permutations import Plan
@@ -32,6 +33,7 @@ class PoissonLognormalFit(TypedDict):
     r_hat: Floats
     ln_joint_p_value: Floats
     variance: Floats
+    unit_share: Floats
     lengths: list[int]
     shift: Floats
     hyperparameters: dict[str, tuple[NDArray[np.float32], float, float]]
@@ -44,6 +46,27 @@ def poisson_lognormal_fit(
 ) -> PoissonLognormalFit: ...
 def poisson_lognormal_draws(
     model: Model, contrasts: Floats, features: list[int], length: int, run: Run
+) -> NDArray[np.float32]: ...
+def poisson_lognormal_variances(
+    model: Model, ess: float, fit_families: bool, run: Run
+) -> tuple[
+    Floats, dict[str, tuple[Floats, list[list[float]], dict[str, tuple[NDArray[np.float32], float, float]]]]
+]: ...
+
+class GlmTests(TypedDict):
+    value: Floats
+    variance: Floats
+    statistic: Floats
+    scale: Floats
+    shift: Floats
+
+def common_shift(
+    table: SparseParts, centring: Centring, values: Floats, variances: Floats, run: Run
+) -> tuple[Floats, Floats]: ...
+def dispersion_likelihoods(model: Regression, dispersions: list[float], run: Run) -> Floats: ...
+def glm_tests(model: Regression, dispersions: list[float] | None, hypotheses: list[Floats], run: Run) -> GlmTests: ...
+def resampled_ratios(
+    basis: Floats, tested: int, runs: list[int], residuals: Floats, sources: NDArray[np.uint32], run: Run
 ) -> NDArray[np.float32]: ...
 
 class PermutationTest(TypedDict):

@@ -32,7 +32,7 @@ def spread(
     """
     report = run.report or (lambda *_: None)
     if executor is None:
-        outcomes = []
+        outcomes: list[Outcome] = []
         for item in items:
             report(stage, len(outcomes), len(items))
             outcomes.append(work(shared, item, run.threads))

@@ -1,18 +1,25 @@
 """`pu.differential_abundance`: which features differ between groups or along a covariate."""
 
 from collections.abc import Mapping, Sequence
-from typing import get_args
+from dataclasses import replace
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from polyurn.abundance.offsets import NORMALIZATIONS, log_offsets
-from polyurn.abundance.poisson_lognormal import Prior, Problem, hyperparameter_table
-from polyurn.abundance.result import DifferentialAbundance
+from polyurn.abundance.factors import MOST_FACTORS, Adjusted
+from polyurn.abundance.glm import NegativeBinomial, Presence
+from polyurn.abundance.linear import Linear
+from polyurn.abundance.poisson_lognormal import PoissonLognormal, Prior
+from polyurn.abundance.problem import Method, Problem
+from polyurn.abundance.result import DifferentialAbundance, design_settings
+from polyurn.abundance.units import random_units
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number
 from polyurn.result import settings_of
 from polyurn.running import Progress, running
 from polyurn.study import Study, require_study
+
+MethodName: TypeAlias = Literal["poisson_lognormal", "negative_binomial", "linear", "presence"]
 
 
 def differential_abundance(
@@ -21,6 +28,9 @@ def differential_abundance(
     *,
     reference: Mapping[str, object] | None = None,
     contrasts: Sequence[tuple[str, object, object]] = (),
+    unit: str | None = None,
+    factors: int | Literal["auto"] = 0,
+    method: MethodName = "poisson_lognormal",
     prior: Prior = "trend",
     normalization: str = "median_ratio",
     center: bool | None = None,
@@ -34,18 +44,22 @@ def differential_abundance(
 ) -> DifferentialAbundance:
     """Find the features whose abundance differs between groups or along a covariate.
 
-    Fits the Bayesian Poisson-lognormal model of Jonsson et al. (2017) to counts from independent samples.
-    A fold change is measured against the commonest change among all features, because counts say nothing
-    about a change that all of them share.
+    By default it fits the Bayesian Poisson-lognormal model of Jonsson et al. (2017). A fold change is measured
+    against the commonest change among all features, because counts say nothing about a change that all of them share.
 
     Args:
         study: The counts and the sample table.
         formula: The design, such as "~ batch + group". A column's name, or a list of names, is never evaluated.
         reference: For any factor, the level that the others are compared with. By default the first in order.
         contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
+        unit: The column of subjects, pairs or cages, each of which gets a random intercept.
+        factors: The number of latent factors to adjust for, or "auto". With any, an effect is what changed beyond
+            community-wide shifts.
+        method: The model. "linear" also takes proportions, and "presence" asks only whether a feature is there.
         prior: The model for the features' overdispersion. "trend" learns it as a function of abundance.
         normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        center: Whether to measure effects from their mode across features. On unless the sizes are known.
+        center: Whether to measure effects from their mode across features. On unless the sizes are known or the
+            method is "presence".
         effect_sd: A plain normal prior with this sd for natural-log effects; 10 is the paper's. The default
             prior is as wide, but keeps p-values valid for rare features.
         min_prevalence: The least share of samples in which a tested feature occurs.
@@ -60,55 +74,75 @@ def differential_abundance(
     >>> fit.terms
     ['batch[late vs early]', 'group[treated vs control]']
     """
-    require_study(study).require_counts("Differential abundance")
-    check_choice("prior", prior, get_args(Prior))
-    check_number("ess", ess, 100, 1e6)
-    if effect_sd is not None:
-        check_number("effect_sd", effect_sd, 0.01, 100)
-    if not isinstance(normalization, str):
-        raise InputError("normalization must be a name. To use known sizes, add them to the sample table as a column.")
-    if center not in (None, True, False):
-        raise InputError(f"center must be True, False or None, not {center!r}.")
-    center = normalization in NORMALIZATIONS if center is None else bool(center)
-
+    engine = method_named(method, require_study(study), unit, prior, effect_sd, ess)
+    if factors != "auto":
+        check_number('factors, unless it is "auto",', factors, 0, MOST_FACTORS, whole=True)
+    if factors and (unit is not None or method == "presence"):
+        raise InputError(
+            'Latent factors need independent samples and a model of abundance: no unit=, and no "presence".'
+        )
     design = Design.of(formula, study.samples, reference)
-    rows = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
-    for contrast in contrasts:
-        if isinstance(contrast, str) or len(contrast) != 3:
-            raise InputError(f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.')
-        rows |= [design.level_contrast(*contrast)]
-    overall = {term.name: term.columns for term in design.terms if len(term.columns) > 1}
-
-    tested = study.is_prevalent(min_samples=min_samples, min_prevalence=min_prevalence)
-    fewest = max(min_samples, int(np.ceil(min_prevalence * study.shape[1] - 1e-9)))
-    if not tested.any():
-        raise InputError(f"No feature occurs in {fewest} or more samples. Lower min_prevalence or min_samples.")
-    why_untested = f"not tested: in fewer than {fewest} of the samples"
-    problem = Problem(study, design, log_offsets(study, normalization), tested, why_untested, prior, effect_sd, center)
-    with running(seed, threads, progress) as run:
-        fit = problem.fit(rows, list(overall.values()), float(ess), run)
-
+    problem = Problem.of(
+        study,
+        design,
+        normalization=normalization,
+        center=False if center is None and method == "presence" else center,
+        min_prevalence=min_prevalence,
+        min_samples=min_samples,
+        units=random_units(study, design, unit),
+    )
+    if effect_sd is not None:
+        problem = replace(problem, effect_sd=effect_sd)
+    if method == "presence":
+        problem = _without_ubiquitous(problem)
+    if factors:
+        engine = Adjusted.of(engine, problem, factors)
     settings = settings_of(
         "differential_abundance",
-        formula=formula if isinstance(formula, str) else list(formula),
-        reference={one.name: one.levels[0] for one in design.variables if one.levels},
-        contrasts=[list(contrast) for contrast in contrasts],
+        **design_settings(formula, design, contrasts),
+        unit=unit,
+        factors=factors,
+        method=method,
         prior=prior,
         normalization=normalization,
-        center=center,
+        center=problem.center,
         effect_sd=effect_sd,
         min_prevalence=min_prevalence,
         min_samples=min_samples,
         ess=ess,
         seed=seed,
     )
-    return DifferentialAbundance(
-        problem.effects_table(fit, list(rows), ess),
-        settings,
-        overall=problem.overall_table(fit, overall),
-        hyperparameters=hyperparameter_table(fit),
-        _problem=problem,
-        _contrasts=rows,
-        _lengths=fit["lengths"],
-        _shift=fit["shift"],
-    )
+    with running(seed, threads, progress) as run:
+        return DifferentialAbundance.of(problem, engine, contrasts, settings, run)
+
+
+def method_named(
+    name: str, study: Study, unit: str | None, prior: Prior = "trend", effect_sd: float | None = None, ess: int = 1000
+) -> Method:
+    """The method, once it is known to suit the study and the options."""
+    check_choice("method", name, get_args(MethodName))
+    check_choice("prior", prior, get_args(Prior))
+    check_number("ess", ess, 100, 1e6)
+    if effect_sd is not None:
+        check_number("effect_sd", effect_sd, 0.01, 100)
+    if name in ("poisson_lognormal", "negative_binomial"):
+        study.require_counts('Differential abundance by any method but "linear" and "presence"')
+    if unit is not None and name in ("negative_binomial", "presence"):
+        raise InputError(
+            f'The method "{name}" has no random intercepts. With unit=, use the default method or "linear"; '
+            "pairs can also be a term of the formula."
+        )
+    if name == "poisson_lognormal":
+        if unit is not None and prior in ("poisson", "common"):
+            raise InputError(f'With unit= each feature needs a variance of its own, which prior="{prior}" denies it.')
+        return PoissonLognormal(prior, effect_sd is None, ess)
+    if prior != "trend" or effect_sd is not None:
+        raise InputError(f'prior= and effect_sd= belong to the default method, not to "{name}".')
+    return {"negative_binomial": NegativeBinomial(), "linear": Linear(), "presence": Presence()}[name]
+
+
+def _without_ubiquitous(problem: Problem) -> Problem:
+    everywhere = np.diff(problem.study.to_sparse().indptr) == problem.study.shape[1]
+    if everywhere[problem.tested].all():
+        raise InputError("Every feature that passes the filter is in every sample, so presence cannot differ.")
+    return replace(problem, untested=np.where(everywhere, "not tested: in every sample", problem.untested))

@@ -32,7 +32,7 @@ def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
     rows, log_shares = cell_rows(common), np.log(common.data) - log_depths[common.indices]
     usual = (np.bincount(rows, log_shares) / np.bincount(rows))[rows]
     # Where few reads are expected, only the lucky cells are non-zero, and a shallow sample would look large.
-    clear = usual + log_depths[common.indices] >= np.log(_FEWEST_EXPECTED_READS)
+    clear = (usual + log_depths[common.indices] >= np.log(_FEWEST_EXPECTED_READS)) | (not study.is_counts)
     ratios, columns = (log_shares - usual)[clear], common.indices[clear]
     cells = np.bincount(columns, minlength=samples)
     if cells.max() < 2:

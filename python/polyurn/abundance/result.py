@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
 from polyurn.abundance.draws import Draws
-from polyurn.abundance.poisson_lognormal import Problem
+from polyurn.abundance.factors import Adjusted
+from polyurn.abundance.poisson_lognormal import PoissonLognormal
+from polyurn.abundance.problem import Estimates, Method, Problem
+from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
 from polyurn.arrays import Floats
+from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import positions, take_rows
+from polyurn.ids import positions, take_rows, wide_frame
 from polyurn.result import Result, aligned, feature_labels
-from polyurn.running import Progress, running
+from polyurn.running import Progress, Run, running
 from polyurn.study import Study
 
 if TYPE_CHECKING:
@@ -37,7 +42,8 @@ class DifferentialAbundance(Result):
         table: One row for each feature and term, the strongest evidence first. `log2_fold_change` and
             `std_error` are the posterior mean and sd, `lower` and `upper` the central 95% interval,
             `p_value` twice the probability of the less likely sign, and `q_value` its Benjamini-Hochberg
-            adjustment within the term. An untested feature has nulls, and the reason in `note`.
+            adjustment within the term. The methods that do not sample give estimates, standard errors and
+            confidence intervals instead. An untested feature has nulls, and the reason in `note`.
         overall: For each term of several coefficients, such as a factor of three levels, the test that
             a feature differs along it at all.
         hyperparameters: The posterior of the parameters of the prior that the features share.
@@ -47,8 +53,26 @@ class DifferentialAbundance(Result):
     hyperparameters: pl.DataFrame
     _problem: Problem
     _contrasts: dict[str, Floats]
-    _lengths: list[int]
+    _method: Method
     _shift: Floats
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        method: Method,
+        contrasts: Sequence[tuple[str, object, object]],
+        settings: dict[str, Any],
+        run: Run,
+    ) -> Self:
+        """Fits every term of the design, and these contrasts."""
+        design = problem.design
+        rows = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
+        rows |= [design.level_contrast(*contrast) for contrast in contrasts]
+        overall = {term.name: term.columns for term in design.terms if len(term.columns) > 1}
+        fit = _estimates(problem, method, list(rows.values()), list(overall.values()), run)
+        tables = overall_table(problem, fit, overall), hyperparameter_table(fit)
+        return cls(effects_table(problem, fit, list(rows)), settings, *tables, problem, rows, fit.method, fit.shift)
 
     @property
     def study(self) -> Study:
@@ -58,6 +82,12 @@ class DifferentialAbundance(Result):
     def terms(self) -> list[str]:
         """The terms of `table`, in the formula's order."""
         return list(self._contrasts)
+
+    @property
+    def factors(self) -> pl.DataFrame:
+        """Each sample's scores on the latent factors that were adjusted for, as far as the design leaves them."""
+        scores = self._method.scores if isinstance(self._method, Adjusted) else np.empty((self.study.shape[1], 0))
+        return wide_frame(self.study.sample_ids, [f"factor_{k + 1}" for k in range(scores.shape[1])], scores, "sample")
 
     @property
     def shifts(self) -> dict[str, float]:
@@ -101,8 +131,7 @@ class DifferentialAbundance(Result):
             else design.level_contrast(factor, level, versus)
         )
         with running(self.settings["seed"], threads, progress) as run:
-            fit = self._problem.fit({name: weights}, [], self._lengths, run)
-        return self._problem.effects_table(fit, [name], self.settings["ess"])
+            return effects_table(self._problem, _estimates(self._problem, self._method, [weights], [], run), [name])
 
     def draws(
         self,
@@ -114,10 +143,15 @@ class DifferentialAbundance(Result):
     ) -> Draws:
         """Posterior draws from 16 chains for the given features, or for all that were tested."""
         check_number("per_chain", per_chain, 4, 1e6, whole=True)
+        if not isinstance(self._method, PoissonLognormal):
+            raise InputError(
+                "Only the default method, poisson_lognormal, has posterior draws, and only without factors."
+            )
         problem, ids = self._problem, self.study.feature_ids
         chosen = np.flatnonzero(problem.tested) if features is None else positions(features, ids, "feature")
-        if untested := [ids[feature] for feature in chosen if not problem.tested[feature]]:
-            raise InputError(f"There are no draws of {listing(untested)}: {problem.why_untested}.")
+        if untested := [feature for feature in chosen if not problem.tested[feature]]:
+            names = listing(ids[feature] for feature in untested)
+            raise InputError(f"There are no draws of {names}: {problem.untested[untested[0]]}.")
         shape = (len(chosen), len(self.terms) + 1, per_chain, _core.CHAINS)
         if math.prod(shape) > _MOST_DRAWS:
             raise InputError(
@@ -126,7 +160,7 @@ class DifferentialAbundance(Result):
         rows = np.array(list(self._contrasts.values())) @ problem.basis
         among_tested = (np.cumsum(problem.tested)[chosen] - 1).tolist()
         with running(self.settings["seed"], threads, progress) as run:
-            values = _core.poisson_lognormal_draws(problem.model(), rows, among_tested, per_chain, run)
+            values = _core.poisson_lognormal_draws(self._method.model(problem), rows, among_tested, per_chain, run)
         values = values.reshape(shape).transpose(3, 2, 0, 1)
         values[..., :-1] /= math.log(2)
         return Draws([ids[feature] for feature in chosen], self.terms, values[..., :-1], values[..., -1])
@@ -165,7 +199,8 @@ class DifferentialAbundance(Result):
         return single_feature(self, feature, variables[by], ax)
 
     def tables(self) -> dict[str, pl.DataFrame]:
-        return {"table": self.table, "overall": self.overall, "hyperparameters": self.hyperparameters}
+        tables = {"table": self.table, "overall": self.overall, "hyperparameters": self.hyperparameters}
+        return tables | ({"factors": self.factors} if self.factors.width > 1 else {})
 
     def figures(self) -> dict[str, Figure]:
         from polyurn.plot.abundance import top_features
@@ -177,6 +212,14 @@ class DifferentialAbundance(Result):
     def headline(self) -> str:
         tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape
         lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
+        if self.settings.get("factors"):
+            lines.append(f"adjusted for {counted(self.factors.width - 1, 'latent factor')}")
+        if self._problem.units is not None:
+            lines.append(
+                f"the samples come from {counted(self._problem.units.max() + 1, 'unit')} of {self.settings['unit']!r}"
+            )
+        if self.settings.get("method") == "presence":
+            lines.append("effects are log2 odds ratios of being present")
         shifts = self.shifts
         discovered = _discovered(self.table)
         for term in self.terms[-_MOST_TERMS_SHOWN:]:
@@ -190,7 +233,7 @@ class DifferentialAbundance(Result):
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
         for term in sorted(set(self.overall["term"].to_list())):
             lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
-        return "\n  ".join(lines)
+        return "\n".join(lines).rstrip()
 
     def summary(self) -> str:
         lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
@@ -202,13 +245,32 @@ class DifferentialAbundance(Result):
                 rows.append([label, f"{change:+.3g}", f"{lower:.3g} to {upper:.3g}", f"{q:.2g}"])
             lines += ["", f"Strongest evidence for {term}", *(f"  {line}" for line in aligned(rows))]
         ess, r_hat = self.table["ess"].drop_nulls().to_numpy(), self.table["r_hat"].drop_nulls().to_numpy()
-        lines += [
-            "",
-            f"Chains: median ESS {np.median(ess):,.0f}, least {ess.min():,.0f}; largest R-hat {r_hat.max():.3f}",
-        ]
-        if untested := int((~self._problem.tested).sum()):
-            lines.append(f"{counted(untested, 'feature')} {self._problem.why_untested}")
+        lines.append("")
+        if len(ess):
+            lines.append(
+                f"Chains: median ESS {np.median(ess):,.0f}, least {ess.min():,.0f}; largest R-hat {r_hat.max():.3f}"
+            )
+        reasons = Counter(self._problem.untested[~self._problem.tested])
+        lines += [f"{counted(count, 'feature')} {reason}" for reason, count in reasons.items()]
         return "\n".join(lines)
+
+
+def design_settings(
+    formula: Formula, design: Design, contrasts: Sequence[tuple[str, object, object]]
+) -> dict[str, Any]:
+    for contrast in contrasts:
+        if isinstance(contrast, str) or len(contrast) != 3:
+            raise InputError(f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.')
+    return {
+        "formula": formula if isinstance(formula, str) else list(formula),
+        "reference": {one.name: one.levels[0] for one in design.variables if one.levels},
+        "contrasts": [list(contrast) for contrast in contrasts],
+    }
+
+
+def _estimates(problem: Problem, method: Method, contrasts: list[Floats], joint: list[range], run: Run) -> Estimates:
+    """From weights of the design's coefficients, and the coefficients that are tested together."""
+    return method.fit(problem, np.array(contrasts) @ problem.basis, [problem.basis[columns] for columns in joint], run)
 
 
 def _discovered(table: pl.DataFrame) -> np.ndarray:

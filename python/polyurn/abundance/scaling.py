@@ -7,7 +7,7 @@ import numpy as np
 from polyurn.arrays import Floats
 from polyurn.design import Design, Term, Variable
 
-BASELINE_SD = 10.0
+BASELINE_SD = EFFECT_SD = 10.0
 # Up to this many levels, every pair is centred; beyond, each level against the mean of all.
 _MOST_LEVELS_PAIRED = 8
 

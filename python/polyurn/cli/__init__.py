@@ -9,6 +9,7 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 import polyurn as pu
+from polyurn.cli import annotated
 from polyurn.cli.analysis import subcommand
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
@@ -41,8 +42,17 @@ for analysis in (
     pu.blocks,
     pu.strain_switches,
     pu.community_power,
+    pu.overdispersion,
+    pu.tree_test,
+    pu.block_bootstrap,
+    pu.benchmark,
+    pu.abundance_power,
 ):
     app.command(subcommand(analysis), name=analysis.__name__.replace("_", "-"))
+
+
+app.command(annotated.enrichment)
+app.command(annotated.agreement, name="overdispersion-agreement")
 
 
 @app.command

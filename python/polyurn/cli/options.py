@@ -34,8 +34,12 @@ def _depth(text: str) -> int | bool:
     return text == "least" if text in ("least", "no") else int(text)
 
 
+def _numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
 def _rows(texts: Sequence[str]) -> list[list[float]]:
-    return [[float(number) for number in text.split(",")] for text in texts]
+    return [_numbers(text) for text in texts]
 
 
 _SHELL_FORMS = {
@@ -46,6 +50,8 @@ _SHELL_FORMS = {
     "contrasts": ShellForm(Sequence[tuple[str, str, str]], "--contrasts group treated placebo"),
     "rarefy": ShellForm(str | None, "--rarefy 5000, --rarefy least or --rarefy no", _depth),
     "metrics": ShellForm(str | None, "--metrics shannon,richness", lambda text: text.split(",")),
+    "methods": ShellForm(str | None, "--methods poisson_lognormal,linear", lambda text: text.split(",")),
+    "fold_changes": ShellForm(str | None, "--fold-changes 2,4,8", _numbers),
     "sizes": ShellForm(str | None, "--sizes 4,8,12", _whole_numbers),
     "components": ShellForm(str | None, "--components 1-7", _whole_numbers),
     "alphas": ShellForm(Sequence[str] | None, "--alphas 20,20,20 --alphas 30,15,15", _rows),

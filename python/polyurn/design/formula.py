@@ -41,7 +41,7 @@ def _parse(formula: str) -> list[tuple[Factor, ...]]:
     import formulaic
 
     if re.search(r"\([^()`'\"]*\|[^()]*\)", formula) and not re.search(r"\w\(", formula):
-        raise DesignError(f"The formula {formula!r} has a random effect, which formulas cannot hold.")
+        raise DesignError(f"The formula {formula!r} has a random effect, which formulas cannot hold. Use unit=.")
     try:
         parsed = formulaic.Formula(formula)
     except Exception as error:

@@ -76,6 +76,10 @@ class Design:
         design._check_rank()
         return design
 
+    @classmethod
+    def without_terms(cls, samples: int) -> Self:
+        return cls(np.ones((samples, 1)), ("Intercept",), ())
+
     @property
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(one for term in self.terms for one in term.variables))

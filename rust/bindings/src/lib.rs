@@ -9,6 +9,7 @@ mod dirichlet;
 mod exec;
 mod permute;
 mod poisson_lognormal;
+mod regression;
 mod tree;
 
 #[pyo3::pymodule]
@@ -23,7 +24,8 @@ mod _core {
             dirichlet_drivers, dirichlet_fit, dirichlet_goodness, dirichlet_mixtures, dirichlet_power, dirichlet_test,
         },
         permute::{permutation_p_value, permutation_sources},
-        poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit},
+        poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit, poisson_lognormal_variances},
+        regression::{common_shift, dispersion_likelihoods, glm_tests, resampled_ratios},
         tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},
     };
 

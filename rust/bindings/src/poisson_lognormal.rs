@@ -1,41 +1,46 @@
-use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use polyurn_core::Error;
-use polyurn_core::poisson_lognormal::{Effect, Family, Model, Posterior, RunLength, VariancePrior};
+use polyurn_core::poisson_lognormal::{Effect, Family, Hyperparameter, Model, Posterior, RunLength, VariancePrior};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::{Sparse, matrix};
+use crate::arrays::matrix;
 use crate::exec::{self, Run, raise};
+use crate::regression::{PyCentring, PyRegression};
 
 /// `polyurn.abundance.poisson_lognormal.Model`.
 #[derive(FromPyObject)]
 pub struct PyModel<'py> {
-    counts: Sparse<'py>,
-    design: PyReadonlyArray2<'py, f64>,
-    offsets: PyReadonlyArray1<'py, f64>,
+    regression: PyRegression<'py>,
     prior: String,
     presence_factor: bool,
-    centre_on: Option<PyReadonlyArray2<'py, f64>>,
+    units: Vec<usize>,
+}
+
+const FAMILIES: [(&str, Family); 4] = [
+    ("trend", Family::Trend),
+    ("gamma", Family::Gamma),
+    ("inverse_gamma", Family::InverseGamma),
+    ("lognormal", Family::Lognormal),
+];
+
+fn prior_named(name: &str) -> PyResult<VariancePrior> {
+    let shared = FAMILIES.map(|(name, family)| (name, VariancePrior::Shared(family)));
+    let others =
+        [("poisson", VariancePrior::Poisson), ("common", VariancePrior::Common), ("flat", VariancePrior::Flat)];
+    let found = shared.into_iter().chain(others).find(|known| known.0 == name);
+    found.map(|known| known.1).ok_or_else(|| raise(Error::Invalid(format!("unknown prior {name}"))))
 }
 
 impl PyModel<'_> {
     fn model(&self) -> PyResult<Model> {
-        let prior = match self.prior.as_str() {
-            "poisson" => VariancePrior::Poisson,
-            "common" => VariancePrior::Common,
-            "flat" => VariancePrior::Flat,
-            "gamma" => VariancePrior::Shared(Family::Gamma),
-            "inverse_gamma" => VariancePrior::Shared(Family::InverseGamma),
-            "lognormal" => VariancePrior::Shared(Family::Lognormal),
-            "trend" => VariancePrior::Shared(Family::Trend),
-            other => return Err(raise(Error::Invalid(format!("unknown prior {other}")))),
-        };
         Ok(Model {
-            design: matrix(&self.design)?,
-            offsets: self.offsets.to_vec()?,
-            prior,
+            design: matrix(&self.regression.design)?,
+            offsets: self.regression.offsets.to_vec()?,
+            prior: prior_named(&self.prior)?,
             presence_factor: self.presence_factor,
-            centre_on: self.centre_on.as_ref().map(matrix).transpose()?,
+            units: self.units.clone(),
+            centring: self.regression.centring.as_ref().map(PyCentring::get).transpose()?,
         })
     }
 }
@@ -55,7 +60,8 @@ pub fn poisson_lognormal_fit<'py>(
     length: PyRunLength,
     run: Run,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let (counts, model, contrasts, seed) = (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
+    let (counts, model, contrasts, seed) =
+        (model.regression.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
     let joint = joint.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
     let length = match &length {
         PyRunLength::Fixed(lengths) => RunLength::Fixed(lengths),
@@ -87,16 +93,45 @@ pub fn poisson_lognormal_fit<'py>(
         features.iter().flat_map(|one| one.ln_joint_p_values.clone()).collect(),
     )?;
     out.set_item("variance", PyArray1::from_iter(py, features.iter().map(|one| one.variance)))?;
+    out.set_item("unit_share", PyArray1::from_iter(py, features.iter().map(|one| one.unit_share)))?;
     out.set_item("lengths", features.iter().map(|one| one.length).collect::<Vec<_>>())?;
     out.set_item("shift", shift.into_pyarray(py))?;
-    let sampled = PyDict::new(py);
+    out.set_item("hyperparameters", sampled(py, hyperparameters)?)?;
+    Ok(out)
+}
+
+fn sampled(py: Python<'_>, hyperparameters: Vec<Hyperparameter>) -> PyResult<Bound<'_, PyDict>> {
+    let out = PyDict::new(py);
     for parameter in hyperparameters {
         let shape = [parameter.draws.len() / parameter.chains, parameter.chains];
         let draws = parameter.draws.into_pyarray(py).reshape(shape)?;
-        sampled.set_item(parameter.name, (draws, parameter.mixing.ess, parameter.mixing.r_hat))?;
+        out.set_item(parameter.name, (draws, parameter.mixing.ess, parameter.mixing.r_hat))?;
     }
-    out.set_item("hyperparameters", sampled)?;
     Ok(out)
+}
+
+/// For each feature the three quantiles of σ², the ESS and R-hat; and on request each family's fit.
+#[pyfunction]
+pub fn poisson_lognormal_variances<'py>(
+    py: Python<'py>,
+    model: PyModel,
+    ess: f64,
+    fit_families: bool,
+    run: Run,
+) -> PyResult<(Bound<'py, PyArray2<f64>>, Bound<'py, PyDict>)> {
+    let (counts, model, seed) = (model.regression.counts.counts()?, model.model()?, run.seed);
+    let (features, fits) = exec::run(py, &run, |job| {
+        let posterior = Posterior::new(counts, &model, seed, job)?;
+        let fits = FAMILIES.iter().filter(|_| fit_families).map(|&(_, family)| posterior.fit_family(family));
+        Ok((posterior.summarise_variances(ess)?, fits.collect::<Result<Vec<_>, _>>()?))
+    })?;
+    let families = PyDict::new(py);
+    for ((name, _), fit) in FAMILIES.into_iter().zip(fits) {
+        families
+            .set_item(name, (fit.ln_predictions.into_pyarray(py), fit.density, sampled(py, fit.hyperparameters)?))?;
+    }
+    let rows = features.iter().flat_map(|one| one.quantiles.into_iter().chain([one.mixing.ess, one.mixing.r_hat]));
+    Ok((PyArray1::from_iter(py, rows).reshape([features.len(), 5])?, families))
 }
 
 #[pyfunction]
@@ -108,7 +143,8 @@ pub fn poisson_lognormal_draws<'py>(
     length: usize,
     run: Run,
 ) -> PyResult<Bound<'py, PyArray1<f32>>> {
-    let (counts, model, contrasts, seed) = (model.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
+    let (counts, model, contrasts, seed) =
+        (model.regression.counts.counts()?, model.model()?, matrix(&contrasts)?, run.seed);
     let draws = |job: &_| Ok(Posterior::new(counts, &model, seed, job)?.draws(&contrasts, &features, length)?.concat());
     Ok(exec::run(py, &run, draws)?.into_pyarray(py))
 }

@@ -6,26 +6,45 @@
 use fearless_simd_macros::simd;
 use rand_distr::{Distribution, StandardNormal};
 
+use crate::error::require;
 use crate::linalg::{Cholesky, add_scaled};
 use crate::random::{LaneRandom, Purpose, stream};
 use crate::simd::*;
-use crate::{Counts, Job, Matrix, Result};
+use crate::{Job, Matrix, Result, SparseRows};
 
 /// The Bayesian bootstrap of the features that measures a mode's error has this many replicates.
 const REPLICATES: usize = 8 * LANES;
 const SEARCH_NODES: usize = 16 * LANES;
 const BOOTSTRAP_NODES: usize = 2 * LANES;
 
-/// The rows of `counts` that a shift is taken from: those in over half of the samples, and at least the
-/// fifty most prevalent. A rare feature's estimate leans on its prior, and thousands of them lean the same
-/// way when the groups differ in size or depth.
-pub fn well_measured(counts: &Counts) -> Vec<usize> {
-    let prevalence = |row: usize| counts.row(row).filter(|&(_, count)| count > 0.0).count();
-    let mut prevalences: Vec<usize> = (0..counts.height()).map(prevalence).collect();
-    prevalences.sort_unstable();
-    let least =
-        prevalences.get(counts.height().saturating_sub(50)).map_or(0, |&least| least.min(counts.width() / 2 + 1));
-    (0..counts.height()).filter(|&row| prevalence(row) >= least).collect()
+/// Which contrasts are centred, and on which features.
+#[derive(Debug, Clone)]
+pub struct Centring {
+    /// The contrasts whose modes across features are taken as no change.
+    pub probes: Matrix,
+    /// Only this many leading rows of the table have a say. The others may be sums of them.
+    pub voters: usize,
+}
+
+impl Centring {
+    /// Finds the shift from `estimates(row)`, which has one for each probe.
+    ///
+    /// It asks the rows in over half of the samples, and at least the fifty most prevalent. A rare feature's
+    /// estimate leans on its prior, and thousands of them lean the same way when the groups differ in size or depth.
+    pub fn shift(
+        &self,
+        table: &SparseRows,
+        estimates: impl Fn(usize) -> Result<Vec<Estimate>> + Sync,
+        job: &Job,
+    ) -> Result<Shift> {
+        require((1..=table.height()).contains(&self.voters), "the voters must be rows of the table")?;
+        let prevalence = |row: usize| table.row(row).filter(|&(_, value)| value > 0.0).count();
+        let mut prevalences: Vec<usize> = (0..self.voters).map(prevalence).collect();
+        prevalences.sort_unstable();
+        let least = prevalences[self.voters.saturating_sub(50)].min(table.width() / 2 + 1);
+        let asked: Vec<usize> = (0..self.voters).filter(|&row| prevalence(row) >= least).collect();
+        Shift::new(&self.probes, &job.stage("centring", asked.len(), |item| estimates(asked[item]))?, job)
+    }
 }
 
 /// One feature's effect.
@@ -73,6 +92,11 @@ impl Shift {
             add_scaled(&mut errors[REPLICATES + probe], unseen.max(0.0).sqrt(), &influence);
         }
         Ok(Self { mean, covariance: Matrix::new(errors.concat(), probes.width())?.gram(|_| 1.0, 0.0) })
+    }
+
+    /// The shift of each of `rows`, and the covariance of their errors.
+    pub fn of(&self, rows: &Matrix) -> (Vec<f64>, Matrix) {
+        (rows.times(&self.mean), rows.times_transposed(&self.covariance).times_transposed(rows))
     }
 
     /// `count` draws of the shift's error, one in each row.

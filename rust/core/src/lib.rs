@@ -3,15 +3,18 @@
 //! Every analysis takes plain slices and a [`Job`], which holds the threads, the cancel flag and the
 //! progress. Random analyses take a seed, and give the same result on any number of threads.
 
+pub mod bootstrap;
 pub mod centring;
 pub mod community;
 pub mod counts;
 pub mod delimited;
+mod design;
 pub mod diagnostics;
 pub mod dirichlet;
 mod error;
 mod exec;
 mod gamma;
+pub mod glm;
 mod linalg;
 pub mod permute;
 pub mod poisson_lognormal;

@@ -112,6 +112,11 @@ impl Cholesky {
         Self(lower)
     }
 
+    /// `ln det L`.
+    pub fn ln_determinant(&self) -> f64 {
+        self.0.rows().enumerate().map(|(i, row)| row[i].ln()).sum()
+    }
+
     /// `L × vector`.
     pub fn times(&self, vector: &[f64]) -> Vec<f64> {
         self.0.times(vector)

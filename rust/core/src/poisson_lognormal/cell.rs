@@ -151,26 +151,26 @@ pub fn add_likelihoods<S: Simd, const ORDER: usize>(
 }
 
 /// A product of up to a hundred positive numbers of any size.
-struct Product<S: Simd> {
+pub struct Product<S: Simd> {
     fraction: Lanes<S>,
     doublings: i32x16<S>,
 }
 
 impl<S: Simd> Product<S> {
     #[inline(always)]
-    fn one(simd: S) -> Self {
+    pub fn one(simd: S) -> Self {
         Self { fraction: splat(simd, 1.0), doublings: i32x16::splat(simd, 0) }
     }
 
     #[inline(always)]
-    fn times(&mut self, factor: Lanes<S>) {
+    pub fn times(&mut self, factor: Lanes<S>) {
         let bits: i32x16<S> = factor.bitcast();
         self.doublings += (bits >> 23) - 127;
         self.fraction *= ((bits & 0x007f_ffff) | 0x3f80_0000).bitcast::<Lanes<S>>();
     }
 
     #[inline(always)]
-    fn ln(&self) -> Lanes<S> {
+    pub fn ln(&self) -> Lanes<S> {
         self.doublings.to_float::<Lanes<S>>().mul_add(std::f32::consts::LN_2, ln(self.fraction))
     }
 }

@@ -103,6 +103,10 @@ impl Curve {
         grid
     }
 
+    pub fn without_points(self) -> Self {
+        Self { points: Vec::new(), ..self }
+    }
+
     /// The cubic interpolation at one place.
     pub fn at(&self, at: f64) -> f64 {
         self.on_grid(at, 1.0, 1)[0]

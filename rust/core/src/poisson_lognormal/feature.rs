@@ -3,8 +3,10 @@
 use fearless_simd_macros::simd;
 
 use super::cell::{BATCH, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods, poisson_likelihood};
-use super::design::Design;
+use super::nested::Spread;
 use super::presence::{Presence, PresenceFactor};
+use super::{Model, VariancePrior};
+use crate::design::Design;
 use crate::simd::*;
 use crate::{Job, Result};
 
@@ -18,6 +20,14 @@ pub struct Shared {
     pub design: Design,
     pub overdispersed: bool,
     pub presence_factor: Option<PresenceFactor>,
+}
+
+impl Shared {
+    pub fn new(model: &Model, units: &[usize]) -> Self {
+        let design = Design::new(&model.design, &model.offsets, units);
+        let presence_factor = model.presence_factor.then(|| dispatch!(simd => PresenceFactor::new(simd, &design)));
+        Self { design, overdispersed: model.prior != VariancePrior::Poisson, presence_factor }
+    }
 }
 
 /// One feature's samples in one group of the design.
@@ -48,6 +58,10 @@ pub struct Evaluation<S: Simd> {
     pub by_ln_variance: Lanes<S>,
     /// One for each group of the design.
     pub groups: Vec<GroupSums<S>>,
+    /// With units: the part that the prior has in each group's sums, which the intercepts do not enter.
+    pub prior_sums: Vec<GroupSums<S>>,
+    /// With units: the prior's derivative by the log of the total variance.
+    pub by_ln_total: Lanes<S>,
     modes: Vec<Mode<S>>,
 }
 
@@ -57,7 +71,9 @@ impl<S: Simd> Evaluation<S> {
         let zero = splat(simd, 0.0);
         Self {
             value: Wide::splat(simd, 0.0),
-            gradient: vec![zero; feature.width()],
+            gradient: vec![zero; feature.width() + feature.shared.design.units.len()],
+            prior_sums: Vec::new(),
+            by_ln_total: zero,
             by_ln_variance: zero,
             groups: vec![GroupSums { predictor: zero, slope: zero, curvature: zero }; feature.groups.len()],
             modes: vec![Mode::blank(zero); BATCH.min(feature.cells.len())],
@@ -68,10 +84,8 @@ impl<S: Simd> Evaluation<S> {
 impl<'a> Feature<'a> {
     pub fn new(shared: &'a Shared, job: &'a Job, stored: impl Iterator<Item = (usize, f64)>) -> Self {
         let design = &shared.design;
-        let mut counts = vec![0.0; design.offsets.len()];
-        stored.for_each(|(sample, count)| counts[design.places[sample]] += count);
-        let ln_count = |count: f64| if count == 0.0 { -1.0 } else { count.ln() };
-        let anchor = design.regress(|place| ln_count(counts[place]) - design.offsets[place]);
+        let counts = design.arrange(stored);
+        let anchor = design.rough_fit(&counts);
 
         let (mut cells, mut groups) = (Vec::new(), Vec::with_capacity(design.groups.len()));
         let mut pools: [Vec<f64>; POOLED_COUNTS] = Default::default();
@@ -118,15 +132,70 @@ impl<'a> Feature<'a> {
         out: &mut Evaluation<S>,
     ) -> Result<()> {
         self.job.check()?;
-        let (design, zero) = (&self.shared.design, splat(simd, 0.0));
         let variance = Variance::new(ln_variance);
+        self.start_with_prior::<S, ORDER>(simd, coefficients, (ln_variance, variance.value), out);
+        if self.shared.overdispersed {
+            self.add_cells::<S, ORDER>(simd, &variance, out);
+        } else {
+            for (index, sums) in out.groups.iter_mut().enumerate() {
+                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
+                out.value += height;
+                (sums.slope, sums.curvature) = (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
+            }
+        }
+        if ORDER >= GRADIENT {
+            self.fill_gradient(coefficients, out);
+        }
+        Ok(())
+    }
 
+    /// The same with units, whose intercepts follow the coefficients in `point` and in the gradient. The
+    /// intercepts' own prior is left to the caller.
+    #[simd]
+    pub fn evaluate_nested<S: Simd, const ORDER: usize>(
+        &self,
+        simd: S,
+        point: &[Lanes<S>],
+        spread: &Spread<S>,
+        out: &mut Evaluation<S>,
+    ) -> Result<()> {
+        self.job.check()?;
+        let (units, zero) = (&self.shared.design.units, splat(simd, 0.0));
+        let (coefficients, intercepts) = point.split_at(self.width());
+        self.start_with_prior::<S, ORDER>(simd, coefficients, (spread.ln_total, exp(spread.ln_total)), out);
+        out.by_ln_total = std::mem::replace(&mut out.by_ln_variance, zero);
+        out.prior_sums.clone_from(&out.groups);
+        for (unit, &intercept) in units.iter().zip(intercepts) {
+            for sums in &mut out.groups[unit.clone()] {
+                sums.predictor += intercept;
+            }
+        }
+        self.add_cells::<S, ORDER>(simd, &Variance::new(spread.ln_within), out);
+        self.fill_gradient(coefficients, out);
+        for (unit, slope) in units.iter().zip(&mut out.gradient[self.width()..]) {
+            *slope = zero;
+            for group in unit.clone() {
+                *slope += out.groups[group].slope - out.prior_sums[group].slope;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets each group's predictor, and starts all sums with the coefficients' prior.
+    #[inline(always)]
+    fn start_with_prior<S: Simd, const ORDER: usize>(
+        &self,
+        simd: S,
+        coefficients: &[Lanes<S>],
+        (ln_variance, variance): (Lanes<S>, Lanes<S>),
+        out: &mut Evaluation<S>,
+    ) {
+        let zero = splat(simd, 0.0);
         let mut totals = Totals { value: zero, by_ln_variance: zero };
         for (&coefficient, &anchor) in coefficients.iter().zip(&self.anchor) {
             totals.value = coefficient.mul_add(coefficient.mul_sub(-0.5, anchor as f32), totals.value);
         }
-        let rows = design.narrow_rows.chunks_exact(self.width());
-        for (sums, row) in out.groups.iter_mut().zip(rows.clone()) {
+        for (sums, row) in out.groups.iter_mut().zip(self.shared.design.narrow_rows.chunks_exact(self.width())) {
             let mut predictor = zero;
             for (coefficient, &entry) in coefficients.iter().zip(row) {
                 predictor = coefficient.mul_add(entry, predictor);
@@ -134,7 +203,7 @@ impl<'a> Feature<'a> {
             *sums = GroupSums { predictor, slope: zero, curvature: zero };
         }
         if let Some(factor) = &self.shared.presence_factor {
-            let presence = Presence::new(if self.shared.overdispersed { variance.value } else { zero });
+            let presence = Presence::new(if self.shared.overdispersed { variance } else { zero });
             for ((sums, own), &power) in out.groups.iter_mut().zip(&self.groups).zip(&factor.powers) {
                 totals.add::<ORDER>(power, presence.ln_probability(sums.predictor + own.ln_typical_at_anchor), sums);
             }
@@ -143,31 +212,29 @@ impl<'a> Feature<'a> {
                 (totals.value, totals.by_ln_variance) = (totals.value - ln_mean, totals.by_ln_variance - slope);
             }
         }
-        let mut value = Wide::widen(totals.value);
-        if self.shared.overdispersed {
-            for cells in self.cells.chunks(BATCH) {
-                totals.value = zero;
-                add_likelihoods::<S, ORDER>(cells, &variance, &mut out.groups, &mut out.modes, &mut totals);
-                value += Wide::widen(totals.value);
-            }
-        } else {
-            for (index, sums) in out.groups.iter_mut().enumerate() {
-                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
-                value += height;
-                (sums.slope, sums.curvature) = (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
-            }
+        (out.value, out.by_ln_variance) = (Wide::widen(totals.value), totals.by_ln_variance);
+    }
+
+    #[inline(always)]
+    fn add_cells<S: Simd, const ORDER: usize>(&self, simd: S, variance: &Variance<S>, out: &mut Evaluation<S>) {
+        let mut totals = Totals { value: splat(simd, 0.0), by_ln_variance: out.by_ln_variance };
+        for cells in self.cells.chunks(BATCH) {
+            totals.value = splat(simd, 0.0);
+            add_likelihoods::<S, ORDER>(cells, variance, &mut out.groups, &mut out.modes, &mut totals);
+            out.value += Wide::widen(totals.value);
         }
-        if ORDER >= GRADIENT {
-            for (k, slope) in out.gradient.iter_mut().enumerate() {
-                let mut sum = -(coefficients[k] + self.anchor[k] as f32);
-                for (sums, row) in out.groups.iter().zip(rows.clone()) {
-                    sum = sums.slope.mul_add(row[k], sum);
-                }
-                *slope = sum;
+        out.by_ln_variance = totals.by_ln_variance;
+    }
+
+    #[inline(always)]
+    fn fill_gradient<S: Simd>(&self, coefficients: &[Lanes<S>], out: &mut Evaluation<S>) {
+        for (k, (slope, &coefficient)) in out.gradient.iter_mut().zip(coefficients).enumerate() {
+            let mut sum = -(coefficient + self.anchor[k] as f32);
+            for (sums, row) in out.groups.iter().zip(self.shared.design.narrow_rows.chunks_exact(self.width())) {
+                sum = sums.slope.mul_add(row[k], sum);
             }
+            *slope = sum;
         }
-        (out.value, out.by_ln_variance) = (value, totals.by_ln_variance);
-        Ok(())
     }
 
     /// Without overdispersion a group's total is sufficient.

@@ -31,6 +31,15 @@ pub struct Hyperparameter {
     pub mixing: Mixing,
 }
 
+/// A fitted shared prior.
+pub struct Sharing {
+    /// Each feature's prior, as the other features give it.
+    pub priors: Vec<TabulatedPrior>,
+    /// Each feature's log likelihood under that prior, up to a constant of its own.
+    pub ln_predictions: Vec<f64>,
+    pub hyperparameters: Vec<Hyperparameter>,
+}
+
 struct Hierarchy {
     family: Family,
     /// Each feature's likelihood at each node of the grid.
@@ -40,14 +49,8 @@ struct Hierarchy {
     table_height: usize,
 }
 
-/// Samples the hyperparameters, and returns them with each feature's prior.
-pub fn share(
-    family: Family,
-    curves: &[Curve],
-    ln_abundances: &[f64],
-    seed: u64,
-    job: &Job,
-) -> Result<(Vec<TabulatedPrior>, Vec<Hyperparameter>)> {
+/// Samples the hyperparameters.
+pub fn share(family: Family, curves: &[Curve], ln_abundances: &[f64], seed: u64, job: &Job) -> Result<Sharing> {
     let trended = family == Family::Trend;
     let hierarchy = Hierarchy {
         family,
@@ -65,6 +68,7 @@ pub fn share(
     let thinned = |k: usize| &draws[(k * draws.len() / kept / HYPER_CHAINS) * HYPER_CHAINS + k % HYPER_CHAINS];
     let tables = job.map(kept, |k| Ok(dispatch!(simd => hierarchy.table(simd, thinned(k)))))?;
     let priors = job.map(curves.len(), |feature| Ok(dispatch!(simd => hierarchy.prior_of(simd, feature, &tables))))?;
+    let (priors, ln_predictions) = priors.into_iter().unzip();
 
     let parameters: Vec<Vec<f64>> = draws.iter().map(|free| family.parameters(free)).collect();
     let describe = |(index, name)| {
@@ -72,7 +76,8 @@ pub fn share(
             parameters.iter().map(|draw: &Vec<f64>| -> f64 { draw[index] }).map(|x| x as f32).collect();
         Ok(Hyperparameter { name, mixing: Mixing::of(&draws, HYPER_CHAINS)?, draws, chains: HYPER_CHAINS })
     };
-    Ok((priors, family.names().into_iter().enumerate().map(describe).collect::<Result<_>>()?))
+    let hyperparameters = family.names().into_iter().enumerate().map(describe).collect::<Result<_>>()?;
+    Ok(Sharing { priors, ln_predictions, hyperparameters })
 }
 
 impl Hierarchy {
@@ -99,15 +104,16 @@ impl Hierarchy {
     }
 
     #[simd]
-    fn prior_of<S: Simd>(&self, simd: S, feature: usize, tables: &[Vec<[f32; GRID]>]) -> TabulatedPrior {
-        let mut mixture = [0.0; GRID];
+    fn prior_of<S: Simd>(&self, simd: S, feature: usize, tables: &[Vec<[f32; GRID]>]) -> (TabulatedPrior, f64) {
+        let (mut mixture, mut total) = ([0.0; GRID], 0.0);
         for table in tables {
             let masses = &table[self.rows[feature]];
             let weight = 1.0 / dot(simd, &self.likelihoods[feature], masses);
+            total += f64::from(weight);
             mixture.iter_mut().zip(masses).for_each(|(sum, mass)| *sum += weight * mass);
         }
         map_in_place!(simd, mixture, x => ln(x));
-        TabulatedPrior::new(LOWEST, HIGHEST, &mixture)
+        (TabulatedPrior::new(LOWEST, HIGHEST, &mixture), (tables.len() as f64 / total).ln())
     }
 }
 

@@ -6,7 +6,9 @@ use fearless_simd_macros::simd;
 use super::cell::CURVATURE;
 use super::curve::Curve;
 use super::feature::{Evaluation, Feature};
+use super::nested::{Intercepts, Spread};
 use crate::simd::*;
+use crate::special::{ln_chi_square_tail, ln_normal_cdf};
 use crate::{Matrix, Result};
 
 /// That `rows × coefficients = target`, where the target is itself normal with this covariance.
@@ -28,9 +30,9 @@ pub struct Accuracy {
 /// The second-order expansion of a feature's log density around one point in each lane.
 pub struct Laplace<S: Simd> {
     pub ln_variance: Lanes<S>,
-    /// The mode; under a hypothesis, the best point that satisfies it.
+    /// The mode; under a hypothesis, the best point that satisfies it. Any units' intercepts come last.
     pub best: Vec<Wide<S>>,
-    /// The log density at `best`.
+    /// The log density at `best`, with any intercepts integrated out.
     pub height: Wide<S>,
     /// The Cholesky factor `L` of minus the Hessian, and the log of its determinant.
     pub precision: LaneCholesky<S>,
@@ -43,6 +45,7 @@ pub struct Laplace<S: Simd> {
     pub distances: Vec<Wide<S>>,
     /// Under a hypothesis: the Cholesky factor of that distance's covariance.
     pub spread: LaneCholesky<S>,
+    pub intercepts: Intercepts<S>,
 }
 
 impl<S: Simd> Laplace<S> {
@@ -58,11 +61,28 @@ impl<S: Simd> Laplace<S> {
         ln_weights: &[f64; LANES],
         accuracy: Accuracy,
     ) -> Result<Self> {
+        let (spread, start) =
+            (Spread::plain(Wide::load(simd, ln_variances).narrow()), start.points_at(ln_variances, feature.width()));
+        Self::fit_from(simd, feature, &spread, &start, hypothesis, ln_weights, accuracy)
+    }
+
+    /// The same for a feature with or without units, from each lane's own point.
+    #[simd]
+    pub fn fit_from(
+        simd: S,
+        feature: &Feature,
+        spread: &Spread<S>,
+        start: &[[f64; LANES]],
+        hypothesis: Option<&Hypothesis>,
+        ln_weights: &[f64; LANES],
+        accuracy: Accuracy,
+    ) -> Result<Self> {
         let (width, zero) = (feature.width(), Wide::splat(simd, 0.0));
         let constraints = hypothesis.map_or(0, |hypothesis| hypothesis.target.len());
         let mut fit = Self {
-            ln_variance: Wide::load(simd, ln_variances).narrow(),
-            best: vec![zero; width],
+            ln_variance: spread.ln_within,
+            intercepts: Intercepts::new(simd, feature, spread),
+            best: vec![zero; start.len()],
             height: zero,
             precision: LaneCholesky::new(simd, width),
             ln_determinant: zero,
@@ -71,11 +91,11 @@ impl<S: Simd> Laplace<S> {
             distances: vec![zero; constraints],
             spread: LaneCholesky::new(simd, constraints),
         };
-        for (best, lanes) in fit.best.iter_mut().zip(start.points_at(ln_variances, width)) {
-            *best = Wide::load(simd, &lanes);
+        for (best, lanes) in fit.best.iter_mut().zip(start) {
+            *best = Wide::load(simd, lanes);
         }
         let mut evaluation = Evaluation::new(simd, feature);
-        let (mut point, mut step) = (vec![splat(simd, 0.0); width], vec![zero; width]);
+        let (mut point, mut step) = (vec![splat(simd, 0.0); start.len()], vec![zero; start.len()]);
         // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
         let mut reach = if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
         reach = reach.mul_add(2.0, 2.5);
@@ -84,13 +104,19 @@ impl<S: Simd> Laplace<S> {
                 *narrow = best.narrow();
                 *best = Wide::widen(*narrow);
             }
-            feature.evaluate::<S, CURVATURE>(simd, &point, fit.ln_variance, &mut evaluation)?;
-            fit.expand(simd, feature, &evaluation, &mut step);
-            if let Some(hypothesis) = hypothesis {
-                fit.constrain(simd, hypothesis, &mut step);
+            if start.len() == width {
+                feature.evaluate::<S, CURVATURE>(simd, &point, fit.ln_variance, &mut evaluation)?;
+            } else {
+                feature.evaluate_nested::<S, CURVATURE>(simd, &point, spread, &mut evaluation)?;
             }
-            let gain = wide_dot(simd, &step, &step) * 0.5;
-            fit.precision.backward(simd, &mut step);
+            let own_gain = fit.expand(simd, feature, &evaluation, &mut step);
+            let (fixed, random) = step.split_at_mut(width);
+            if let Some(hypothesis) = hypothesis {
+                fit.constrain(simd, hypothesis, fixed);
+            }
+            let gain = wide_dot(simd, fixed, fixed).scale_add(0.5, own_gain);
+            fit.precision.backward(simd, fixed);
+            fit.intercepts.follow(simd, fixed, random);
             let shortening = Wide::widen((reach / largest_change(simd, feature, &step)).min(1.0));
             for (best, change) in fit.best.iter_mut().zip(&step) {
                 *best = change.mul_add(shortening, *best);
@@ -108,9 +134,11 @@ impl<S: Simd> Laplace<S> {
         Ok(fit)
     }
 
-    /// Factorises the curvature, and leaves the whitened Newton step in `step`.
+    /// Factorises the curvature, and leaves the whitened Newton step in `step`. Returns what any intercepts
+    /// would gain by a step of their own.
     #[simd]
-    fn expand(&mut self, simd: S, feature: &Feature, evaluation: &Evaluation<S>, step: &mut [Wide<S>]) {
+    fn expand(&mut self, simd: S, feature: &Feature, evaluation: &Evaluation<S>, step: &mut [Wide<S>]) -> Wide<S> {
+        let (step, random) = step.split_at_mut(feature.width());
         for (i, (step, &slope)) in step.iter_mut().zip(&evaluation.gradient).enumerate() {
             let row = self.precision.row_mut(i);
             row.fill(Wide::splat(simd, 0.0));
@@ -127,9 +155,19 @@ impl<S: Simd> Laplace<S> {
                 }
             }
         }
+        let at = &self.best[step.len()..];
+        let (ln_integral, gain) = self.intercepts.eliminate(
+            simd,
+            &feature.shared.design,
+            evaluation,
+            at,
+            &mut self.precision,
+            (step, random),
+        );
         self.ln_determinant = self.precision.factorise(simd);
         self.precision.forward(simd, step);
-        self.height = wide_dot(simd, step, step).scale_add(0.5, evaluation.value);
+        self.height = wide_dot(simd, step, step).scale_add(0.5, evaluation.value + ln_integral);
+        gain
     }
 
     /// Turns the whitened step towards the best point that satisfies the hypothesis.
@@ -167,14 +205,30 @@ impl<S: Simd> Laplace<S> {
     }
 
     /// The curve of `values` over this fit's log variances, which remembers the best points.
+    #[inline(always)]
+    pub fn curve(&self, simd: S, values: [f64; LANES]) -> Curve {
+        self.curve_over(simd, self.ln_variance.to_array().map(f64::from), values)
+    }
+
     #[simd]
-    pub fn curve(&self, _: S, values: [f64; LANES]) -> Curve {
+    pub fn curve_over(&self, _: S, nodes: [f64; LANES], values: [f64; LANES]) -> Curve {
         let points = (0..LANES).flat_map(|lane| self.best.iter().map(move |best| best.lane(lane) as f32));
-        Curve::new(self.ln_variance.to_array().map(f64::from).to_vec(), values.to_vec(), points.collect())
+        Curve::new(nodes.to_vec(), values.to_vec(), points.collect())
+    }
+
+    /// In each lane, the log probability beyond a hypothesis of one row, over the expansion's mass at `best`.
+    pub fn ln_mills(&self, side: f64) -> [f64; LANES] {
+        self.distances[0].to_array().map(|distance| ln_normal_cdf(-side * distance) + distance * distance / 2.0)
+    }
+
+    /// In each lane, the log χ² tail of the likelihood ratio against the fit under a hypothesis.
+    #[inline(always)]
+    pub fn ln_ratio_tails(&self, null: &Self) -> [f64; LANES] {
+        (self.height - null.height).to_array().map(|drop| ln_chi_square_tail(2.0 * drop, null.distances.len()))
     }
 }
 
-/// The most that `step` changes any linear predictor.
+/// The most that `step` changes any linear predictor or intercept.
 #[inline(always)]
 fn largest_change<S: Simd>(simd: S, feature: &Feature, step: &[Wide<S>]) -> Lanes<S> {
     let mut largest = splat(simd, 1e-6);
@@ -184,6 +238,9 @@ fn largest_change<S: Simd>(simd: S, feature: &Feature, step: &[Wide<S>]) -> Lane
             change = step.scale_add(entry, change);
         }
         largest = largest.max(change.narrow().abs());
+    }
+    for intercept in &step[feature.width()..] {
+        largest = largest.max(intercept.narrow().abs());
     }
     largest
 }

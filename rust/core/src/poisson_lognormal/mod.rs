@@ -6,7 +6,8 @@
 //!
 //! The latent `z` are integrated out cell by cell, so a feature has only its coefficients and one variance
 //! left to sample. The SIMD lanes hold sixteen points of one feature's posterior (chains, variances or
-//! importance draws), and the threads share out the features.
+//! importance draws), and the threads share out the features. Samples that share a unit also share a normal
+//! intercept, which is sampled with the coefficients.
 //!
 //! ```
 //! use polyurn_core::poisson_lognormal::{Model, Posterior, RunLength, VariancePrior};
@@ -15,7 +16,8 @@
 //! // One feature in 3 + 3 samples. Scaling the design by 10 gives each coefficient a prior sd of 10.
 //! let counts = Counts::new(&[0, 6], &[0, 1, 2, 3, 4, 5], &[12.0, 9.0, 15.0, 110.0, 95.0, 131.0], 6)?;
 //! let design = Matrix::new([[10.0, -5.0].repeat(3), [10.0, 5.0].repeat(3)].concat(), 2)?;
-//! let model = Model { design, offsets: vec![0.0; 6], prior: VariancePrior::Flat, presence_factor: true, centre_on: None };
+//! let (offsets, prior) = (vec![0.0; 6], VariancePrior::Flat);
+//! let model = Model { design, offsets, prior, presence_factor: true, units: vec![], centring: None };
 //! let job = Job::new(1)?;
 //! let difference = Matrix::new(vec![0.0, 10.0], 2)?;
 //! let fits = Posterior::new(counts, &model, 0, &job)?.summarise(&difference, &[], RunLength::Ess(1000.0))?;
@@ -26,13 +28,15 @@
 mod cell;
 mod correction;
 mod curve;
-mod design;
+
 mod families;
 mod feature;
 mod hierarchy;
 mod hyper_sampler;
 mod laplace;
 mod marginal;
+mod nested;
+mod overdispersion;
 mod presence;
 mod sampler;
 mod summary;
@@ -41,18 +45,18 @@ mod transport;
 mod variances;
 mod warp;
 
-use design::Design;
 pub use families::{Family, VariancePrior};
 use fearless_simd_macros::simd;
 use feature::{Feature, Shared};
 pub use hierarchy::Hyperparameter;
-use presence::PresenceFactor;
+use nested::Units;
+pub use overdispersion::{FamilyFit, VarianceSummary};
 pub use summary::Effect;
-use summary::{Contrasts, Draws, effect};
+use summary::{Contrasts, Draws, effect, median};
 use tails::Whole;
 use variances::Variances;
 
-use crate::centring::{Estimate, Shift, well_measured};
+use crate::centring::{Centring, Estimate, Shift};
 use crate::error::require;
 use crate::random::{LaneRandom, Purpose, stream};
 use crate::simd::*;
@@ -73,8 +77,10 @@ pub struct Model {
     /// Whether the prior is multiplied, for each group, by a power of the chance to see the feature in a
     /// sample. Without that, a wide prior makes rare features look significant.
     pub presence_factor: bool,
-    /// Contrasts whose modes across features are taken as no change; see [`Shift`].
-    pub centre_on: Option<Matrix>,
+    /// Each sample's subject, pair or cage, which gets a random intercept; empty if they are independent.
+    pub units: Vec<usize>,
+    /// How to find the shift that is taken as no change.
+    pub centring: Option<Centring>,
 }
 
 /// How long each feature's chains run.
@@ -93,8 +99,10 @@ pub struct FeatureSummary {
     pub effects: Vec<Effect>,
     /// The log p-value of each joint hypothesis.
     pub ln_joint_p_values: Vec<f64>,
-    /// The posterior median of σ².
+    /// The posterior median of σ², and with units of the sum of both variances.
     pub variance: f64,
+    /// The posterior median of the share of that sum that lies between units; zero without them.
+    pub unit_share: f64,
     /// The draws in each chain.
     pub length: usize,
 }
@@ -104,10 +112,34 @@ pub struct Posterior<'a> {
     counts: Counts<'a>,
     shared: Shared,
     variances: Variances,
+    ln_abundances: Vec<f64>,
+    units: Option<Units>,
     shift: Shift,
     seed: u64,
     job: &'a Job,
 }
+
+/// Calls `$body` with `$whole` bound to a feature's posterior, with or without units.
+macro_rules! with_whole {
+    ($posterior:ident, $simd:ident, $index:ident, $whole:pat => $body:expr) => {{
+        let (counts, prior) = ($posterior.counts.row($index), &$posterior.variances.priors[$index]);
+        match &$posterior.units {
+            None => {
+                let feature = Feature::new(&$posterior.shared, $posterior.job, counts);
+                let random = $posterior.random($simd, Purpose::TailIntegrals, $index);
+                let $whole = Whole::new($simd, &feature, prior, &$posterior.variances.curves[$index], random)?;
+                $body
+            }
+            Some(units) => {
+                let feature = Feature::new(&units.shared, $posterior.job, counts);
+                let $whole = units.whole($simd, $index, &feature, prior)?;
+                $body
+            }
+        }
+    }};
+}
+
+use with_whole;
 
 impl<'a> Posterior<'a> {
     /// Samples the hyperparameters and finds the common shift. `counts` has one row for each feature.
@@ -118,9 +150,7 @@ impl<'a> Posterior<'a> {
             "the design and the offsets need one row for each sample",
         )?;
         require(model.offsets.iter().all(|offset| offset.abs() < 200.0), "log offsets must lie within ±200")?;
-        let design = Design::new(&model.design, &model.offsets);
-        let presence_factor = model.presence_factor.then(|| dispatch!(simd => PresenceFactor::new(simd, &design)));
-        let shared = Shared { design, overdispersed: model.prior != VariancePrior::Poisson, presence_factor };
+        let shared = Shared::new(model, &[]);
         // Mean counts as if every sample had the typical size.
         let typical = model.offsets.iter().sum::<f64>() / counts.width() as f64;
         let scales: Vec<f64> = model.offsets.iter().map(|offset| (typical - offset).exp()).collect();
@@ -129,12 +159,14 @@ impl<'a> Posterior<'a> {
 
         let feature = |index| Feature::new(&shared, job, counts.row(index));
         let variances = Variances::new(model.prior, feature, &ln_abundances, seed, job)?;
-        let mut posterior = Self { counts, variances, shift: Shift::none(model.design.width()), shared, seed, job };
-        if let Some(probes) = &model.centre_on {
-            posterior.check(probes)?;
-            let voters = well_measured(&counts);
-            let estimates = |item: usize| dispatch!(simd => posterior.estimates(simd, voters[item], probes));
-            posterior.shift = Shift::new(probes, &job.stage("centring", voters.len(), estimates)?, job)?;
+        let units =
+            (!model.units.is_empty()).then(|| Units::new(&counts, model, &variances, &ln_abundances, seed, job));
+        let (units, shift) = (units.transpose()?, Shift::none(model.design.width()));
+        let mut posterior = Self { counts, variances, ln_abundances, units, shift, shared, seed, job };
+        if let Some(centring) = &model.centring {
+            posterior.check(&centring.probes)?;
+            let estimates = |index| dispatch!(simd => posterior.estimates(simd, index, &centring.probes));
+            posterior.shift = centring.shift(&counts, estimates, job)?;
         }
         Ok(posterior)
     }
@@ -186,29 +218,18 @@ impl<'a> Posterior<'a> {
         )
     }
 
-    fn feature(&self, index: usize) -> Feature<'_> {
-        Feature::new(&self.shared, self.job, self.counts.row(index))
-    }
-
     #[inline(always)]
     fn random<S: Simd>(&self, simd: S, purpose: Purpose, index: usize) -> LaneRandom<S> {
         LaneRandom::new(simd, stream(self.seed, purpose, index))
     }
 
-    #[inline(always)]
-    fn whole<'f, S: Simd>(&'f self, simd: S, index: usize, feature: &'f Feature) -> Result<Whole<'f, S>> {
-        let Variances { priors, curves, .. } = &self.variances;
-        Whole::new(simd, feature, &priors[index], &curves[index], self.random(simd, Purpose::TailIntegrals, index))
-    }
-
     /// Each probe's mode and variance. They come from the normal expansions, so the shift needs no draws.
     #[simd]
     fn estimates<S: Simd>(&self, simd: S, index: usize, probes: &Matrix) -> Result<Vec<Estimate>> {
-        let feature = self.feature(index);
-        let laplace = self.whole(simd, index, &feature)?.laplace;
-        let mut weights = laplace.best.clone();
+        let (laplace, anchor) = with_whole!(self, simd, index, whole => (whole.laplace, whole.feature.anchor.clone()));
+        let mut weights = laplace.best[..anchor.len()].to_vec();
         let mut estimates = Vec::with_capacity(probes.height());
-        for (row, at_anchor) in probes.rows().zip(probes.times(&feature.anchor)) {
+        for (row, at_anchor) in probes.rows().zip(probes.times(&anchor)) {
             for (slot, &weight) in weights.iter_mut().zip(row) {
                 *slot = Wide::splat(simd, weight);
             }
@@ -230,43 +251,48 @@ impl<'a> Posterior<'a> {
         joint: &[Contrasts],
         length: RunLength,
     ) -> Result<FeatureSummary> {
-        let feature = self.feature(index);
-        let mut whole = self.whole(simd, index, &feature)?;
-        let mut draws = Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
-        let ranked = match length {
-            RunLength::Ess(ess) => draws.run_until(simd, ess)?,
-            RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
-        };
-        let effects =
-            contrasts.iter().zip(&ranked).map(|(contrast, ranked)| effect(simd, &mut whole, contrast, ranked));
-        Ok(FeatureSummary {
-            effects: effects.collect::<Result<_>>()?,
-            ln_joint_p_values: joint
-                .iter()
-                .map(|rows| whole.ln_joint_tail(simd, &rows.null(&feature.anchor)))
-                .collect::<Result<_>>()?,
-            variance: if self.shared.overdispersed { draws.median_ln_variance().exp() } else { 0.0 },
-            length: draws.length(),
+        with_whole!(self, simd, index, mut whole => {
+            let (anchor, random) = (&whole.feature.anchor, self.random(simd, Purpose::FeatureChains, index));
+            let mut draws = Draws::new(simd, whole.transport(simd)?, contrasts, random)?;
+            let ranked = match length {
+                RunLength::Ess(ess) => draws.run_until(simd, ess)?,
+                RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
+            };
+            let effects = contrasts.iter().zip(&ranked).map(|(contrast, ranked)| {
+                let null = contrast.null(anchor);
+                effect(simd, &null, ranked, |side| whole.ln_tail(simd, &null, side))
+            });
+            let effects = effects.collect::<Result<_>>()?;
+            let joint = joint.iter().map(|rows| whole.ln_joint_tail(simd, &rows.null(anchor)));
+            let ln_variance = median(&mut draws.of_ln_variance).filter(|_| self.shared.overdispersed);
+            Ok(FeatureSummary {
+                effects,
+                ln_joint_p_values: joint.collect::<Result<_>>()?,
+                variance: ln_variance.map_or(0.0, f64::exp),
+                unit_share: median(&mut draws.of_ln_ratio).map_or(0.0, |ln_ratio| 1.0 / (1.0 + (-ln_ratio).exp())),
+                length: draws.length(),
+            })
         })
     }
 
     #[simd]
     fn draws_of<S: Simd>(&self, simd: S, index: usize, contrasts: &[Contrasts], errors: &Matrix) -> Result<Vec<f32>> {
-        let length = errors.height() / CHAINS;
-        let feature = self.feature(index);
-        let whole = self.whole(simd, index, &feature)?;
-        let mut draws = Draws::new(simd, &whole, contrasts, self.random(simd, Purpose::FeatureChains, index))?;
-        draws.extend(simd, length)?;
+        let (length, random) = (errors.height() / CHAINS, self.random(simd, Purpose::FeatureChains, index));
+        let (of_contrasts, of_ln_variance, anchor) = with_whole!(self, simd, index, whole => {
+            let mut draws = Draws::new(simd, whole.transport(simd)?, contrasts, random)?;
+            draws.extend(simd, length)?;
+            (draws.of_contrasts, draws.of_ln_variance, whole.feature.anchor.clone())
+        });
         let mut values = Vec::with_capacity((contrasts.len() + 1) * length * CHAINS);
-        for (contrast, draws) in contrasts.iter().zip(&draws.of_contrasts) {
-            let null = contrast.null(&feature.anchor);
+        for (contrast, draws) in contrasts.iter().zip(&of_contrasts) {
+            let null = contrast.null(&anchor);
             let errors = errors.times(null.rows.row(0));
             values.extend(
                 draws.iter().zip(errors).map(|(&draw, error)| (f64::from(draw) - null.target[0] - error) as f32),
             );
         }
         let sd = |&ln_variance: &f32| if self.shared.overdispersed { (ln_variance / 2.0).exp() } else { 0.0 };
-        values.extend(draws.of_ln_variance.iter().map(sd));
+        values.extend(of_ln_variance.iter().map(sd));
         Ok(values)
     }
 }
@@ -292,7 +318,8 @@ mod tests {
             offsets: (0..8).map(|sample| f64::from(sample % 3) / 4.0).collect(),
             prior: VariancePrior::Shared(Family::Trend),
             presence_factor: true,
-            centre_on: None,
+            units: vec![],
+            centring: None,
         };
         let runs = on_every_level(|| {
             let job = Job::new(2).unwrap();

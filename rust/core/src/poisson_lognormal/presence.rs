@@ -9,8 +9,8 @@ use rand_distr::{Distribution, StandardNormal};
 
 use super::cell::Term;
 use super::curve::{Curve, evenly};
-use super::design::Design;
 use super::marginal::{HIGHEST, TabulatedPrior};
+use crate::design::Design;
 use crate::random::{Purpose, stream};
 use crate::simd::*;
 use crate::special::ln_sum_exp;
@@ -33,7 +33,10 @@ impl PresenceFactor {
         // A large group gets the square root, as in Jeffreys's prior for the chance, and one of up to four
         // samples the chance itself, as in Laplace's. With the root throughout, 8% of the null p-values
         // of rare features in 3 + 3 real samples fall below 0.05.
-        let power = |leverage: f64, samples: usize| leverage * (0.5 + 2.0 * leverage / samples as f64).min(1.0);
+        let power = |leverage: f64, samples: usize| {
+            let independent = if design.units.is_empty() { samples } else { 1 };
+            leverage * (0.5 + 2.0 * leverage / independent as f64).min(1.0)
+        };
         let powers: Vec<f32> =
             design.groups.iter().map(|group| power(group.leverage, group.samples.len()) as f32).collect();
 

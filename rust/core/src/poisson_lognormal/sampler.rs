@@ -8,7 +8,7 @@ use std::f32::consts::FRAC_PI_2;
 
 use fearless_simd_macros::simd;
 
-use super::transport::{State, Transport};
+use super::warp::Warp;
 use crate::Result;
 use crate::random::LaneRandom;
 use crate::simd::*;
@@ -20,8 +20,28 @@ const STRONGEST_FORCE: f32 = 3.0;
 /// deviation, and leaves that of a tail quantile as it was.
 const OVERTURN: f32 = 1.25;
 
-pub struct Sampler<'a, S: Simd> {
-    transport: Transport<'a, S>,
+/// Where sixteen chains stand.
+#[derive(Clone)]
+pub struct State<S: Simd> {
+    pub position: Vec<Lanes<S>>,
+    /// The coefficients; with units their intercepts and the log ratio of the variances; last the log variance.
+    pub parameters: Vec<Lanes<S>>,
+    /// The log of the posterior density over the standard normal one, and its gradient.
+    pub excess: Lanes<S>,
+    pub force: Vec<Lanes<S>>,
+}
+
+/// Coordinates in which a posterior is nearly a standard normal.
+pub trait Coordinates<S: Simd> {
+    /// One for each coordinate.
+    fn warps(&mut self) -> &mut [Warp];
+
+    /// Fills in the rest of `state` from its position.
+    fn locate(&mut self, simd: S, state: &mut State<S>) -> Result<()>;
+}
+
+pub struct Sampler<S: Simd, T> {
+    transport: T,
     random: LaneRandom<S>,
 
     /// The gradients spent on each draw.
@@ -34,11 +54,11 @@ pub struct Sampler<'a, S: Simd> {
     momentum: Vec<Lanes<S>>,
 }
 
-impl<'a, S: Simd> Sampler<'a, S> {
+impl<S: Simd, T: Coordinates<S>> Sampler<S, T> {
     /// Starts the chains from independent draws of the approximation, and warms them up.
     #[simd]
-    pub fn new(simd: S, transport: Transport<'a, S>, random: LaneRandom<S>) -> Result<Self> {
-        let zeros = vec![splat(simd, 0.0); transport.warps.len()];
+    pub fn new(simd: S, mut transport: T, random: LaneRandom<S>) -> Result<Self> {
+        let zeros = vec![splat(simd, 0.0); transport.warps().len()];
         let state =
             State { position: zeros.clone(), parameters: zeros.clone(), excess: zeros[0], force: zeros.clone() };
         let mut sampler = Self {
@@ -78,7 +98,7 @@ impl<'a, S: Simd> Sampler<'a, S> {
             (acceptance, moments) = self.run(simd, LENGTH)?;
             for (k, [mean, square]) in moments.into_iter().enumerate() {
                 let spread = (square - mean * mean).clamp(0.5, 4.0).powf(0.4);
-                self.transport.warps[k].standardise(mean, spread);
+                self.transport.warps()[k].standardise(mean, spread);
                 self.state.position[k] = (self.state.position[k] - mean) / spread;
             }
             self.transport.locate(simd, &mut self.state)?;

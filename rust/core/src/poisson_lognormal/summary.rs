@@ -1,13 +1,9 @@
 //! Running one feature's chains until they are precise, and summarising them.
 
-use std::cmp::Ordering::{Equal, Greater, Less};
-
 use fearless_simd_macros::simd;
 
 use super::laplace::Hypothesis;
-use super::sampler::Sampler;
-use super::tails::Whole;
-use super::transport::Transport;
+use super::sampler::{Coordinates, Sampler};
 use crate::centring::Shift;
 use crate::diagnostics::{Mixing, Ranked, unranked_ess};
 use crate::linalg::dot as dot_product;
@@ -48,8 +44,8 @@ pub struct Contrasts {
 
 impl Contrasts {
     pub fn new(rows: Matrix, shift: &Shift) -> Self {
-        let covariance = rows.times_transposed(&shift.covariance).times_transposed(&rows);
-        Self { shifts: rows.times(&shift.mean), covariance, rows }
+        let (shifts, covariance) = shift.of(&rows);
+        Self { rows, shifts, covariance }
     }
 
     /// Each row on its own.
@@ -65,20 +61,21 @@ impl Contrasts {
 }
 
 /// One feature's draws of some contrasts and of its log variance, chains interleaved.
-pub struct Draws<'a, S: Simd> {
-    sampler: Sampler<'a, S>,
+pub struct Draws<'a, S: Simd, T> {
+    sampler: Sampler<S, T>,
     contrasts: &'a [Contrasts],
     /// Measured from the feature's anchor.
     pub of_contrasts: Vec<Vec<f32>>,
     pub of_ln_variance: Vec<f32>,
+    /// With units, the log of the variance between them over that within them.
+    pub of_ln_ratio: Vec<f32>,
 }
 
-impl<'a, S: Simd> Draws<'a, S> {
+impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
     #[simd]
-    pub fn new(simd: S, whole: &Whole<'a, S>, contrasts: &'a [Contrasts], random: LaneRandom<S>) -> Result<Self> {
-        let transport = Transport::new(simd, whole.feature, whole.prior, &whole.marginal, &whole.laplace)?;
-        let sampler = Sampler::new(simd, transport, random)?;
-        Ok(Self { sampler, contrasts, of_contrasts: vec![Vec::new(); contrasts.len()], of_ln_variance: Vec::new() })
+    pub fn new(simd: S, transport: T, contrasts: &'a [Contrasts], random: LaneRandom<S>) -> Result<Self> {
+        let (sampler, of_contrasts) = (Sampler::new(simd, transport, random)?, vec![Vec::new(); contrasts.len()]);
+        Ok(Self { sampler, contrasts, of_contrasts, of_ln_variance: Vec::new(), of_ln_ratio: Vec::new() })
     }
 
     /// The draws in each chain.
@@ -95,6 +92,9 @@ impl<'a, S: Simd> Draws<'a, S> {
             self.sampler.advance(simd)?;
             let (ln_variance, coefficients) = self.sampler.state.parameters.split_last().expect("there is a variance");
             self.of_ln_variance.extend_from_slice(ln_variance.as_slice());
+            if let Some(ln_ratio) = coefficients[self.contrasts[0].rows.width()..].last() {
+                self.of_ln_ratio.extend_from_slice(ln_ratio.as_slice());
+            }
             for (draws, contrast) in self.of_contrasts.iter_mut().zip(self.contrasts) {
                 let mut value = splat(simd, 0.0);
                 for (coefficient, &weight) in coefficients.iter().zip(contrast.rows.row(0)) {
@@ -133,31 +133,23 @@ impl<'a, S: Simd> Draws<'a, S> {
             length = even(length as f64 * (1.05 * shortfall).min(2.0)).min(longest);
         }
     }
+}
 
-    /// The posterior median of the log variance.
-    pub fn median_ln_variance(&mut self) -> f64 {
-        let middle = self.of_ln_variance.len() / 2;
-        f64::from(
-            *self
-                .of_ln_variance
-                .select_nth_unstable_by(middle, |a, b| {
-                    if a < b {
-                        Less
-                    } else if a > b {
-                        Greater
-                    } else {
-                        Equal
-                    }
-                })
-                .1,
-        )
-    }
+/// The median of some draws, if there are any.
+pub fn median(draws: &mut [f32]) -> Option<f64> {
+    let middle = draws.len() / 2;
+    (!draws.is_empty()).then(|| f64::from(*draws.select_nth_unstable_by(middle, f32::total_cmp).1))
 }
 
 /// Summarises the draws of one contrast. The error of the common shift widens them about their mean.
+/// `ln_tail(side)` integrates the probability below the null if `side` is 1, and above it if that is −1.
 #[simd]
-pub fn effect<S: Simd>(simd: S, whole: &mut Whole<S>, contrast: &Contrasts, ranked: &Ranked) -> Result<Effect> {
-    let null = contrast.null(&whole.feature.anchor);
+pub fn effect<S: Simd>(
+    simd: S,
+    null: &Hypothesis,
+    ranked: &Ranked,
+    ln_tail: impl FnOnce(f64) -> Result<f64>,
+) -> Result<Effect> {
     let (target, count) = (null.target[0], ranked.sorted.len() as f64);
     let (mean, variance) = moments(simd, &ranked.sorted);
     let sd = (variance + null.covariance.row(0)[0]).sqrt();
@@ -168,7 +160,7 @@ pub fn effect<S: Simd>(simd: S, whole: &mut Whole<S>, contrast: &Contrasts, rank
     let ln_p_value = if counted > INTEGRATE_BELOW {
         counted.ln()
     } else {
-        (2f64.ln() + whole.ln_tail(simd, &null, if below < 0.5 { 1.0 } else { -1.0 })?).min(0.0)
+        (2f64.ln() + ln_tail(if below < 0.5 { 1.0 } else { -1.0 })?).min(0.0)
     };
     let [lower, upper] =
         [0.025, 0.975].map(|probability| mean - target + widening * (ranked.quantile(probability) - mean));

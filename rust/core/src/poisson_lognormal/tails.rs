@@ -11,15 +11,16 @@ use super::curve::Curve;
 use super::feature::{Evaluation, Feature};
 use super::laplace::{Accuracy, Hypothesis, Laplace};
 use super::marginal::{Marginal, TabulatedPrior};
+use super::transport::Transport;
 use crate::Result;
 use crate::random::LaneRandom;
 use crate::simd::*;
-use crate::special::{ln_chi_square_tail, ln_normal_cdf, ln_sum_exp};
+use crate::special::ln_sum_exp;
 
-const SURVEY: Accuracy = Accuracy { gain: 0.02, depth: 15.0 };
-const STRATA: Accuracy = Accuracy { gain: 0.05, depth: f64::INFINITY };
+pub const SURVEY: Accuracy = Accuracy { gain: 0.02, depth: 15.0 };
+pub const STRATA: Accuracy = Accuracy { gain: 0.05, depth: f64::INFINITY };
 /// The interpolation error that a survey allows at the top of its curve, and how far down it cares.
-const RESOLUTION: (f64, f64) = (0.05, 7.0);
+pub const RESOLUTION: (f64, f64) = (0.05, 7.0);
 /// The relative Monte Carlo error that an integral aims for, and the most batches of points it may take.
 const RELATIVE_ERROR: f64 = 0.025;
 const MOST_BATCHES: usize = 256;
@@ -68,6 +69,11 @@ impl<'a, S: Simd> Whole<'a, S> {
         Ok(Self { feature, prior, curve, marginal, laplace, random, correction: None })
     }
 
+    #[inline(always)]
+    pub fn transport(&self, simd: S) -> Result<Transport<'a, S>> {
+        Transport::new(simd, self.feature, self.prior, &self.marginal, &self.laplace)
+    }
+
     /// Surveys a curve that lies below the whole posterior's, and mostly at larger variances.
     fn survey(&self, measure: impl FnMut(&[f64; LANES], &Curve) -> Result<Curve>) -> Result<Curve> {
         let low = self.marginal.low.max(self.curve.nodes[0]);
@@ -78,12 +84,10 @@ impl<'a, S: Simd> Whole<'a, S> {
     /// above it, if `side` is −1.
     #[simd]
     pub fn ln_tail(&mut self, simd: S, hypothesis: &Hypothesis, side: f64) -> Result<f64> {
-        let ln_mills = |distance: f64| ln_normal_cdf(-side * distance) + distance * distance / 2.0;
         let curve = self.survey(|nodes, start| {
             let ln_weights = nodes.map(|at| self.prior.roughly(at));
             let fit = Laplace::fit(simd, self.feature, nodes, start, Some(hypothesis), &ln_weights, SURVEY)?;
-            let (peaks, distances) = (fit.ln_mass().to_array(), fit.distances[0].to_array());
-            Ok(fit.curve(simd, std::array::from_fn(|lane| peaks[lane] + ln_mills(distances[lane]))))
+            Ok(fit.curve(simd, (fit.ln_mass() + Wide::load(simd, &fit.ln_mills(side))).to_array()))
         })?;
         let marginal = Marginal::new(simd, &curve, self.prior);
         let first_value = marginal.ln_mass - self.marginal.ln_mass;
@@ -102,7 +106,7 @@ impl<'a, S: Simd> Whole<'a, S> {
         let half_space = HalfSpace {
             normal,
             distance: (fit.distances[0] * side).narrow(),
-            ln_mills: Wide::load(simd, &fit.distances[0].to_array().map(ln_mills)).narrow(),
+            ln_mills: Wide::load(simd, &fit.ln_mills(side)).narrow(),
         };
         let tail = self.correct(simd, &fit, &curve, Some(&half_space))?;
         let whole = match self.correction {
@@ -120,13 +124,9 @@ impl<'a, S: Simd> Whole<'a, S> {
     /// variance, averaged over the variance's posterior. For normal data that is the F test.
     #[simd]
     pub fn ln_joint_tail(&self, simd: S, hypothesis: &Hypothesis) -> Result<f64> {
-        let ln_tails = |free: &Laplace<S>, null: &Laplace<S>| {
-            let drops = (free.height - null.height).to_array();
-            drops.map(|drop| ln_chi_square_tail(2.0 * drop, hypothesis.target.len()))
-        };
         let strata = self.marginal.strata();
         let null = Laplace::fit(simd, self.feature, &strata, self.curve, Some(hypothesis), &[0.0; LANES], STRATA)?;
-        let near = ln_sum_exp(&ln_tails(&self.laplace, &null)) - (LANES as f64).ln();
+        let near = ln_sum_exp(&self.laplace.ln_ratio_tails(&null)) - (LANES as f64).ln();
         if near > 0.2f64.ln() {
             return Ok(near.min(0.0));
         }
@@ -136,7 +136,7 @@ impl<'a, S: Simd> Whole<'a, S> {
             let handicap = (null.height - Wide::load(simd, &nodes.map(|at| self.curve.at(at)))).to_array();
             let ln_weights = std::array::from_fn(|lane| ln_weights[lane] + handicap[lane]);
             let free = Laplace::fit(simd, self.feature, nodes, self.curve, None, &ln_weights, SURVEY)?;
-            Ok(null.curve(simd, (free.ln_mass() + Wide::load(simd, &ln_tails(&free, &null))).to_array()))
+            Ok(null.curve(simd, (free.ln_mass() + Wide::load(simd, &free.ln_ratio_tails(&null))).to_array()))
         })?;
         Ok((Marginal::new(simd, &curve, self.prior).ln_mass - self.marginal.ln_mass).min(0.0))
     }

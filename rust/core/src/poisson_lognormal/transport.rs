@@ -10,6 +10,7 @@ use super::cell::{GRADIENT, VALUE};
 use super::feature::{Evaluation, Feature};
 use super::laplace::Laplace;
 use super::marginal::{Marginal, TabulatedPrior};
+use super::sampler::{Coordinates, State};
 use super::warp::{PROFILE, Warp, Warped};
 use crate::Result;
 use crate::linalg::{add_scaled, dot as dot_product};
@@ -31,8 +32,7 @@ struct Axis {
 pub struct Transport<'a, S: Simd> {
     feature: &'a Feature<'a>,
     prior: &'a TabulatedPrior,
-    /// One for each coordinate.
-    pub warps: Vec<Warp>,
+    warps: Vec<Warp>,
     /// For each coefficient, a quadratic in the noise.
     origin: Vec<[f32; 3]>,
     axes: Vec<Axis>,
@@ -42,17 +42,6 @@ pub struct Transport<'a, S: Simd> {
     evaluation: Evaluation<S>,
     /// The latest point's distance along each axis, and that distance's derivatives.
     along: Vec<Warped<S>>,
-}
-
-/// Where sixteen chains stand.
-#[derive(Clone)]
-pub struct State<S: Simd> {
-    pub position: Vec<Lanes<S>>,
-    /// The coefficients, then the log variance.
-    pub parameters: Vec<Lanes<S>>,
-    /// The log of the posterior density over the standard normal one, and its gradient.
-    pub excess: Lanes<S>,
-    pub force: Vec<Lanes<S>>,
 }
 
 /// The log of a typical cell's variance, lognormal and Poisson together, in standard units. The
@@ -98,7 +87,7 @@ impl<'a, S: Simd> Transport<'a, S> {
         let strata = noise.at(laplace.ln_variance).0;
         let variance = if feature.shared.overdispersed { laplace.ln_variance[MIDDLE].exp() } else { 0.0 };
         // A cell's third derivative is about its second, times the share of its variance that is Poisson's.
-        let skew = |(group, curvature): (&super::design::Group, &Lanes<S>)| {
+        let skew = |(group, curvature): (&crate::design::Group, &Lanes<S>)| {
             curvature[MIDDLE] * (1.0 - variance * curvature[MIDDLE] / group.samples.len() as f32).max(0.01)
         };
         let skews: Vec<f32> = design.groups.iter().zip(&laplace.curvatures).map(skew).collect();
@@ -135,10 +124,15 @@ impl<'a, S: Simd> Transport<'a, S> {
         let along = vec![Warped { value: zero, stretch: zero, bend: zero }; feature.width()];
         Ok(Self { feature, prior, warps, origin, axes, noise, level, evaluation, along })
     }
+}
 
-    /// Fills in the rest of `state` from its position.
+impl<S: Simd> Coordinates<S> for Transport<'_, S> {
+    fn warps(&mut self) -> &mut [Warp] {
+        &mut self.warps
+    }
+
     #[simd]
-    pub fn locate(&mut self, simd: S, state: &mut State<S>) -> Result<()> {
+    fn locate(&mut self, simd: S, state: &mut State<S>) -> Result<()> {
         let (width, zero) = (self.feature.width(), splat(simd, 0.0));
         let (coefficients, last) = state.parameters.split_at_mut(width);
         let x = state.position[width];

@@ -35,7 +35,8 @@ impl Variances {
         }
         let curves = job.stage(STAGE, features, |index| survey(&feature(index)))?;
         let (priors, hyperparameters) = match model {
-            VariancePrior::Shared(family) => share(family, &curves, ln_abundances, seed, job)?,
+            VariancePrior::Shared(family) => share(family, &curves, ln_abundances, seed, job)
+                .map(|shared| (shared.priors, shared.hyperparameters))?,
             // The Poisson likelihood ignores the variance, so any proper prior will do.
             VariancePrior::Poisson => (vec![TabulatedPrior::from_fn(-8.0, 8.0, |at| -at * at / 2.0); features], vec![]),
             _ => (vec![TabulatedPrior::from_fn(NEGLIGIBLE, HIGHEST, uniform_sd); features], vec![]),

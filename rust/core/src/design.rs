@@ -1,4 +1,4 @@
-//! Samples grouped by their row of the design matrix.
+//! Samples grouped by their row of the design matrix, and by their unit if they have one.
 
 use std::ops::Range;
 
@@ -16,6 +16,8 @@ pub struct Group {
 
 pub struct Design {
     pub groups: Vec<Group>,
+    /// The groups of each subject, pair or cage; empty if the samples are independent.
+    pub units: Vec<Range<usize>>,
     /// One row for each group, holding values that `f32` represents exactly.
     pub rows: Matrix,
     /// The same rows in `f32`.
@@ -28,10 +30,12 @@ pub struct Design {
 }
 
 impl Design {
-    pub fn new(matrix: &Matrix, offsets: &[f64]) -> Self {
+    /// `units` has each sample's unit, or is empty.
+    pub fn new(matrix: &Matrix, offsets: &[f64], units: &[usize]) -> Self {
         let rounded = Matrix::from_fn(matrix.height(), matrix.width(), |i, j| f64::from(matrix.row(i)[j] as f32));
         let mut order: Vec<usize> = (0..offsets.len()).collect();
-        let key = |sample: usize| (rounded.row(sample), offsets[sample]);
+        let kind = |sample: usize| (units.get(sample), rounded.row(sample));
+        let key = |sample: usize| (kind(sample), offsets[sample]);
         order.sort_by(|&a, &b| key(a).partial_cmp(&key(b)).expect("the design and offsets are finite"));
         let mut places = vec![0; order.len()];
         order.iter().enumerate().for_each(|(place, &sample)| places[sample] = place);
@@ -45,9 +49,17 @@ impl Design {
                 leverage: size * dot(&whitened, &whitened),
             }
         };
-        let groups: Vec<Group> = order.chunk_by(|&a, &b| rounded.row(a) == rounded.row(b)).map(group).collect();
+        let groups: Vec<Group> = order.chunk_by(|&a, &b| kind(a) == kind(b)).map(group).collect();
         let rows = Matrix::from_fn(groups.len(), matrix.width(), |g, j| rounded.row(order[groups[g].samples.start])[j]);
+        let unit_of = |group: &Group| units.get(order[group.samples.start]);
+        let mut end = 0;
+        let span = |members: &[Group]| {
+            end += members.len();
+            end - members.len()..end
+        };
+        let spans = groups.chunk_by(|a, b| unit_of(a) == unit_of(b)).map(span);
         Self {
+            units: if units.is_empty() { Vec::new() } else { spans.collect() },
             narrow_rows: rows.rows().flatten().map(|&value| value as f32).collect(),
             offsets: order.iter().map(|&sample| offsets[sample]).collect(),
             ridge_regression: Cholesky::new(rounded.gram(|_| 1.0, 1.0)),
@@ -63,11 +75,20 @@ impl Design {
         self.rows.width()
     }
 
-    /// The ridge regression of `response(place)` on the design.
-    pub fn regress(&self, response: impl Fn(usize) -> f64) -> Vec<f64> {
+    /// One feature's counts in the order of `offsets`.
+    pub fn arrange(&self, stored: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+        let mut counts = vec![0.0; self.offsets.len()];
+        stored.for_each(|(sample, count)| counts[self.places[sample]] += count);
+        counts
+    }
+
+    /// The ridge regression of arranged log counts on the design.
+    pub fn rough_fit(&self, counts: &[f64]) -> Vec<f64> {
+        let response =
+            |place: usize| if counts[place] == 0.0 { -1.0 } else { counts[place].ln() } - self.offsets[place];
         let mut sums = vec![0.0; self.width()];
         for (group, row) in self.groups.iter().zip(self.rows.rows()) {
-            add_scaled(&mut sums, group.samples.clone().map(&response).sum(), row);
+            add_scaled(&mut sums, group.samples.clone().map(response).sum(), row);
         }
         self.ridge_regression.solve(sums)
     }

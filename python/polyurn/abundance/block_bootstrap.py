@@ -1,0 +1,233 @@
+"""`pu.block_bootstrap`: differential abundance in time series, by resampling blocks of time and whole subjects."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.abundance.logs import log_abundances
+from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
+from polyurn.abundance.result import DifferentialAbundance, design_settings
+from polyurn.abundance.series import Regressions, Series
+from polyurn.abundance.units import random_units, unit_means
+from polyurn.arrays import Floats, Indices
+from polyurn.design import Design, Formula
+from polyurn.design.variables import complete_column
+from polyurn.errors import DesignError, check_number, listing
+from polyurn.result import settings_of
+from polyurn.running import Progress, Run, running
+from polyurn.spreading import spread
+from polyurn.study import Study, require_study
+
+_RESAMPLES_A_PIECE = 500
+# From this many units on, a term inside them must also stand out from how the units differ in it.
+_MANY_UNITS = 6
+
+
+def block_bootstrap(
+    study: Study,
+    formula: Formula,
+    *,
+    unit: str,
+    time: str,
+    reference: Mapping[str, object] | None = None,
+    contrasts: Sequence[tuple[str, object, object]] = (),
+    block_length: int | None = None,
+    resamples: int = 9999,
+    normalization: str = "median_ratio",
+    center: bool | None = None,
+    min_prevalence: float = 0.1,
+    seed: int = 0,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress = True,
+) -> DifferentialAbundance:
+    """Find the features that differ in a longitudinal study, whatever the dependence between a subject's samples.
+
+    A term that is constant within subjects is tested by resampling whole subjects, and any other by resampling
+    blocks of consecutive samples within each subject.
+
+    Args:
+        study: The counts or proportions, and the sample table.
+        formula: The design, such as "~ group" or "~ group * day".
+        unit: The column of subjects.
+        time: The column that orders each subject's samples. The gaps between them are ignored.
+        reference: For any factor, the level that the others are compared with. By default the first in order.
+        contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
+        block_length: The samples in a block; by default chosen from the autocorrelation of the residuals.
+        resamples: The number of resamples. No p-value is below 1 over one more than this.
+        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
+        center: Whether to measure effects from their mode across features. On unless the sizes are known.
+        min_prevalence: The least share of samples in which a tested feature occurs.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        executor: A `concurrent.futures` executor or a Dask client to spread the resamples over.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+    """
+    check_number("resamples", resamples, 99, 10_000_000, whole=True)
+    if block_length is not None:
+        check_number("block_length", block_length, 1, 100_000, whole=True)
+    design = Design.of(formula, require_study(study).samples, reference)
+    units = random_units(study, design, unit)
+    if units is None:
+        raise DesignError(
+            f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
+        )
+    # Ids break ties, so that the order of the table's columns changes nothing.
+    names = np.array(complete_column(study.samples, unit).cast(pl.String).to_list())
+    order = np.lexsort((np.array(study.sample_ids), _times(study, time), names))
+    problem = Problem.of(
+        study, design, normalization=normalization, center=center, min_prevalence=min_prevalence, units=units
+    )
+    method = BlockBootstrap(order, block_length or _series(problem, order).block_length(), resamples, executor)
+    settings = settings_of(
+        "block_bootstrap",
+        **design_settings(formula, design, contrasts),
+        unit=unit,
+        time=time,
+        block_length=method.block_length,
+        resamples=resamples,
+        normalization=normalization,
+        center=problem.center,
+        min_prevalence=min_prevalence,
+        seed=seed,
+    )
+    with running(seed, threads, progress) as run:
+        return DifferentialAbundance.of(problem, method, contrasts, settings, run)
+
+
+def _times(study: Study, time: str) -> Floats:
+    column = complete_column(study.samples, time)
+    if column.dtype == pl.String:
+        try:
+            return np.array(column.to_list(), dtype="datetime64[s]").astype(np.float64)
+        except ValueError:
+            raise DesignError(
+                f"{time!r} must hold numbers, or dates such as 2024-03-01, not {listing(column.to_list(), 3)}."
+            ) from None
+    return np.asarray(column.to_physical().to_numpy(), dtype=np.float64)
+
+
+def _series(problem: Problem, order: Indices) -> Series:
+    assert problem.units is not None
+    units = np.cumsum(np.diff(problem.units[order], prepend=problem.units[order[0]]) != 0)
+    return Series(log_abundances(problem)[:, order], problem.matrix[order], units)
+
+
+@dataclass(frozen=True, eq=False)
+class _Test:
+    """Some features' residuals to resample, and their `observed` ratios of tested to residual sums of squares."""
+
+    basis: Floats
+    tested: int
+    runs: list[int]
+    residuals: Floats
+    observed: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class BlockBootstrap(Method):
+    """`order` sorts the samples by unit and time."""
+
+    order: Indices
+    block_length: int
+    resamples: int
+    executor: Executor | None = None
+
+    def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
+        series, features = _series(problem, self.order), int(problem.tested.sum())
+
+        def estimate(rows: Floats) -> tuple[Floats, Floats]:
+            values, covariances = np.empty((features, 1)), np.empty((features, 1, 1))
+            for part, _, own, part_values in series.parts(rows):
+                values[part.features], covariances[part.features] = part_values, _covariances(part, own)
+            return values, covariances
+
+        shift, error = problem.common_shift(estimate, run)
+        hypotheses, tests, slots = [*contrasts[:, None], *joint], [], []
+        mean, sd, reach, ln_p_value = np.empty((4, features, len(hypotheses)))
+        for column, hypothesis in enumerate(hypotheses):
+            for part, rows, own, values in series.parts(hypothesis):
+                values, covariances = values - rows @ shift, _covariances(part, own) + rows @ error @ rows.T
+                statistics = wald_statistics(values, covariances)
+                basis, slot = part.basis(own), (part.features, column)
+                mean[slot], sd[slot] = values[:, 0], np.sqrt(covariances[:, 0, 0])
+                ln_p_value[slot], reach[slot] = _across_units(series, part, basis[:, : len(rows)], statistics)
+                # A few units' residuals show their skew only if no effect is taken out of them first.
+                unexplained = 0 if part.runs else values @ np.linalg.pinv(own @ part.inverse).T
+                tests.append(
+                    _Test(basis, len(rows), part.runs, part.residuals + unexplained, statistics / part.freedom)
+                )
+                slots.append((slot, part.freedom))
+
+        counts = np.diff([*range(0, self.resamples, _RESAMPLES_A_PIECE), self.resamples])
+        shared = (tests, self.block_length, run.seed)
+        pieces = spread(_resample, shared, list(enumerate(counts.tolist())), "resampling", self.executor, run)
+        for (slot, freedom), outcomes in zip(slots, zip(*pieces, strict=True), strict=True):
+            beyond, critical = np.stack(outcomes, axis=1)
+            ln_p_value[slot] = np.maximum(ln_p_value[slot], np.log((1 + beyond.sum(axis=0)) / (1 + self.resamples)))
+            reach[slot] = np.maximum(reach[slot], np.sqrt(freedom * (counts @ critical) / self.resamples))
+        mean, sd, reach = (values[:, : len(contrasts)] for values in (mean, sd, reach))
+        p_values = np.hsplit(ln_p_value, [len(contrasts)])
+        return Estimates(
+            mean,
+            sd,
+            mean - reach * sd,
+            mean + reach * sd,
+            p_values[0],
+            p_values[1],
+            shift,
+            replace(self, executor=None),
+        )
+
+
+def _covariances(part: Regressions, own: Floats) -> Floats:
+    weights = own @ part.inverse
+    return np.asarray(part.variances[:, None, None] * (weights @ weights.T))
+
+
+def _across_units(series: Series, part: Regressions, tested: Floats, statistics: Floats) -> tuple[Floats, Floats]:
+    """The log p-values of a term inside units, and its interval's reach in standard errors, with the units as the
+    replicates. Blocks cannot see that each unit may have an effect of its own."""
+    shares = np.bincount(series.units, (tested**2).mean(axis=1)) if part.runs else np.ones(1)
+    informative = max(1 / (shares @ shares), 2)
+    if (shares > 1e-9).sum() < _MANY_UNITS:
+        return np.full(len(statistics), -np.inf), np.zeros(len(statistics))
+    scores = [
+        unit_means(part.residuals.T * column[:, None], series.units) * series.lengths[:, None] for column in tested.T
+    ]
+    scales = np.mean(np.square(scores).sum(axis=1), axis=0) / part.variances * informative / (informative - 1) + 1e-12
+    return ln_f_tails(statistics / scales, tested.shape[1], informative - 1), t_intervals(
+        0 * scales, np.sqrt(scales), informative - 1
+    )[1]
+
+
+def _resample(shared: tuple[list[_Test], int, int], piece: tuple[int, int], threads: int) -> list[Floats]:
+    """For each test, how many resamples reach each feature's observed ratio, and the ratios' 95% quantiles."""
+    (tests, block_length, seed), (number, count) = shared, piece
+    sources: dict[bool, np.ndarray] = {}
+    outcomes = []
+    for test in tests:
+        if (inside := bool(test.runs)) not in sources:
+            random = np.random.default_rng([seed, number, inside])
+            lengths = np.array(test.runs or [len(test.basis)])
+            sources[inside] = _circular_blocks(lengths, block_length if inside else 1, count, random)
+        ratios = _core.resampled_ratios(
+            test.basis, test.tested, test.runs, test.residuals, sources[inside], Run(0, threads)
+        )
+        ratios = ratios.reshape(count, -1)
+        outcomes.append(
+            np.array([(ratios >= test.observed * (1 - 1e-4)).sum(axis=0), np.quantile(ratios, 0.95, axis=0)])
+        )
+    return outcomes
+
+
+def _circular_blocks(lengths: Indices, block_length: int, count: int, random: np.random.Generator) -> np.ndarray:
+    """Resamples × places: each series is refilled with blocks of its own, which wrap around its end."""
+    firsts, own_lengths = np.repeat(np.cumsum(lengths) - lengths, lengths), np.repeat(lengths, lengths)
+    steps = (np.arange(len(firsts)) - firsts) % block_length
+    starts = random.integers(own_lengths[steps == 0], size=(count, (steps == 0).sum()))
+    return np.ascontiguousarray(firsts + (starts[:, np.cumsum(steps == 0) - 1] + steps) % own_lengths, dtype=np.uint32)

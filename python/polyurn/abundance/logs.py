@@ -1,0 +1,52 @@
+"""Log abundances whose means do not depend on sequencing depth."""
+
+import numpy as np
+
+from polyurn.abundance.problem import Problem
+from polyurn.arrays import Floats, cell_rows, require_memory
+
+# Counts are brought to the size that this share of the samples fall below.
+_SHALLOW_SHARE = 0.1
+_TABULATED = 64
+
+
+def log_abundances(problem: Problem) -> Floats:
+    """Tested features × samples, on the natural-log scale, with 0 for absent.
+
+    Zeros damp a rare feature's answer to a change. Each feature is scaled to undo that for small changes, so
+    that a shift of all features is the same in all. A value that is not a count has half of its feature's least added.
+    """
+    table = problem.counts
+    require_memory(32 * table.shape[0] * table.shape[1], "A linear model of these features")
+    sizes = np.exp(problem.offsets - np.quantile(problem.offsets, _SHALLOW_SHARE, method="lower"))
+    rows = cell_rows(table)
+    if problem.study.is_counts:
+        values, slopes = _thinned_logs(table.data, table.indices, sizes)
+    else:
+        shares, least = table.data / sizes[table.indices], np.full(table.shape[0], np.inf)
+        np.minimum.at(least, rows, shares)
+        values = np.log1p(2 * shares / least[rows])
+        slopes = -np.expm1(-values)
+    logs = np.zeros(table.shape)
+    logs[rows, table.indices] = values * table.shape[1] / np.bincount(rows, slopes)[rows]
+    return logs
+
+
+def _thinned_logs(counts: Floats, samples: np.ndarray, sizes: Floats) -> tuple[Floats, Floats]:
+    """The mean of 1 + 1/2 + … + 1/k, which is nearly ln(1 + 1.8 k), over all thinnings k of a count to size 1;
+    and the chance that k is not 0, whose mean is that function's slope in the log abundance.
+
+    A pseudocount would make a rare feature seem to differ between deep and shallow samples.
+    """
+    from scipy.special import exp1
+
+    kept, steps = np.minimum(1 / sizes, 1 - 1e-12), np.arange(1, _TABULATED + 1)
+    exact = np.cumsum((1 - (1 - kept[:, None]) ** steps) / steps, axis=1)
+    logs = np.log((counts + 0.5) * kept[samples]) + np.euler_gamma
+    small, reach = counts <= _TABULATED, (counts + 0.5) * -np.log1p(-kept)[samples]
+    logs[small] = exact[samples[small], counts[small].astype(np.intp) - 1]
+    near = ~small & (reach < 12)
+    logs[near] += exp1(reach[near])
+    shallow = sizes[samples] < 1
+    logs[shallow] = np.log1p(np.expm1(logs[shallow]) / sizes[samples[shallow]])
+    return logs, -np.expm1(counts * np.log1p(-kept)[samples])

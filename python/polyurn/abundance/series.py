@@ -1,0 +1,129 @@
+"""Time series of several units as least-squares problems whose residuals can be resampled."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyurn.abundance.units import unit_means
+from polyurn.arrays import Floats, Indices
+from polyurn.errors import DesignError
+
+# Autocorrelations are rounded to these, so that many features share one whitened design.
+_CORRELATIONS = np.array([0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    """Some features' `responses` (features × places) on one design, less the means of any `runs` of places."""
+
+    features: Indices
+    responses: Floats
+    matrix: Floats
+    runs: list[int]
+
+    @property
+    def freedom(self) -> int:
+        return len(self.matrix) - len(self.matrix.T) - len(self.runs)
+
+    @functools.cached_property
+    def inverse(self) -> Floats:
+        return np.asarray(np.linalg.pinv(self.matrix))
+
+    @functools.cached_property
+    def coefficients(self) -> Floats:
+        return self.responses @ self.inverse.T
+
+    @functools.cached_property
+    def residuals(self) -> Floats:
+        return self.responses - self.coefficients @ self.matrix.T
+
+    @property
+    def variances(self) -> Floats:
+        return np.asarray((self.residuals**2).sum(axis=1) / self.freedom + 1e-12)
+
+    def basis(self, rows: Floats) -> Floats:
+        """Orthonormal columns that span the design, of which the first carry the contrasts `rows`."""
+        completed = np.linalg.qr(rows.T, mode="complete")[0]
+        return np.asarray(np.linalg.qr(self.inverse.T @ completed)[0])
+
+
+class Series:
+    """Log abundances whose samples are in the order of their units, and within those of time.
+
+    What varies inside units is fitted to each unit's deviations from its mean, whitened as an autoregression of
+    order one. What does not is fitted to the units' means.
+    """
+
+    def __init__(self, logs: Floats, matrix: Floats, units: Indices) -> None:
+        self.units, self.lengths = units, np.bincount(units)
+        self._follows = np.append(False, units[1:] == units[:-1])[:, None]
+        _, values, vectors = np.linalg.svd(self._centred(matrix), full_matrices=False)
+        varies = values > 1e-8 * np.linalg.norm(matrix, 2)
+        self._inside, self._across = vectors[varies].T, vectors[~varies].T
+        deviations, design = self._centred(logs.T), self._centred(matrix @ self._inside)
+        plain = Regressions(np.arange(len(logs)), deviations.T, design, self.lengths.tolist())
+        if plain.freedom < 1:
+            raise DesignError("The units have too few samples for this formula: nothing is left to resample.")
+
+        correlations = self._correlogram(plain.residuals, 1)[:, 0]
+        correlations += (1 + correlations) / max(self._usual_length - 1, 1)
+        classes = np.abs(correlations[:, None] - _CORRELATIONS).argmin(axis=1) * (self._usual_length > 3)
+        self.within = [
+            Regressions(
+                features, self._whitened(deviations[:, features], one).T, self._whitened(design, one), plain.runs
+            )
+            for place, one in enumerate(_CORRELATIONS)
+            if len(features := np.flatnonzero(classes == place))
+        ]
+        self._slopes = np.empty((len(logs), design.shape[1]))
+        for part in self.within:
+            self._slopes[part.features] = part.coefficients
+
+        means = unit_means(logs.T - matrix @ self._inside @ self._slopes.T, units)
+        noise = np.median(plain.variances / (means.var(axis=0) + 1e-12))
+        weights = 1 / np.sqrt(max(1 - noise * np.mean(1 / self.lengths), 0) + noise / self.lengths)[:, None]
+        self.between = Regressions(
+            plain.features, (means * weights).T, unit_means(matrix @ self._across, units) * weights, []
+        )
+
+    @property
+    def _usual_length(self) -> float:
+        """The length of the series that the mean sample is in."""
+        return float(self.lengths[self.units].mean())
+
+    def _centred(self, values: Floats) -> Floats:
+        return values - unit_means(values, self.units)[self.units]
+
+    def _whitened(self, values: Floats, correlation: float) -> Floats:
+        """A series's first sample stands for its own predecessor, which keeps a constant constant."""
+        return self._centred(values - correlation * np.where(self._follows, np.roll(values, 1, axis=0), values))
+
+    def _correlogram(self, residuals: Floats, lags: int) -> Floats:
+        """Features × lags from 1."""
+        columns = []
+        for lag in range(1, lags + 1):
+            paired = self.units[lag:] == self.units[:-lag]
+            columns.append((residuals[:, lag:] * residuals[:, :-lag]) @ paired / max(paired.sum(), 1))
+        return np.asarray(np.column_stack(columns) / ((residuals**2).mean(axis=1, keepdims=True) + 1e-12))
+
+    def block_length(self) -> int:
+        """The length with the least squared error, given the correlation that whitening leaves."""
+        longest = max(int(self._usual_length / 2), 1)
+        lags = np.arange(1, min(longest, 20) + 1)
+        correlations = np.vstack([self._correlogram(part.residuals, len(lags)) for part in self.within]).mean(axis=0)
+        tapered = (correlations + 1 / self._usual_length) * np.minimum(2 - 2 * lags / (len(lags) + 1), 1)
+        bias = 2 * (lags @ np.abs(tapered)) / max(1 + 2 * tapered.sum(), 1)
+        return int(np.clip(np.ceil((1.5 * len(self.units) * bias**2) ** (1 / 3)), 1, longest))
+
+    def parts(self, rows: Floats) -> list[tuple[Regressions, Floats, Floats, Floats]]:
+        """The regressions that test `rows`: each with the rows that it can test, those in its own coefficients,
+        and its features' values of them."""
+        mixes, sizes, _ = np.linalg.svd(rows @ self._across, full_matrices=False)
+        between = sizes > 1e-8 * np.linalg.norm(rows)
+        if not between.any():
+            own = rows @ self._inside
+            return [(part, rows, own, part.coefficients @ own.T) for part in self.within]
+        rows = rows if between.sum() == len(rows) else mixes[:, between].T @ rows
+        values = self.between.coefficients @ (rows @ self._across).T + self._slopes @ (rows @ self._inside).T
+        return [(self.between, rows, rows @ self._across, values)]

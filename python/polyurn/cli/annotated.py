@@ -1,0 +1,68 @@
+"""The subcommands that start from another command's table, and not from counts."""
+
+from pathlib import Path
+
+import polars as pl
+
+import polyurn as pu
+from polyurn.abundance.enrichment import Selection
+from polyurn.cli.analysis import deliver
+from polyurn.io.text import Layout, load, restored, rows
+
+
+def enrichment(
+    features: Path,
+    *,
+    annotation: Path,
+    universe: Path | None = None,
+    select: Selection | None = None,
+    term: str | None = None,
+    names: Path | None = None,
+    min_size: int = 3,
+    out: Path | None = None,
+    plots: bool = True,
+) -> None:
+    """Test which annotation terms are commoner in a set of features than in the others, by Fisher's exact test.
+
+    Args:
+        features: The table.tsv of `polyurn abundance` or `polyurn overdispersion`, or a list of ids, one a line.
+        annotation: A table with a feature and a term in each row, or a GO mapping file such as pfam2go.
+        universe: With a list of ids, the list of all the features that could have been in it.
+        select: Which features of a table form the set: by default the discoveries, or the most variable quarter.
+        term: The term of differential abundance whose discoveries are meant, if the table has several.
+        names: A table with a term first in each row, and its name last.
+        min_size: The fewest features of the universe that a tested term has.
+        out: The folder for the table, settings and plot. Without it only the summary is printed.
+        plots: Whether to draw the plot.
+    """
+    lines = _lines(features)
+    chosen = _table(features) if lines and "\t" in lines[0] else lines
+    everything = _lines(universe) if universe else None
+    result = pu.enrichment(
+        chosen, annotation, universe=everything, select=select, term=term, names=names, min_size=min_size
+    )
+    deliver(result, [path for path in (features, annotation, universe, names) if path], out=out, plots=plots)
+
+
+def agreement(first: Path, second: Path, *, out: Path | None = None, plots: bool = True) -> None:
+    """Compare the overdispersion of the features that two studies share.
+
+    Args:
+        first: The table.tsv of `polyurn overdispersion` for one study.
+        second: The same for the other.
+        out: The folder for the table, settings and plot. Without it only the summary is printed.
+        plots: Whether to draw the plot.
+    """
+    deliver(pu.Agreement.of(_table(first), _table(second)), [first, second], out=out, plots=plots)
+
+
+def _lines(path: Path) -> list[str]:
+    return [line.strip() for line in load(path).splitlines() if line.strip()]
+
+
+def _table(path: Path) -> pl.DataFrame:
+    text = load(path)
+    (_, header), *body = rows(text, Layout.find(text, path).separator, path)
+    if any(len(fields) != len(header) for _, fields in body) or len(set(header)) < len(header):
+        raise pu.InputError(f"{path} is not a table of results: its rows and its header do not match.")
+    return pl.DataFrame([[restored(field) for field in fields] for _, fields in body], schema=header, orient="row")

@@ -1,0 +1,146 @@
+"""`pu.abundance_power`: how many samples differential abundance needs, from pilot data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from polyurn.abundance.differential import MethodName, method_named
+from polyurn.abundance.result import DISCOVERY
+from polyurn.errors import check_number
+from polyurn.planning.curves import checked_sizes, smallest_enough
+from polyurn.planning.resampling import Method, Source, discoveries, p_values_by, scores
+from polyurn.result import Result, aligned, settings_of
+from polyurn.running import Progress, running
+from polyurn.spreading import spread
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SMALLEST_PILOT = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AbundancePower(Result):
+    """`table` has, for each `fold_change` and group `size`, the share of changed features found at q ≤ 0.1.
+
+    `sizes` has for each fold change the smallest size tried that reaches the target.
+    """
+
+    sizes: dict[float, int | None]
+
+    def headline(self) -> str:
+        rows = [[f"{fold:g}-fold", str(size or "more than were tried")] for fold, size in self.sizes.items()]
+        title = f"Samples a group to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
+        return "\n  ".join([title, *aligned(rows)])
+
+    def summary(self) -> str:
+        powers = self.table["power"].to_numpy().reshape(len(self.sizes), -1)
+        rows = [
+            [f"{fold:g}-fold", *(f"{power:.2f}" for power in own)] for fold, own in zip(self.sizes, powers, strict=True)
+        ]
+        return "\n".join([self.headline(), "", *aligned([["power at size", *map(str, self.settings["sizes"])], *rows])])
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        from polyurn.plot.permutations import power_curve
+
+        names = pl.Series("analysis", [f"{fold:g}-fold" for fold in self.table["fold_change"]])
+        return power_curve(pl.DataFrame([names, *self.table.get_columns()]), self.settings["target"], None, ax)
+
+
+def abundance_power(
+    study: Study,
+    group: str | None = None,
+    *,
+    sizes: Iterable[int] | None = None,
+    fold_changes: Iterable[float] | None = None,
+    method: MethodName = "poisson_lognormal",
+    target: float = 0.8,
+    repeats: int = 10,
+    changed_share: float = 0.1,
+    min_prevalence: float = 0.25,
+    min_mean: float = 3,
+    seed: int = 0,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress = True,
+) -> AbundancePower:
+    """Estimate the power of differential abundance against group size and fold change, by resampling a pilot study.
+
+    Args:
+        study: The pilot's counts.
+        group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
+        sizes: The samples a group to try; by default 5, 10, 20 and 40.
+        fold_changes: The changes to try; by default 2, 4 and 8.
+        method: The model of differential abundance.
+        target: The share of the changed features to find.
+        repeats: The experiments at each size and fold change.
+        changed_share: The share of the features that are changed.
+        min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
+        min_mean: The least mean count of such a feature.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        executor: A `concurrent.futures` executor or a Dask client to spread the experiments over.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+    """
+    check_number("target", target, 0.01, 1)
+    check_number("repeats", repeats, 2, 100_000, whole=True)
+    tried = checked_sizes((5, 10, 20, 40) if sizes is None else sizes)
+    folds = (
+        [2, 4, 8]
+        if fold_changes is None
+        else list(fold_changes)
+        if isinstance(fold_changes, Iterable)
+        else [fold_changes]
+    )
+    for fold in folds or [0]:
+        check_number("Each of fold_changes", fold, 1, 1e6)
+    folds = sorted(set(map(float, folds)))
+    source = Source.of(study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed)
+    method_named(method, study, None)
+    experiments = list(itertools.product(folds, tried, range(repeats)))
+    with running(seed, threads, progress) as run:
+        outcomes = spread(_experiment, (source, {"method": method}), experiments, "resampling", executor, run)
+    powers, false_shares = np.array(outcomes).T.reshape(2, -1, repeats)
+    power, error = powers.mean(axis=1), powers.std(axis=1, ddof=1) / np.sqrt(repeats)
+    columns = {
+        "fold_change": np.repeat(folds, len(tried)),
+        "size": np.tile(tried, len(folds)),
+        "power": power,
+        "std_error": error,
+        "lower": np.maximum(power - 1.96 * error, 0),
+        "upper": np.minimum(power + 1.96 * error, 1),
+        "false_discovery_proportion": false_shares.mean(axis=1),
+    }
+    by_fold = zip(folds, power.reshape(len(folds), -1), strict=True)
+    enough = {fold: smallest_enough(dict(zip(tried, own, strict=True)), target) for fold, own in by_fold}
+    settings = settings_of(
+        "abundance_power",
+        group=group,
+        sizes=tried,
+        fold_changes=folds,
+        method=method,
+        target=target,
+        repeats=repeats,
+        changed_share=changed_share,
+        min_prevalence=min_prevalence,
+        min_mean=min_mean,
+        seed=seed,
+    )
+    return AbundancePower(pl.DataFrame(columns), settings, enough)
+
+
+def _experiment(shared: tuple[Source, Method], item: tuple[float, int, int], threads: int) -> tuple[float, float]:
+    (source, method), (fold_change, size, repeat) = shared, item
+    drawn = source.draw(size, fold_change, repeat)
+    p_values = p_values_by(method, drawn.study, repeat, threads)
+    figures = scores(p_values, discoveries(p_values), drawn.changed)[0]
+    return figures["power"], figures["false_discovery_proportion"]

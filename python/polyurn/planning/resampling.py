@@ -1,0 +1,137 @@
+"""Tables with known changes, resampled from a real one as by Jonsson et al. (2017), and how a method does on them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polyurn.abundance.differential import differential_abundance
+from polyurn.abundance.result import DISCOVERY
+from polyurn.arrays import Floats, Indices
+from polyurn.design.variables import as_groups, complete_column
+from polyurn.errors import InputError, check_number
+from polyurn.ids import positions
+from polyurn.result import q_values
+from polyurn.study import Study, require_study
+
+Method: TypeAlias = Mapping[str, Any] | Callable[[Study], Any]
+
+# The ranking score is the mean true positive rate up to this false positive rate.
+_EARLY = 0.1
+FALSE_POSITIVE_RATES = np.append(np.linspace(0, _EARLY, 50, endpoint=False), np.linspace(_EARLY, 1, 46))
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Two random groups, `a` and `b`, and for each feature whether it was changed."""
+
+    study: Study
+    changed: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What experiments are drawn from. Each of `pools` lists like samples, and the repeats take them in turn."""
+
+    study: Study
+    pools: list[Indices]
+    changed_share: float
+    min_prevalence: float
+    min_mean: float
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        group: str | None,
+        fewest: int,
+        changed_share: float,
+        min_prevalence: float,
+        min_mean: float,
+        seed: int,
+    ) -> Self:
+        """The pools are the whole study, or those of its groups that have the `fewest` samples or more."""
+        require_study(study).require_counts("Resampling")
+        study.require_reads("Resampling")
+        check_number("changed_share", changed_share, 0.001, 0.5)
+        codes = np.zeros(study.shape[1]) if group is None else as_groups(complete_column(study.samples, group)).codes
+        pools = [np.flatnonzero(codes == code) for code in np.unique(codes)]
+        if (largest := max(map(len, pools))) < fewest:
+            where = "the study" if group is None else f"the largest group of {group!r}"
+            raise InputError(f"This resampling needs {fewest} like samples, and {where} has {largest}.")
+        return cls(
+            study, [pool for pool in pools if len(pool) >= fewest], changed_share, min_prevalence, min_mean, seed
+        )
+
+    def pool_study(self, pool: Indices) -> Study:
+        return self.study.filter_samples(ids=np.array(self.study.sample_ids, dtype=object)[pool])
+
+    def draw(self, size: int, fold_change: float, repeat: int) -> Experiment:
+        """Samples come without replacement if the pool has enough."""
+        random, pool = np.random.default_rng([self.seed, size, repeat]), self.pools[repeat % len(self.pools)]
+        columns = random.choice(pool, 2 * size, replace=2 * size > len(pool))
+        ids = [f"sample_{place + 1}" for place in range(2 * size)]
+        samples = pl.DataFrame({"sample": ids, "group": ["a"] * size + ["b"] * size})
+        study = self.study._with(self.study.to_sparse()[:, columns], samples=samples).filter_features(
+            min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
+        )
+        features = np.array(study.feature_ids, dtype=object)
+        if len(features) < 10:
+            raise InputError(f"Only {len(features)} features pass the filter. Lower min_prevalence or min_mean.")
+        changed = random.permutation(len(features)) < max(round(self.changed_share * len(features)), 1)
+        in_first = random.random(len(features)) < 0.5
+        for rows, group in ((changed & in_first, ids[:size]), (changed & ~in_first, ids[size:])):
+            study = study.thin(1 / fold_change, features=features[rows], samples=group, seed=int(random.integers(2**63)))
+        return Experiment(study, changed)
+
+
+def p_values_by(method: Method, study: Study, seed: int, threads: int) -> Floats:
+    """In the order of the study's features, with NaN for those that the method left untested."""
+    if isinstance(method, Mapping):
+        answer = differential_abundance(study, "group", **method, seed=seed, threads=threads or None, progress=False)
+    else:
+        answer = method(study)
+    table, values = getattr(answer, "table", answer), np.full(study.shape[0], np.nan)
+    try:
+        if isinstance(table, pl.DataFrame):
+            table = dict(zip(table["feature"].to_list(), table["p_value"].to_list(), strict=True))
+        if hasattr(table, "items"):
+            named = dict(table.items())
+            values[positions(named, study.feature_ids, "feature")] = np.array(list(named.values()), dtype=np.float64)
+        else:
+            values = np.array(table, dtype=np.float64).reshape(values.shape)
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            "A method must return one p-value for each feature, in order or by id, or a table with the columns "
+            f"feature and p_value. {str(error).splitlines()[0]}"
+        ) from error
+    if ((values < 0) | (values > 1)).any():
+        raise InputError(f"A method must return p-values, but one gave {np.nanmin(values):g} to {np.nanmax(values):g}.")
+    return values
+
+
+def discoveries(p_values: Floats) -> np.ndarray:
+    found, tested = np.zeros(len(p_values), dtype=bool), ~np.isnan(p_values)
+    found[tested] = q_values(p_values[tested]) <= DISCOVERY
+    return found
+
+
+def scores(p_values: Floats, found: np.ndarray, changed: np.ndarray) -> tuple[dict[str, float], Floats]:
+    """A ranking's figures of merit and its ROC curve. Tied features count as if in random order."""
+    _, places = np.unique(np.nan_to_num(p_values, nan=2), return_inverse=True)
+    true, false = (np.append(0, np.cumsum(np.bincount(places, kind))) for kind in (changed, ~changed))
+    true_rates, false_rates, top = true / true[-1], false / false[-1], max(_EARLY * len(changed), 1)
+    early = false_rates <= _EARLY
+    last = np.interp(_EARLY, false_rates, true_rates)
+    figures = {
+        "score": np.trapezoid([*true_rates[early], last], [*false_rates[early], _EARLY]) / _EARLY,
+        "false_in_top": np.interp(top, true + false, false) / top,
+        "false_discovery_proportion": (found & ~changed).sum() / max(found.sum(), 1),
+        "power": found[changed].mean(),
+    }
+    return {name: float(value) for name, value in figures.items()}, np.interp(
+        FALSE_POSITIVE_RATES, false_rates, true_rates
+    )

@@ -1,0 +1,116 @@
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use polyurn_core::Error;
+use polyurn_core::bootstrap::LinearTest;
+use polyurn_core::centring::{Centring, Estimate};
+use polyurn_core::glm::{Family, Regressions, Test};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{Sparse, matrix, to_array};
+use crate::exec::{self, Run, raise};
+
+/// `polyurn.abundance.problem.Centring`: the probes and the number of voters.
+#[derive(FromPyObject)]
+pub struct PyCentring<'py>(PyReadonlyArray2<'py, f64>, usize);
+
+impl PyCentring<'_> {
+    pub fn get(&self) -> PyResult<Centring> {
+        Ok(Centring { probes: matrix(&self.0)?, voters: self.1 })
+    }
+}
+
+/// `polyurn.abundance.problem.Regression`.
+#[derive(FromPyObject)]
+pub struct PyRegression<'py> {
+    pub counts: Sparse<'py>,
+    pub design: PyReadonlyArray2<'py, f64>,
+    pub offsets: PyReadonlyArray1<'py, f64>,
+    pub centring: Option<PyCentring<'py>>,
+}
+
+#[pyfunction]
+pub fn common_shift<'py>(
+    py: Python<'py>,
+    table: Sparse,
+    centring: PyCentring,
+    values: PyReadonlyArray2<f64>,
+    variances: PyReadonlyArray2<f64>,
+    run: Run,
+) -> PyResult<(Bound<'py, PyArray1<f64>>, Bound<'py, PyArray2<f64>>)> {
+    let (table, centring, values, variances) = (table.rows()?, centring.get()?, matrix(&values)?, matrix(&variances)?);
+    if [&values, &variances].iter().any(|one| (one.height(), one.width()) != (table.height(), centring.probes.height()))
+    {
+        return Err(raise(Error::Invalid("each feature needs an estimate of each probe".into())));
+    }
+    let estimates = |row| {
+        Ok(values
+            .row(row)
+            .iter()
+            .zip(variances.row(row))
+            .map(|(&value, &variance)| Estimate { value, variance })
+            .collect())
+    };
+    let shift = exec::run(py, &run, |job| centring.shift(&table, estimates, job))?;
+    Ok((shift.mean.into_pyarray(py), to_array(py, shift.covariance)?))
+}
+
+#[pyfunction]
+pub fn dispersion_likelihoods<'py>(
+    py: Python<'py>,
+    model: PyRegression,
+    dispersions: Vec<f64>,
+    run: Run,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    let (table, design, offsets) = (model.counts.rows()?, matrix(&model.design)?, model.offsets.as_slice()?);
+    to_array(
+        py,
+        exec::run(py, &run, |job| {
+            Regressions::new(table, &design, offsets, job)?.dispersion_likelihoods(&dispersions)
+        })?,
+    )
+}
+
+#[pyfunction]
+pub fn glm_tests<'py>(
+    py: Python<'py>,
+    model: PyRegression,
+    dispersions: Option<Vec<f64>>,
+    hypotheses: Vec<PyReadonlyArray2<f64>>,
+    run: Run,
+) -> PyResult<Bound<'py, PyDict>> {
+    let (table, design, offsets) = (model.counts.rows()?, matrix(&model.design)?, model.offsets.as_slice()?);
+    let centring = model.centring.as_ref().map(PyCentring::get).transpose()?;
+    let hypotheses = hypotheses.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
+    let family = dispersions.as_deref().map_or(Family::Presence, Family::NegativeBinomial);
+    let (features, shift) = exec::run(py, &run, |job| {
+        Regressions::new(table, &design, offsets, job)?.test(family, centring.as_ref(), &hypotheses)
+    })?;
+
+    let out = PyDict::new(py);
+    let of_tests = |name: &str, field: fn(&Test) -> f64| {
+        let values: Vec<f64> = features.iter().flatten().map(field).collect();
+        out.set_item(name, values.into_pyarray(py).reshape([features.len(), hypotheses.len()])?)
+    };
+    of_tests("value", |test| test.estimate.value)?;
+    of_tests("variance", |test| test.estimate.variance)?;
+    of_tests("statistic", |test| test.statistic)?;
+    of_tests("scale", |test| test.scale)?;
+
+    out.set_item("shift", shift.mean.into_pyarray(py))?;
+    Ok(out)
+}
+
+#[pyfunction]
+pub fn resampled_ratios<'py>(
+    py: Python<'py>,
+    basis: PyReadonlyArray2<f64>,
+    tested: usize,
+    runs: Vec<usize>,
+    residuals: PyReadonlyArray2<f64>,
+    sources: PyReadonlyArray2<u32>,
+    run: Run,
+) -> PyResult<Bound<'py, PyArray1<f32>>> {
+    let (test, residuals, sources) =
+        (LinearTest { basis: matrix(&basis)?, tested, runs }, matrix(&residuals)?, sources.as_slice()?);
+    Ok(exec::run(py, &run, |job| test.ratios(&residuals, sources, job))?.into_pyarray(py))
+}
