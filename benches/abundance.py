@@ -1,6 +1,6 @@
-"""The speed of differential abundance beside JAGS, DESeq2, edgeR and PyDESeq2.
+"""The speed of differential abundance beside JAGS, DESeq2, edgeR, limma, PyDESeq2 and lme4.
 
-Usage: python benches/abundance.py [jags] [peers] [overheads]
+Usage: python benches/abundance.py [jags] [peers] [units] [overheads]
 """
 
 import subprocess
@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 from reporting import best_time, print_table, run_r
-from studies import DATA, load, pool, resample
+from studies import DATA, load, pool, resample, roots
 
 
 def marine() -> pu.Study:
@@ -77,7 +77,7 @@ def pydeseq2_seconds(study: pu.Study, formula: str, repeats: int) -> float:
 
 
 def against_peers(folder: Path) -> None:
-    """The whole default call. The peers get only the features that it tests, and report one term."""
+    """The whole call of each method. The peers get only the features that it tests, and report one term."""
     logged = load("marine_ko").samples.with_columns(
         log_reads=pl.col("lib_reads_seqd").log(), batch="b" + pl.col("batch")
     )
@@ -89,27 +89,55 @@ def against_peers(folder: Path) -> None:
     ]
     rows = []
     for name, study, formula in cases:
-        ours = best_time(lambda: pu.differential_abundance(study, formula, progress=False))  # noqa: B023
         tested = study.filter_features(min_samples=2, min_prevalence=0.1).filter_samples(min_depth=1)
-        repeats = 3 if ours < 0.5 and tested.shape[1] < 100 else 1
-        peers = [
-            *run_r("count_models.R", *write(tested, folder), formula, repeats),
-            pydeseq2_seconds(tested, formula, repeats),
-        ]
-        ratios = {
-            peer: f"{time:.3g} s, {time / ours:.3g}×"
-            for peer, time in zip(("DESeq2", "edgeR", "PyDESeq2"), peers, strict=True)
+        repeats = 3 if tested.shape[0] * tested.shape[1] < 100_000 else 1
+        deseq2, edger, voom = run_r("count_models.R", *write(tested, folder), formula, repeats)
+        peers = {
+            "DESeq2": deseq2,
+            "edgeR": edger,
+            "limma-voom": voom,
+            "PyDESeq2": pydeseq2_seconds(tested, formula, repeats),
         }
-        rows.append(
-            {
-                "study": name,
-                "tested": "{:,} × {:,}".format(*tested.shape),
-                "polyurn": f"{ours:.3g} s",
-                **ratios,
-            }
-        )
-        print(rows[-1], file=sys.stderr, flush=True)
+        for method in ("poisson_lognormal", "negative_binomial", "linear", "presence"):
+            ours = seconds_of(study, formula, method=method)
+            ratios = {peer: f"{time / ours:.3g}×" for peer, time in peers.items()}
+            rows.append(
+                {
+                    "study": name,
+                    "tested": "{:,} × {:,}".format(*tested.shape),
+                    "method": method,
+                    "seconds": ours,
+                    **ratios,
+                }
+            )
+            print(rows[-1], file=sys.stderr, flush=True)
     print_table(pl.DataFrame(rows))
+
+
+def seconds_of(study: pu.Study, formula: str, **options: object) -> float:
+    return best_time(lambda: pu.differential_abundance(study, formula, progress=False, **options), patience=3)
+
+
+def with_units(folder: Path) -> None:
+    """Random intercepts against the plain fit, and against lme4 on 12 of the features."""
+    replicated = load("marine_ko").filter_samples(pl.col("size_frac").is_in(["0.2-3", "3-200"]))
+    cases = [
+        ("roots, pairs", roots().filter_samples(pl.col("pair").is_not_null()), "pna", "pair"),
+        ("marine_ko, sampling events", replicated, "size_frac", "sampling_event"),
+        ("vaginal_preterm, subjects", load("vaginal_preterm"), "Preterm", "SubjectID"),
+    ]
+    rows = []
+    for name, study, term, unit in cases:
+        plain, nested = seconds_of(study, term), seconds_of(study, term, unit=unit)
+        tested = study.filter_features(min_samples=2, min_prevalence=0.1)
+        (glmer,) = run_r("mixed_models.R", *write(tested, folder), term, unit, 12)
+        times = {"seconds": nested, "over the plain fit": nested / plain, "glmer": f"{glmer / nested:.0f}×"}
+        rows.append({"study": name, "tested": "{:,} × {:,}".format(*tested.shape), **times})
+    print_table(pl.DataFrame(rows))
+    bootstrap = best_time(
+        lambda: pu.block_bootstrap(load("vaginal_preterm"), "~ Preterm + GDColl", unit="SubjectID", time="GDColl")
+    )
+    print(f"The block bootstrap of vaginal_preterm, with a term between and one within subjects: {bootstrap:.2f} s\n")
 
 
 def overheads(folder: Path) -> None:
@@ -151,7 +179,7 @@ def overheads(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"jags": against_jags, "peers": against_peers, "overheads": overheads}
+    parts = {"jags": against_jags, "peers": against_peers, "units": with_units, "overheads": overheads}
     for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[part](Path(scratch))

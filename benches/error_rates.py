@@ -1,6 +1,6 @@
-"""False discoveries and null p-values of the default differential abundance on resampled real studies.
+"""False discoveries and null p-values of differential abundance on resampled real studies.
 
-Usage: python benches/error_rates.py [REPEATS]
+Usage: python benches/error_rates.py [REPEATS] [METHOD]
 """
 
 import itertools
@@ -14,10 +14,10 @@ from studies import POOLS, SCENARIOS, pool, resample
 SIZES = ((3, 3), (10, 10), (5, 15))
 
 
-def score(pool_name: str, sizes: tuple[int, int], scenario: str, seed: int) -> dict[str, float | None]:
+def score(pool_name: str, sizes: tuple[int, int], scenario: str, seed: int, method: str) -> dict[str, float | None]:
     """One repeat's false discovery proportion and power at q ≤ 0.1, and its shares of small p-values."""
     drawn = resample(pool(pool_name), sizes, scenario, seed)
-    table = pu.differential_abundance(drawn.study, "group", seed=seed, progress=False).of_term()
+    table = pu.differential_abundance(drawn.study, "group", method=method, seed=seed, progress=False).of_term()
     changed, found = pl.col("feature").is_in(drawn.changed), pl.col("q_value") <= 0.1
     kinds = {"rare": pl.col("prevalence") <= 0.5, "common": pl.col("prevalence") > 0.5}
     small = {
@@ -32,17 +32,19 @@ def score(pool_name: str, sizes: tuple[int, int], scenario: str, seed: int) -> d
     return scores.row(0, named=True)
 
 
-def mean_scores(pool_name: str, sizes: tuple[int, int], scenario: str, repeats: int) -> dict[str, float]:
-    scores = pl.DataFrame([score(pool_name, sizes, scenario, seed) for seed in range(repeats)])
+def mean_scores(
+    pool_name: str, sizes: tuple[int, int], scenario: str, repeats: int, method: str = "poisson_lognormal"
+) -> dict[str, float]:
+    scores = pl.DataFrame([score(pool_name, sizes, scenario, seed, method) for seed in range(repeats)])
     means = scores.mean().with_columns(scores.select((pl.col("FDP").std() / repeats**0.5).alias("its s.e.")))
     return means.row(0, named=True)
 
 
-def main(repeats: int) -> None:
+def main(repeats: int = 100, method: str = "poisson_lognormal") -> None:
     rows = []
     for name, sizes, scenario in itertools.product(POOLS, SIZES, SCENARIOS):
         design = {"pool": name, "samples": "{} + {}".format(*sizes), "scenario": scenario}
-        rows.append(design | mean_scores(name, sizes, scenario, repeats))
+        rows.append(design | mean_scores(name, sizes, scenario, repeats, method))
         print(rows[-1], file=sys.stderr, flush=True)
     table = pl.DataFrame(rows)
     print_table(table.select("pool", "samples", "scenario", "FDP", "its s.e.", "power"))
@@ -50,4 +52,4 @@ def main(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100)
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -1,4 +1,4 @@
-# Seconds that DESeq2 and edgeR's quasi-likelihood test take, the least of a few runs each.
+# Seconds that DESeq2, edgeR's quasi-likelihood test and limma-voom take, the least of a few runs each.
 # Arguments: counts.tsv samples.tsv formula repeats
 suppressMessages({library(DESeq2); library(edgeR)})
 arguments <- commandArgs(TRUE)
@@ -14,4 +14,8 @@ edger <- best(function() {
   design <- model.matrix(formula, samples)
   glmQLFTest(glmQLFit(estimateDisp(calcNormFactors(DGEList(counts)), design), design))
 })
-cat("\n", deseq2, edger, "\n")
+voom <- best(function() {
+  design <- model.matrix(formula, samples)
+  topTable(eBayes(lmFit(voom(calcNormFactors(DGEList(counts)), design), design)), ncol(design), number = Inf)
+})
+cat("\n", deseq2, edger, voom, "\n")

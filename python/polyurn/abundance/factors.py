@@ -137,9 +137,7 @@ def _above_noise(eigenvalues: Floats, features: int, most: int) -> int:
     return most
 
 
-def _classes(
-    residuals: Floats, outside: Floats, freedom: int, count: int, start: Indices
-) -> list[_Class]:
+def _classes(residuals: Floats, outside: Floats, freedom: int, count: int, start: Indices) -> list[_Class]:
     """A mixture of multivariate t distributions, each with `count` factors, by EM from the classes `start`.
 
     `outside` is each feature's sum of squares in the directions that `residuals` leaves out.

@@ -84,7 +84,9 @@ class Source:
         changed = random.permutation(len(features)) < max(round(self.changed_share * len(features)), 1)
         in_first = random.random(len(features)) < 0.5
         for rows, group in ((changed & in_first, ids[:size]), (changed & ~in_first, ids[size:])):
-            study = study.thin(1 / fold_change, features=features[rows], samples=group, seed=int(random.integers(2**63)))
+            study = study.thin(
+                1 / fold_change, features=features[rows], samples=group, seed=int(random.integers(2**63))
+            )
         return Experiment(study, changed)
 
 
