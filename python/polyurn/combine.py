@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from polyurn.arrays import indicator, sparse
-from polyurn.errors import InputError, listing
+from polyurn.errors import InputError, counted, listing
 from polyurn.ids import positions, with_text_ids
+from polyurn.io.joining import Origin
+from polyurn.io.many import stack
 from polyurn.study import Study
 
 
@@ -18,8 +20,8 @@ def concat(studies: Sequence[Study]) -> Study:
         raise InputError("Some of the studies hold counts and some do not, so their values are on different scales.")
     from scipy.sparse import hstack
 
-    samples = with_text_ids(_stack([study.samples for study in studies]), "sample", "the joined studies")
-    stacked = _stack([study.taxonomy for study in studies])
+    samples = with_text_ids(stack([study.samples for study in studies]), "sample", "the joined studies")
+    stacked = stack([study.taxonomy for study in studies])
     taxonomy = stacked.group_by(stacked.columns[0], maintain_order=True)
     versions = taxonomy.agg(pl.all().drop_nulls().n_unique())
     for rank in versions.columns[1:]:
@@ -34,16 +36,10 @@ def concat(studies: Sequence[Study]) -> Study:
     parts = [indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies]
     joined = studies[0]._with(sparse(hstack(parts)), samples, features)
     joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
+    if len(studies) > 1:
+        joined._origin = Origin(counted(len(studies), "table") + " side by side", "as each was read", {})
     trees = [study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)]
     joined._tree = trees[0] if trees else None
     if not trees and any(study._tree for study in studies):
         joined._notes += ("No study's tree holds all the features, so there is no tree.",)
     return joined
-
-
-def _stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    first = tables[0].columns[0]
-    try:
-        return pl.concat([table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed")
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"The studies' annotations do not fit together: {error}") from error

@@ -6,8 +6,10 @@ pick rows with the functions here.
 
 import itertools
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -16,10 +18,29 @@ from numpy.typing import ArrayLike
 from polyurn.arrays import Indices
 from polyurn.errors import DesignError, InputError, counted, listing, nearest, not_among
 
+# What pipelines add to a sample's name, in the names of files and columns.
+_ENDING = re.compile(
+    r"(?:Aligned|[._-](?:abundance|coverage|rpks?|cpm|relab|kneaddata|profiled?|metagenome|metaphlan\d?|bugs_list|mpa|"
+    r"genefamilies|pathabundance|bracken|species|kraken2?|k2|k?2?b?report2?|sortedByCoord|sorted|markdup|out|"
+    r"[bs]am|txt|[ct]sv|gz|bz2|xz))$",
+    re.IGNORECASE,
+)
 
-def as_frame(table: object, what: str) -> pl.DataFrame:
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` for another library's class, without importing it."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def as_frame(table: Any, what: str) -> pl.DataFrame:
+    if is_a(table, "pandas", "DataFrame"):
+        from polyurn.io.objects import from_pandas
+
+        table = from_pandas(table, what)
     if not isinstance(table, pl.DataFrame):
-        raise InputError(f"{what} must be a Polars DataFrame, not {type(table).__name__}; pu.read() takes files.")
+        raise InputError(
+            f"{what} must be a pandas or Polars DataFrame, not {type(table).__name__}; pu.read() takes files."
+        )
     if not table.width:
         raise InputError(f"{what} has no columns.")
     return table
@@ -52,8 +73,9 @@ def with_ids_first(table: pl.DataFrame, ids: set[str]) -> pl.DataFrame:
     if ids.isdisjoint(map(str, columns[0].to_list())):
         texts = [(column, column.to_list()) for column in columns if column.dtype == pl.String]
         holders = [column for column, values in texts if not ids.isdisjoint(values) and len(set(values)) == len(values)]
-        if len(holders) == 1:
-            return pl.DataFrame([*holders, *(column for column in columns if column is not holders[0])])
+        # A sheet saved by R may hold the same ids twice.
+        if holders and all(holder.to_list() == holders[0].to_list() for holder in holders[1:]):
+            return pl.DataFrame([holders[0], *(column for column in columns if column is not holders[0])])
     return table
 
 
@@ -115,19 +137,59 @@ def positions(wanted: str | Iterable[str], ids: Sequence[str], kind: str) -> Ind
     return np.array([places[name] for name in names], dtype=np.intp)
 
 
-def describe_unmatched(missing: Sequence[str], sample_ids: Sequence[str], samples: pl.DataFrame) -> str:
-    """Lists the samples that the sample table lacks, with the likely reason."""
-    spare = sorted(set(samples.to_series()) - set(sample_ids))
+def shorter_names(name: str) -> list[str]:
+    """Ever shorter forms of a name such as /runs/S1.sorted.bam or S1_kneaddata_Abundance, down to S1."""
+    forms = [name]
+    while (shorter := _ENDING.sub("", forms[-1])) not in ("", forms[-1]):
+        forms.append(shorter)
+    # Only a file's name has folders before it.
+    return forms + [re.split(r"[/\\]", form)[-1] for form in forms if len(forms) > 1]
+
+
+def near_matches(missing: Sequence[str], spare: Sequence[str]) -> str:
     # R puts an X before a leading digit and a dot for a dash; spreadsheets drop leading zeros.
     skeletons = {_skeleton(name): name for name in spare}
     pairs = [(name, skeletons.get(_skeleton(name)) or nearest(name, spare[:2000])) for name in missing[:8]]
-    hints = ", ".join(f"{name!r} may be {near!r}" for name, near in pairs if near)
+    return ", ".join(f"{name!r} may be {near!r}" for name, near in pairs if near)
+
+
+def describe_unmatched(missing: Sequence[str], sample_ids: Sequence[str], samples: pl.DataFrame) -> str:
+    """Lists the samples that the sample table lacks, with the likely reason."""
+    spare = sorted(set(samples.to_series()) - set(sample_ids))
+    hints = near_matches(missing, spare)
     return (
         f"The sample table lacks {counted(len(missing), 'sample')} of the counts: {listing(missing)}. "
-        + (f"Near matches: {hints}. " if hints else "")
+        + (f"Near matches: {hints}. " if hints else f"It has {listing(spare, 3)}. " if spare else "")
         + 'Mend the ids, or keep only the common samples with unmatched="drop" (--unmatched drop).'
     )
 
 
 def _skeleton(name: str) -> str:
     return re.sub(r"^x(?=\d)", "", re.sub(r"[\W_]", "", name.casefold())).lstrip("0")
+
+
+def chosen_rows(
+    table: pl.DataFrame,
+    condition: pl.Expr | None,
+    ids: Iterable[str] | None,
+    kind: Literal["sample", "feature"],
+) -> np.ndarray:
+    """Which rows of an annotation table meet the condition and are among the ids."""
+    chosen = np.full(table.height, ids is None)
+    if ids is not None:
+        chosen[positions(ids, table.to_series().to_list(), kind)] = True
+    if condition is None:
+        return chosen
+    if not isinstance(condition, pl.Expr):
+        raise InputError(f'The condition must be a Polars expression such as pl.col("a") == 1, not {condition!r}.')
+    where = "the sample table" if kind == "sample" else "the taxonomy"
+    for name in condition.meta.root_names():
+        if name not in table.columns:
+            raise InputError(not_among(name, table.columns, f"a column of {where}"))
+    try:
+        met = table.with_columns(condition.alias(table.columns[0])).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}") from error
+    if met.dtype != pl.Boolean:
+        raise InputError(f"The condition must be true or false for each {kind}, but it gives {met.dtype}.")
+    return np.asarray(chosen & met.fill_null(kind == "feature").to_numpy())

@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
 from polyurn.arrays import Floats, cell_rows, indicator, sparse, sparse_parts
-from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import (
-    as_frame,
-    checked_ids,
-    describe_unmatched,
-    ids_where,
-    positions,
-    rows_for,
-    sample_column,
-    take_rows,
-    wide_frame,
-    with_ids_first,
-    with_text_ids,
-)
-from polyurn.io.frames import Table, from_frame
+from polyurn.errors import InputError, check_number, counted, listing
+from polyurn.ids import checked_ids, chosen_rows, ids_where, positions, sample_column, take_rows, wide_frame
+from polyurn.io import objects
+from polyurn.io.joining import Origin, joined
 from polyurn.lineages import group_by_rank
 from polyurn.running import running
 from polyurn.tree import Tree
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from polyurn.arrays import Sparse
 
 Unmatched: TypeAlias = Literal["error", "drop"]
@@ -40,15 +33,18 @@ Orientation: TypeAlias = Literal["auto", "features_in_rows", "samples_in_rows"]
 class Study:
     """Counts (or proportions) of features in samples. A study never changes: its methods return new ones.
 
-    The first column of each frame holds the ids, and the frames are joined by them.
+    The first column of each Polars frame, or the index of a pandas one, holds the ids. The frames are joined by them.
 
     Args:
-        counts: One row for each feature and one column for each sample, or the other way round.
+        counts: One row for each feature and one column for each sample, or the other way round: a frame, a
+            NumPy or SciPy array, an AnnData or a `biom.Table`.
         samples: One row for each sample. Extra rows are fine.
         taxonomy: One row for each feature: its ranks, or its name.
         tree: The phylogeny, or its Newick text. One whose root has three or more children is rooted at its midpoint.
         unmatched: What to do about samples that `samples` lacks.
         orientation: By default the ids in `samples` or `taxonomy` decide; failing those, rows are features.
+        feature_ids: The ids of an array's features; by default those of `taxonomy`, in their order.
+        sample_ids: The ids of an array's samples; by default those of `samples`, in their order.
 
     >>> counts = pl.DataFrame({"feature": ["f1", "f2"], "a": [3, 0], "b": [1, 9]})
     >>> Study(counts, samples=pl.DataFrame({"sample": ["b", "a"], "group": ["x", "y"]}))
@@ -61,70 +57,23 @@ class Study:
     _taxonomy: pl.DataFrame
     _tree: Tree | None
     _notes: tuple[str, ...]
+    _origin: Origin
 
     def __init__(
         self,
-        counts: pl.DataFrame | Table,
-        samples: pl.DataFrame | None = None,
-        taxonomy: pl.DataFrame | None = None,
+        counts: Any,
+        samples: pl.DataFrame | pd.DataFrame | None = None,
+        taxonomy: pl.DataFrame | pd.DataFrame | None = None,
         *,
         tree: Tree | str | None = None,
         unmatched: Unmatched = "error",
         orientation: Orientation = "auto",
+        feature_ids: Sequence[str] | None = None,
+        sample_ids: Sequence[str] | None = None,
     ) -> None:
-        check_choice("unmatched", unmatched, ["error", "drop"])
-        table = counts if isinstance(counts, Table) else from_frame(as_frame(counts, "counts"))
-        ids = {*table.row_ids, *table.column_ids}
-        if samples is not None:
-            samples = with_text_ids(with_ids_first(as_frame(samples, "samples"), ids), "sample", "the sample table")
-        if taxonomy is not None:
-            taxonomy = with_text_ids(with_ids_first(as_frame(taxonomy, "taxonomy"), ids), "feature", "the taxonomy")
-        table = table.oriented(orientation, samples, taxonomy).checked()
-        self._matrix, self._notes = table.matrix, table.notes
-        self._samples = rows_for(table.column_ids, _no_rows("sample") if samples is None else samples)
-        self._taxonomy = rows_for(table.row_ids, _no_rows("feature") if taxonomy is None else taxonomy)
-        if taxonomy is not None:
-            self._note_unannotated(taxonomy)
-        if samples is not None:
-            self._match_samples(samples, unmatched)
-        self._tree = None if tree is None else self._rooted(tree)
-
-    def _rooted(self, tree: Tree | str) -> Tree:
-        tree = Tree.from_newick(tree) if isinstance(tree, str) else tree
-        if not isinstance(tree, Tree):
-            raise InputError(f"tree must be a pu.Tree or Newick text, not {type(tree).__name__}.")
-        lacking = len(set(self.feature_ids) - set(tree.tips))
-        if lacking == self.shape[0]:
-            raise InputError(
-                f"The tree shares no id with the counts. It has {listing(tree.tips, 3)}; "
-                f"the counts have {listing(self.feature_ids, 3)}."
-            )
-        if lacking:
-            self._notes += (f"The tree lacks {counted(lacking, 'feature')}.",)
-        if tree.is_rooted or not tree.has_lengths:
-            return tree
-        self._notes += ("The tree is unrooted, and was rooted at its midpoint.",)
-        return tree.root_at_midpoint()
-
-    def _note_unannotated(self, taxonomy: pl.DataFrame) -> None:
-        lacking = len(set(self.feature_ids) - set(taxonomy.to_series()))
-        if lacking == self.shape[0]:
-            raise InputError(
-                f"The taxonomy shares no id with the counts. It has {listing(taxonomy.to_series(), 3)}; "
-                f"the counts have {listing(self.feature_ids, 3)}."
-            )
-        if lacking:
-            self._notes += (f"The taxonomy lacks {counted(lacking, 'feature')}.",)
-
-    def _match_samples(self, samples: pl.DataFrame, unmatched: Unmatched) -> None:
-        listed = set(samples.to_series())
-        known = np.array([name in listed for name in self.sample_ids])
-        missing = ids_where(self._samples, ~known)
-        if missing and (unmatched == "error" or not known.any()):
-            raise InputError(describe_unmatched(missing, self.sample_ids, samples))
-        if missing:
-            self._matrix, self._samples = sparse(self._matrix[:, known]), take_rows(self._samples, known)
-            self._notes += (f"Left out {counted(len(missing), 'sample')} not in the sample table: {listing(missing)}.",)
+        table = objects.as_table(counts, samples, taxonomy, orientation, feature_ids, sample_ids)
+        parts = joined(table, samples, taxonomy, tree, unmatched, orientation)
+        self._matrix, self._samples, self._taxonomy, self._tree, self._notes, self._origin = parts
 
     def _with(self, matrix: Sparse, samples: pl.DataFrame | None = None, taxonomy: pl.DataFrame | None = None) -> Self:
         changed = copy.copy(self)
@@ -192,6 +141,24 @@ class Study:
             part.flags.writeable = False
         return type(self._matrix)((parts[0], parts[1], parts[2]), shape=self.shape)
 
+    def to_pandas(self) -> pd.DataFrame:
+        """Features × samples, with the ids as index and columns."""
+        return objects.counts_to_pandas(self)
+
+    def to_anndata(self) -> Any:
+        """An AnnData of samples × features, with the sample table as `obs` and the taxonomy as `var`."""
+        return objects.to_anndata(self)
+
+    def to_biom(self) -> Any:
+        """A `biom.Table` with the sample table, the taxonomy and the tree as its metadata."""
+        return objects.to_biom(self)
+
+    def write(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Writes the whole study, or nothing: to a `.biom`, `.parquet`, `.tsv` or `.tsv.gz` file, or to a folder."""
+        from polyurn.io.writing import write_study
+
+        return write_study(self, path)
+
     def require_counts(self, purpose: str) -> None:
         """Refuses proportions, which `purpose` cannot use."""
         if not self.is_counts:
@@ -233,7 +200,7 @@ class Study:
             min_depth: The least total of a sample.
         """
         check_number("min_depth", min_depth, 0)
-        kept = _chosen(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
+        kept = chosen_rows(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
         if not kept.any():
             raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.")
         return self._with(self._matrix[:, kept], samples=take_rows(self._samples, kept))
@@ -261,7 +228,7 @@ class Study:
         if min_samples is None:
             min_samples = 0 if min_count is None else 1
         check_number("min_mean", min_mean, 0)
-        kept = _chosen(self._taxonomy, condition, ids, "feature")
+        kept = chosen_rows(self._taxonomy, condition, ids, "feature")
         kept &= self.is_prevalent(min_count=min_count, min_samples=min_samples, min_prevalence=min_prevalence)
         kept &= self._matrix.sum(axis=1) / self.shape[1] >= min_mean
         if not kept.any():
@@ -307,8 +274,8 @@ class Study:
         """Keeps each read with this probability: in every cell, or only in the given features and samples."""
         check_number("probability", probability, 0, 1)
         self.require_counts("Thinning")
-        rows = _chosen(self._taxonomy, None, features, "feature")
-        columns = _chosen(self._samples, None, samples, "sample")
+        rows = chosen_rows(self._taxonomy, None, features, "feature")
+        columns = chosen_rows(self._samples, None, samples, "sample")
         with running(seed, threads) as run:
             values = _core.thin(sparse_parts(self._matrix), rows, columns, float(probability), run)
         return self._with(sparse((values, self._matrix.indices, self._matrix.indptr), self.shape))
@@ -356,34 +323,3 @@ def require_study(study: object) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study().")
     return study
-
-
-def _no_rows(id_column: str) -> pl.DataFrame:
-    return pl.DataFrame(schema={id_column: pl.String})
-
-
-def _chosen(
-    table: pl.DataFrame,
-    condition: pl.Expr | None,
-    ids: Iterable[str] | None,
-    kind: Literal["sample", "feature"],
-) -> np.ndarray:
-    """Which rows of an annotation table meet the condition and are among the ids."""
-    chosen = np.full(table.height, ids is None)
-    if ids is not None:
-        chosen[positions(ids, table.to_series().to_list(), kind)] = True
-    if condition is None:
-        return chosen
-    if not isinstance(condition, pl.Expr):
-        raise InputError(f'The condition must be a Polars expression such as pl.col("a") == 1, not {condition!r}.')
-    where = "the sample table" if kind == "sample" else "the taxonomy"
-    for name in condition.meta.root_names():
-        if name not in table.columns:
-            raise InputError(not_among(name, table.columns, f"a column of {where}"))
-    try:
-        met = table.with_columns(condition.alias(table.columns[0])).to_series()
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}") from error
-    if met.dtype != pl.Boolean:
-        raise InputError(f"The condition must be true or false for each {kind}, but it gives {met.dtype}.")
-    return np.asarray(chosen & met.fill_null(kind == "feature").to_numpy())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -46,6 +48,22 @@ class Tree:
         if repeated := [name for name, times in Counter(tree.tips).items() if times > 1 and name]:
             raise InputError(f"In {source}, these tips are repeated: {listing(repeated)}.")
         return tree
+
+    @classmethod
+    def from_edges(cls, parents: Sequence[int], lengths: Floats, labels: Sequence[str], source: str) -> Self:
+        """From each node's parent, with the nodes in any order and -1 for the root's."""
+        return cls.from_newick(_newick(parents, lengths, labels), source)
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> Tree:
+        """The tree in a Newick file, a QIIME 2 artifact, or any other file that `pu.read` takes as `tree=`."""
+        from polyurn.io.files import read_tree
+        from polyurn.io.locating import as_path
+
+        return read_tree(as_path(path))
+
+    def to_newick(self) -> str:
+        return _newick([-1, *self.parents[1:].tolist()], self.lengths, self.labels)
 
     @functools.cached_property
     def _tip_nodes(self) -> list[int]:
@@ -105,3 +123,24 @@ class Tree:
     def __repr__(self) -> str:
         length = f"total length {self.lengths.sum():.4g}" if self.has_lengths else "branch lengths missing"
         return f"Tree: {counted(len(self._tip_nodes), 'tip')}, {length}"
+
+
+def _newick(parents: Sequence[int], lengths: Floats, labels: Sequence[str]) -> str:
+    children: dict[int, list[int]] = {}
+    for node, parent in enumerate(parents):
+        children.setdefault(parent, []).append(node)
+    parts: list[str] = []
+    pending: list[int | str] = [";\n", children[-1][0]]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            parts.append(item)
+            continue
+        label, length = labels[item], float(lengths[item])
+        quoted = "'" + label.replace("'", "''") + "'" if re.search(r"""[\s()\[\],:;'"]""", label) else label
+        pending.append(quoted if parents[item] < 0 or length != length else f"{quoted}:{length!r}")
+        if below := children.get(item):
+            parts.append("(")
+            for place, child in enumerate(reversed(below)):
+                pending += ["," if place else ")", child]
+    return "".join(parts)

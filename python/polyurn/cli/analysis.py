@@ -3,21 +3,24 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import polars as pl
 from cyclopts import Group
 
 from polyurn.cli.options import description_of, options_of, python_value
-from polyurn.errors import InputError, OutputError, listing
+from polyurn.errors import InputError, listing
 from polyurn.ids import sample_column
-from polyurn.io.output import check_writable, write_files
-from polyurn.io.read import locate, read
+from polyurn.io.locating import locate
+from polyurn.io.output import check_apart, check_writable, write_files
+from polyurn.io.read import read
 from polyurn.io.sample_rows import read_sample_rows
+from polyurn.io.writing import write_study
 from polyurn.result import Result
 from polyurn.study import Study
+from polyurn.summary import summarize
 
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
 
@@ -66,9 +69,7 @@ def deliver(result: Result, inputs: Sequence[Path], *, out: Path | None = None, 
     summary = result.summary()
     if out is not None:
         writers = result.writers(plots=plots)
-        for name in writers:
-            if (out / name).exists() and any((out / name).samefile(path) for path in inputs):
-                raise OutputError(f"The results would replace the input {out / name}. Choose another --out folder.")
+        check_apart(out, writers, inputs)
         write_files(out, writers)
         summary += f"\n\nWrote to {out}: {', '.join(writers)}"
     print(summary, flush=True)
@@ -79,37 +80,74 @@ def subcommand(analysis: Callable[..., Result], *, takes_rows: bool = False) -> 
 
     With `takes_rows`, it also reads a lone table that has one row for each sample, with its labels in it.
     """
+    return _command(analysis, deliver, takes_rows=takes_rows)
+
+
+def summary_command() -> Callable[..., None]:
+    """Unlike an analysis, it goes on past samples that the sample table lacks, to list them."""
+    return _command(summarize, deliver, defaults={"unmatched": "drop"}, prints_notes=False)
+
+
+def convert_command() -> Callable[..., None]:
+    def convert(study: Study) -> Study:
+        """Write a study, or part of it, as BIOM 2, Parquet or TSV."""
+        return study
+
+    return _command(convert, _write)
+
+
+def _write(study: Study, inputs: Sequence[Path], *, out: Path) -> None:
+    """Writes the study, and says what it holds.
+
+    Args:
+        out: A .biom, .parquet, .tsv or .tsv.gz file, or a folder for TSV files.
+    """
+    written = write_study(study, out, inputs)
+    print(f"{repr(study).splitlines()[0]}\nWrote {', '.join(map(str, written))}", flush=True)
+
+
+def _command(
+    analysis: Callable[..., Any],
+    finish: Callable[..., None],
+    *,
+    takes_rows: bool = False,
+    defaults: Mapping[str, object] | None = None,
+    prints_notes: bool = True,
+) -> Callable[..., None]:
+    changed = defaults or {}
     steps: dict[Callable[..., Any], list[inspect.Parameter]] = {
-        read: options_of(read, 0, _INPUT),
+        read: [one.replace(default=changed.get(one.name, one.default)) for one in options_of(read, 0, _INPUT)],
         select: options_of(select, 1, _INPUT),
         analysis: options_of(analysis, 1, _ANALYSIS),
-        deliver: options_of(deliver, 2, _OUTPUT),
+        finish: options_of(finish, 2, _OUTPUT),
     }
 
-    def command(counts: Path | None = None, **typed: Any) -> None:
-        given = {name: python_value(name, value) for name, value in {**typed, "counts": counts}.items()}
+    def command(counts: list[Path] | None = None, **typed: Any) -> None:
+        given = {name: python_value(name, value) for name, value in {**changed, **typed, "counts": counts}.items()}
         if given.get("out") is not None:
-            check_writable(given["out"].expanduser())
+            given["out"] = given["out"].expanduser()
+            check_writable(given["out"] if finish is deliver else given["out"].parent)
 
         def options(step: Callable[..., Any]) -> dict[str, Any]:
             return {one.name: given[one.name] for one in steps[step] if one.name in given}
 
         study, inputs = None, []
         if counts is not None:
-            inputs = [path for path in locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))) if path]
+            inputs = locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))).paths
             labels = [given[name] for name in ("group", "unit") if given.get(name)]
             rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None
             whole = rows or read(**options(read))
             study = select(whole, **options(select))
-            for note in study.notes:
+            for note in study.notes if prints_notes else ():
                 print(f"note: {note}", file=sys.stderr)
             if left_out := whole.shape[1] - study.shape[1]:
                 print(f"note: Left out {left_out:,} of {whole.shape[1]:,} samples, as asked.", file=sys.stderr)
-        deliver(analysis(study, **options(analysis)), inputs, **options(deliver))
+        finish(analysis(study, **options(analysis)), inputs, **options(finish))
 
     first, *others = (parameter for own in steps.values() for parameter in own)
     data = next(iter(inspect.signature(analysis).parameters.values()))
-    first = first.replace(kind=first.POSITIONAL_OR_KEYWORD, default=data.default)
+    several = Annotated[list[Path] | None, get_args(first.annotation)[1]]  # type: ignore[valid-type]
+    first = first.replace(kind=first.POSITIONAL_OR_KEYWORD, default=data.default, annotation=several)
     command.__signature__ = inspect.Signature([first, *others])  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in (first, *others)}
     command.__doc__ = description_of(analysis)

@@ -16,8 +16,10 @@ from polyurn.arrays import Floats, as_array, require_memory, sparse, sparse_part
 from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed
 from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
 from polyurn.errors import InputError, check_choice, check_number
-from polyurn.ids import positions, take_rows, wide_frame
+from polyurn.ids import as_frame, is_a, positions, take_rows, wide_frame
 from polyurn.io.frames import Table
+from polyurn.io.packing import optional
+from polyurn.io.sheets import from_frame
 from polyurn.prepare.transform import default_pseudocount
 from polyurn.result import Result, settings_of
 from polyurn.running import Progress, Run, running
@@ -34,7 +36,7 @@ class Distances(Result):
     """Distances between samples. `pu.distance` makes them; the constructor takes your own.
 
     Args:
-        matrix: A symmetric array, or a square frame whose first column holds the ids.
+        matrix: A symmetric array, a square frame with the ids as first column or index, or scikit-bio's DistanceMatrix.
         sample_ids: The ids of an array's rows; by default those of `samples`, in their order.
         samples: The sample table, joined by id.
     """
@@ -45,11 +47,17 @@ class Distances(Result):
 
     def __init__(
         self,
-        matrix: pl.DataFrame | ArrayLike,
+        matrix: Any,
         sample_ids: Sequence[str] | None = None,
         samples: pl.DataFrame | None = None,
     ) -> None:
-        table = matrix if isinstance(matrix, pl.DataFrame) else _as_table(matrix, sample_ids, samples)
+        samples = None if samples is None else as_frame(samples, "samples")
+        if is_a(matrix, "skbio.stats.distance", "DistanceMatrix"):
+            sample_ids, matrix = matrix.ids, matrix.redundant_form()
+        if isinstance(matrix, pl.DataFrame) or is_a(matrix, "pandas", "DataFrame"):
+            table = from_frame(as_frame(matrix, "matrix"), "the distance matrix")
+        else:
+            table = _as_table(matrix, sample_ids, samples)
         self.__dict__.update(self._of_square(Study(table, samples, orientation="features_in_rows")).__dict__)
 
     @classmethod
@@ -85,6 +93,10 @@ class Distances(Result):
     def to_numpy(self) -> Floats:
         """The square matrix, read-only."""
         return self._matrix
+
+    def to_skbio(self) -> Any:
+        """A copy as scikit-bio's DistanceMatrix."""
+        return optional("skbio", "scikit-bio").DistanceMatrix(self._matrix.copy(), self.sample_ids)
 
     def subset(self, ids: Sequence[str]) -> Self:
         """The distances among these samples."""

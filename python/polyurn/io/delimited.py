@@ -1,86 +1,144 @@
 """Count tables, sample sheets and taxonomies in TSV and CSV files."""
 
+import itertools
 import re
-from pathlib import Path
+from dataclasses import replace
 
 import polars as pl
 
-from polyurn import _core
-from polyurn.arrays import sparse
-from polyurn.errors import InputError
+from polyurn.errors import InputError, listing, not_among
 from polyurn.ids import checked_ids
-from polyurn.io.frames import Table
-from polyurn.io.text import Layout, is_comment, load, restored, rows
-from polyurn.running import Run
+from polyurn.io import kraken
+from polyurn.io.columns import MISSING, NUMBER_LIKE, as_numbers, text_column
+from polyurn.io.frames import TOTAL, Table
+from polyurn.io.layouts import table_in
+from polyurn.io.sheets import TextSheet
+from polyurn.io.text import Layout, is_comment, lines, restored, rows
+from polyurn.lineages import are_lineages, has_prefixes
 
-MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
-_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-
-
-def read_counts(path: Path) -> Table:
-    text = load(path)
-    layout = Layout.find(text, path)
-    numbers = _core.parse_numbers(
-        text, ord(layout.separator), layout.header_line + 1, list(layout.columns), Run(threads=1)
-    )
-    if numbers["problem"]:
-        line, row, field, content = numbers["problem"]
-        raise InputError(f"{path}, line {line}: {_describe_bad_cell(row, layout.columns.get(field), content)}")
-    if "" in numbers["ids"]:
-        raise InputError(f"{path}, line {numbers['lines'][numbers['ids'].index('')]}: the row has no id.")
-    names = list(layout.columns.values())[1:]
-    if not names or not numbers["ids"]:
-        raise InputError(f"{path} has no counts.")
-    matrix = sparse((numbers["values"], numbers["columns"], numbers["row_starts"]), (len(numbers["ids"]), len(names)))
-    return Table(matrix, [restored(name) for name in numbers["ids"]], names, str(path)).without_totals()
+_UNITS = re.compile(r"[(\[#]?units?[)\]]?", re.IGNORECASE)
+_NOT_TABLES = {
+    r"\(.*[(),:].*[:)]|#NEXUS": "a tree. Give it as tree= (--tree), beside the counts",
+    r">.*\n[A-Za-z*-]+\n|@.*\n[ACGTN]+\n\+": "sequences. Count them first, as with DADA2, Kraken or MetaPhlAn",
+    r"(?i)<(!doctype|html|\?xml)": "a web page or XML, not a table. Did its download fail",
+    r"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch it with git lfs pull",
+    r"[CU]\t\S+\t.*\t[\d|]+\t(\d+|A):\d": "Kraken's list of reads. Give the file that its --report option writes",
+}
 
 
-def _describe_bad_cell(row: str, column: str | None, content: str | None) -> str:
-    if column is None:
-        return f"row {row!r} has {content!r} under no heading. Does an id contain the separator?"
-    if content is None:
-        return f"row {row!r} ends before column {column!r}. Is the file cut short?"
-    if content in MISSING:
-        return f"row {row!r} has no value in column {column!r} ({content!r}). Write 0 for a feature that was not seen."
-    separated = re.fullmatch(r"[\d.,'\s]+", content)
-    remedy = " Write numbers with a decimal point and no thousands separator." if separated else ""
-    return f"row {row!r} has {content[:60]!r} in column {column!r}, which is not a number.{remedy}"
+def counts_in(text: str, source: str, part: str | None = None) -> Table:
+    """The counts in a text of any layout. A lone sample that the text does not name has the id ""."""
+    if kraken.is_report(text):
+        return kraken.read_report(text, source)
+    if re.match(r"\s*label\tGroup\tnumOtus\t", text):
+        text = _one_label(text, source, part)
+    sheet = sheet_in(text, source)
+    return profile_in(sheet) or table_in(sheet).without_totals()
 
 
-def read_annotations(path: Path, kind: str, *, typed: bool) -> pl.DataFrame:
+def sheet_in(text: str, source: str) -> TextSheet:
+    start = text[:2000].lstrip()
+    for pattern, what in _NOT_TABLES.items():
+        if re.match(pattern, start) and not (start[0] == "(" and re.search(r"\t|\)\s*\n", start)):
+            raise InputError(f"{source} holds {what}{'?' if 'Did' in what else '.'}")
+    layout = Layout.find(text, source)
+    # MetaPhlAn 2 leaves each sample's own header under that of a merged table.
+    if len(layout.head) > 1 and layout.head[0][1][0] == "#SampleID":
+        layout = layout.from_next_row()
+    return TextSheet(text, layout, source)
+
+
+def profile_in(sheet: TextSheet) -> Table | None:
+    """One sample as MetaPhlAn, kreport2mpa or HTSeq writes it: with its header in a comment, or none."""
+    layout, names = sheet.layout, sheet.names
+    first_rows = itertools.islice(rows(sheet.text, layout.separator, sheet.source), 12)
+    header = next(((line, row) for line, row in first_rows if row[0] == "#clade_name"), None)
+    if header and "relative_abundance" in header[1]:
+        below = [(line, row) for line, row in layout.head if line > header[0]]
+        profile = Layout(layout.separator, header[0], dict(enumerate(header[1])), below)
+        table = replace(sheet, layout=profile).take(0, [header[1].index("relative_abundance")])
+        return replace(table, column_ids=[""]).settle("MetaPhlAn profile")
+    if len(names) != 2:
+        return None
+    if re.fullmatch(r"Metaphlan\d?_Analysis", names[1], re.IGNORECASE):
+        return replace(sheet.take(0, [1]), column_ids=[""]).settle("MetaPhlAn profile")
+    is_htseq = "\n__no_feature\t" in sheet.text[-300:]
+    if NUMBER_LIKE.fullmatch(names[1]) and (is_htseq or has_prefixes(names[:1]) or names[0].lower() == "unclassified"):
+        table = replace(sheet, layout=layout.without_header(["feature", ""])).take(0, [1])
+        return table.settle("HTSeq counts" if is_htseq else "profile of lineages")
+    return None
+
+
+def _one_label(text: str, source: str, label: str | None) -> str:
+    """A mothur shared file with the rows of the other labels blanked, and its header cut to the OTUs of this one."""
+    listed = list(lines(text))
+    labels = [line.partition("\t")[0].strip() for line in listed]
+    choices = [name for name in dict.fromkeys(labels) if name not in ("", "label")]
+    if label is None and len(choices) > 1:
+        raise InputError(f"{source} has several labels. Choose one with part= (--part): {listing(choices, 20)}.")
+    if label is None:
+        return text
+    if label not in choices:
+        raise InputError(not_among(label, choices, f"a label of {source}"))
+    first = labels.index(label)
+    header = max(place for place in range(first) if labels[place] == "label")
+    width = len(listed[first].rstrip().split("\t"))
+    kept = [line if name == label else "\n" for line, name in zip(listed, labels, strict=True)]
+    kept[header] = "\t".join(listed[header].rstrip().split("\t")[:width]) + "\n"
+    return "".join(kept)
+
+
+def annotations_in(text: str, source: str, kind: str, *, typed: bool, has_ids: bool = True) -> pl.DataFrame:
     """A sample sheet or taxonomy. Everything is text unless `typed`, and the first column always is."""
-    text = load(path)
-    layout = Layout.find(text, path)
-    cells = []
-    for line, fields in rows(text, layout.separator, path):
-        if line <= layout.header_line or is_comment(fields) or fields[0] == "#q2:types":
-            continue
-        stray = next((field for place, field in enumerate(fields) if field and place not in layout.columns), None)
-        if stray is not None:
-            raise InputError(f"{path}, line {line}: {stray!r} is under no heading. Does a value contain the separator?")
-        cells.append([restored(fields[place]) if place < len(fields) else "" for place in layout.columns])
-        if not cells[-1][0]:
-            raise InputError(f"{path}, line {line}: the row has no {kind} id.")
-    names = [name or (f"column_{place + 1}" if place else kind) for place, name in enumerate(layout.columns.values())]
-    checked_ids(names, "column", str(path))
-    ids, *others = zip(*cells, strict=True) if cells else [()] * len(names)
-    columns = [pl.Series(names[0], ids, dtype=pl.String)]
-    for name, texts in zip(names[1:], others, strict=True):
-        values = [None if text in MISSING else text.replace("\xa0", " ") for text in texts]
-        numbers = _as_numbers(name, values, layout.separator) if typed else None
-        columns.append(pl.Series(name, values, dtype=pl.String) if numbers is None else numbers)
+    layout = sheet_in(text, source).layout
+    if kind == "feature" and are_lineages(layout.names[1:2], "taxonomy"):
+        layout = layout.without_header(["feature", "Taxon"])
+    found, declared = cells_in(text, layout, source), {}
+    if found and found[0][1][0] == "#q2:types":
+        declared = dict(enumerate(found.pop(0)[1]))
+    if _is_units([cells for _, cells in found[:61]]):
+        del found[0]
+    if len(found) > 1 and not has_ids and TOTAL.fullmatch(found[-1][1][0]):
+        del found[-1]
+    nameless = next((line for line, cells in found if not cells[0]), None)
+    if nameless and has_ids:
+        raise InputError(f"{source}, line {nameless}: the row has no {kind} id in its first column.")
+    names = [name or (f"column_{place + 1}" if place else kind) for place, name in enumerate(layout.names)]
+    names[0] += "_id" * (not layout.names[0] and kind in names[1:])
+    checked_ids(names, "column", source)
+    ids, *others = zip(*(cells for _, cells in found), strict=True) if found else [()] * len(names)
+    columns = [pl.Series(names[0], [name or None for name in ids], dtype=pl.String)]
+    for place, texts in enumerate(others, 1):
+        column = text_column(names[place], texts)
+        is_label = not typed or declared.get(place, "").casefold() == "categorical"
+        columns.append(column if is_label else as_numbers(column, layout.separator != ","))
     return pl.DataFrame(columns)
 
 
-def _as_numbers(name: str, values: list[str | None], separator: str) -> pl.Series | None:
-    """Numbers if every value is one, unless that would lose a leading zero or make two labels equal."""
-    texts = [value and value.replace(",", ".") for value in values] if separator == ";" else values
-    distinct = {text for text in texts if text}
-    if not distinct or not all(map(_NUMBER.fullmatch, distinct)):
-        return None
-    if all(re.fullmatch(r"[+-]?\d{1,18}", text) for text in distinct):
-        return pl.Series(name, [text and int(text) for text in texts], dtype=pl.Int64)
-    # 2 and 2.0 are one number, but 1.1 and 1.10 are likelier two labels.
-    if len(set(map(float, distinct))) < len({re.sub(r"\.0*$", "", text) for text in distinct}):
-        return None
-    return pl.Series(name, [text and float(text) for text in texts], dtype=pl.Float64)
+def cells_in(text: str, layout: Layout, source: str) -> list[tuple[int, list[str]]]:
+    """Each row's line, and its cell under each heading."""
+    found, places = [], layout.places
+    is_solid = places == list(range(len(places)))
+    for line, fields in rows(text, layout.separator, source):
+        if line <= layout.header_line or is_comment(fields):
+            continue
+        if not (is_solid and len(fields) == len(places)):
+            stray = next((field for place, field in enumerate(fields) if field and place not in layout.columns), None)
+            if stray is not None:
+                raise InputError(
+                    f"{source}, line {line}: {stray!r} is under no heading. Does a value contain the separator?"
+                )
+            fields = [fields[place] if place < len(fields) else "" for place in places]
+        found.append((line, list(map(restored, fields)) if "'" in "".join(fields) else fields))
+    return found
+
+
+def _is_units(first_rows: list[list[str]]) -> bool:
+    """Whether the first row has no id of its own, and only words above the columns of numbers."""
+    if len(first_rows) < 2:
+        return False
+    (name, *cells), *below = first_rows
+    columns = [set(column) - MISSING for column in list(zip(*below, strict=True))[1:]]
+    above = [cell for cell, one in zip(cells, columns, strict=True) if one and all(map(NUMBER_LIKE.fullmatch, one))]
+    words = not any(re.fullmatch(r"[+-]?[\d.,]+", cell) for cell in above) and not MISSING.issuperset(above)
+    return words and (name in ("", "-") or bool(_UNITS.fullmatch(name)))

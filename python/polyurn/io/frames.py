@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -11,26 +12,37 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.arrays import cell_rows, sparse
-from polyurn.errors import InputError, check_choice, listing
+from polyurn.errors import InputError, check_choice
 from polyurn.ids import checked_ids
+from polyurn.io.columns import with_numbers
 
 if TYPE_CHECKING:
     from polyurn.arrays import Sparse
+    from polyurn.tree import Tree
 
-_TOTAL = re.compile(r"(grand )?totals?|sums?", re.IGNORECASE)
-# A frame is made sparse this many cells at a time, so that it is never copied whole.
-_CELLS_AT_ONCE = 4_000_000
+TOTAL = re.compile(r"(grand |sub)?totals?([ _.-]?(reads|counts?))?:?|sums?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Table:
-    """`source` names the table in messages, and `notes` say what was assumed about it."""
+    """`source` names the table in messages, and `notes` say what was assumed about it.
+
+    A table is `settled` if its format says that the rows are features. Its file may also have held `samples`,
+    a `taxonomy` and a `tree`, or columns of text `beside` the numbers, which describe whatever the rows turn out to be.
+    """
 
     matrix: Sparse
     row_ids: list[str]
     column_ids: list[str]
     source: str
     notes: tuple[str, ...] = ()
+    format: str = "table"
+    settled: bool = False
+    orientation: str = "features in rows"
+    beside: pl.DataFrame | None = None
+    samples: pl.DataFrame | None = None
+    taxonomy: pl.DataFrame | None = None
+    tree: Tree | None = None
 
     def transposed(self) -> Self:
         return replace(self, matrix=sparse(self.matrix.T), row_ids=self.column_ids, column_ids=self.row_ids)
@@ -38,35 +50,61 @@ class Table:
     def noting(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
 
+    def settle(self, format: str, *, samples_in_rows: bool = False) -> Self:
+        """The table with features in rows, which its format identifies."""
+        return replace(self._facing(samples_in_rows, "as the format has them"), format=format, settled=True)
+
+    def _facing(self, samples_in_rows: bool, reason: str) -> Self:
+        table = replace(self, orientation=f"{'samples' if samples_in_rows else 'features'} in rows, {reason}")
+        if self.beside is not None and samples_in_rows:
+            table = replace(table, beside=None, samples=with_numbers(self.beside))
+        elif self.beside is not None:
+            table = replace(table, beside=None, taxonomy=self.beside if self.taxonomy is None else self.taxonomy)
+        return table.transposed() if samples_in_rows else table
+
     def without_totals(self) -> Self:
         """Drops a row or column that is named as a total and is the sum of the others."""
         table = self._without_total_row()
-        if any(_TOTAL.fullmatch(name) for name in self.column_ids):
+        if any(TOTAL.fullmatch(name) for name in self.column_ids):
             return table.transposed()._without_total_row().transposed()
         return table
 
     def _without_total_row(self) -> Self:
         for place, name in enumerate(self.row_ids):
-            if _TOTAL.fullmatch(name) and np.allclose(2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)):
-                matrix = self.matrix[np.arange(len(self.row_ids)) != place]
-                table = replace(self, matrix=matrix, row_ids=self.row_ids[:place] + self.row_ids[place + 1 :])
-                return table.noting(f"Left out {name!r}, which holds the totals.")
+            if TOTAL.fullmatch(name) and np.allclose(2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)):
+                return self.keeping(np.arange(len(self.row_ids)) != place).noting(
+                    f"Left out {name!r}, which holds the totals."
+                )
         return self
+
+    def keeping(self, rows: np.ndarray) -> Self:
+        return replace(self, matrix=self.matrix[rows], row_ids=list(itertools.compress(self.row_ids, rows)))
 
     def oriented(self, orientation: str, samples: pl.DataFrame | None, taxonomy: pl.DataFrame | None) -> Self:
         """The table with features in rows."""
         check_choice("orientation", orientation, ["auto", "features_in_rows", "samples_in_rows"])
+        if 0 in self.matrix.shape:
+            raise InputError(f"There are no counts in {self.source}.")
         if orientation != "auto":
-            return self.transposed() if orientation == "samples_in_rows" else self
-        for table, sign in ((samples, 1), (taxonomy, -1)):
+            # The option speaks of the file, which its format may have turned already.
+            was_turned = self.orientation.startswith("samples")
+            faced = self._facing((orientation == "samples_in_rows") != was_turned, "")
+            return replace(faced, orientation=f"{orientation.replace('_', ' ')}, as asked")
+        if self.settled:
+            known = set() if samples is None else set(samples.to_series())
+            if not (known.issuperset(self.row_ids) and known.isdisjoint(self.column_ids)):
+                return self
+        for table, sign, name in ((samples, 1, "sample table"), (taxonomy, -1, "taxonomy")):
             known = set() if table is None else set(table.to_series())
             # Numbered features and samples share ids, so a side counts by its overlap with the table, both ways.
             rows, columns = (len(known & {*ids}) / len(known | {*ids}) for ids in (self.row_ids, self.column_ids))
-            if sign * (rows - columns) > 0:
-                return self.transposed().noting("The counts have samples in rows.")
             if rows != columns:
-                return self
-        return self.noting("No ids say which way round the counts are, so rows were taken as features.")
+                turned = sign * (rows - columns) > 0
+                faced = self._facing(turned, f"by the ids of the {name}")
+                return faced.noting("The counts have samples in rows.") if turned else faced
+        return self._facing(False, "by default").noting(
+            "No ids say which way round the counts are, so rows were taken as features."
+        )
 
     def checked(self) -> Self:
         """The table, with features in rows, once its ids and values are sound."""
@@ -87,26 +125,3 @@ class Table:
                 shown = "" if np.isnan(values[cell]) else f" ({values[cell]:g})"
                 raise InputError(f"In {self.source}, the value of {feature!r} in sample {sample!r}{shown} {problem}.")
         return self
-
-
-def from_frame(frame: pl.DataFrame) -> Table:
-    """The table in a frame whose first column holds ids."""
-    from scipy.sparse import hstack
-
-    if frame.width < 2 or not frame.height:
-        raise InputError("The counts need a column of ids, at least one column of numbers and at least one row.")
-    ids, columns = frame.to_series(), frame.get_columns()[1:]
-    if not (ids.dtype in (pl.String, pl.Categorical, pl.Enum) or ids.dtype.is_integer()):
-        raise InputError(f"The first column of the counts must hold ids, but {ids.name!r} holds {ids.dtype}.")
-    wrong = [column.name for column in columns if not column.dtype.is_numeric()]
-    if wrong:
-        raise InputError(
-            f"These columns of the counts are not numbers: {listing(wrong)}. Pass annotations as taxonomy=."
-        )
-    step = max(1, _CELLS_AT_ONCE // frame.height)
-    blocks = [
-        sparse(np.column_stack([column.cast(pl.Float64).to_numpy() for column in columns[start : start + step]]))
-        for start in range(0, len(columns), step)
-    ]
-    names = ids.cast(pl.String).fill_null("").to_list()
-    return Table(sparse(hstack(blocks)), names, frame.columns[1:], "the counts")

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -38,6 +38,12 @@ def check_writable(folder: Path) -> None:
         pass
 
 
+def check_apart(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
+    for name in names:
+        if (folder / name).exists() and any((folder / name).samefile(path) for path in inputs):
+            raise OutputError(f"The results would replace the input {folder / name}. Choose another --out.")
+
+
 def write_files(folder: str | os.PathLike[str], writers: Mapping[str, Writer]) -> list[Path]:
     """Writes each named file. None replaces an older one until all have been written."""
     if not isinstance(folder, str | os.PathLike):
@@ -52,7 +58,12 @@ def write_files(folder: str | os.PathLike[str], writers: Mapping[str, Writer]) -
 
 
 def tsv_writer(table: pl.DataFrame) -> Writer:
-    """Writes TSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+    safe = defused(table)
+    return lambda path: safe.write_csv(path, separator="\t")
+
+
+def defused(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def guarded(text: pl.Series) -> pl.Series:
         return text.zip_with(~text.str.contains(f"(?s){FORMULA}").fill_null(False), "'" + text)
@@ -60,5 +71,4 @@ def tsv_writer(table: pl.DataFrame) -> Writer:
     textual = (pl.String, pl.Categorical, pl.Enum)
     columns = [guarded(one.cast(pl.String)) if one.dtype in textual else one for one in table.iter_columns()]
     names = guarded(pl.Series(table.columns, dtype=pl.String))
-    safe = pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
-    return lambda path: safe.write_csv(path, separator="\t")
+    return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])

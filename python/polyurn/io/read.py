@@ -1,49 +1,63 @@
 """`pu.read`: from files to a study."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
-from polyurn.errors import InputError, listing
-from polyurn.io.delimited import read_annotations, read_counts
-from polyurn.io.text import load
+from polyurn.errors import InputError
+from polyurn.io.files import read_annotations, read_counts, read_tree
+from polyurn.io.frames import Table
+from polyurn.io.locating import Files, PathLike, locate, no_counts_in
+from polyurn.io.many import named_after_files, side_by_side
 from polyurn.study import Orientation, Study, Unmatched
-from polyurn.tree import Tree
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 EXAMPLE = Path(__file__).parent.parent / "example"
-_TABLE_ENDINGS, _TREE_ENDINGS = (".tsv", ".csv", ".txt"), (".nwk", ".newick", ".tre", ".tree")
 
 
 def read(
-    counts: PathLike,
+    counts: PathLike | Sequence[PathLike],
     *,
     samples: PathLike | None = None,
     taxonomy: PathLike | None = None,
     tree: PathLike | None = None,
     unmatched: Unmatched = "error",
     orientation: Orientation = "auto",
+    part: str | None = None,
 ) -> Study:
-    """Reads a study from TSV or CSV files, plain or gzipped. The first column of each holds the ids.
+    """Reads a study. Each file's format is told by what it holds.
 
     Args:
-        counts: The count table, or a folder with `counts.tsv` and perhaps `samples.tsv` and `taxonomy.tsv`.
+        counts: The count table; several, such as one report for each sample; or a folder with counts.tsv and perhaps
+            samples.tsv, taxonomy.tsv and tree.nwk.
         samples: The sample sheet, with one row for each sample.
-        taxonomy: The features' ranks or names, with one row for each feature.
-        tree: The phylogeny, in Newick format. In a folder it is `tree.nwk`.
+        taxonomy: The features' ranks, lineages or names, with one row for each feature.
+        tree: The phylogeny.
         unmatched: What to do about samples that the sample sheet lacks.
-        orientation: Which way round the counts are. By default the ids of the other tables decide.
+        orientation: Which way round the counts are. By default the format or the ids of the other tables decide.
+        part: Which table to take from a file that has several: a sheet, an R object or a mothur label.
     """
-    counts, samples, taxonomy, tree = locate(counts, samples, taxonomy, tree)
-    return Study(
-        read_counts(counts),
-        read_annotations(samples, "sample", typed=True) if samples else None,
-        read_annotations(taxonomy, "feature", typed=False) if taxonomy else None,
-        tree=Tree.from_newick(load(tree), str(tree)) if tree else None,
-        unmatched=unmatched,
-        orientation=orientation,
-    )
+    files = locate(counts, samples, taxonomy, tree)
+    tables = _tables(files, None if part is None else str(part))
+    ids = {name for table in tables for name in (*table.row_ids, *table.column_ids)}
+    sheet = files.samples and read_annotations(files.samples, "sample", typed=True, ids=ids)
+    ranks = files.taxonomy and read_annotations(files.taxonomy, "feature", typed=False, ids=ids)
+    if len(tables) > 1:
+        tables, orientation = [side_by_side([table.oriented(orientation, sheet, ranks) for table in tables])], "auto"
+    phylogeny = files.tree and read_tree(files.tree)
+    return Study(tables[0], sheet, ranks, tree=phylogeny, unmatched=unmatched, orientation=orientation)
+
+
+def _tables(files: Files, part: str | None) -> list[Table]:
+    tables = []
+    for path in files.counts:
+        try:
+            tables.append(read_counts(path, part))
+        except InputError as error:
+            if files.is_loose and not tables:
+                raise InputError(f"{no_counts_in(path.parent)} {error}") from error
+            raise
+        if files.is_loose and len(tables[-1].column_ids) > 1:
+            raise InputError(no_counts_in(path.parent))
+    return named_after_files(tables, files.counts)
 
 
 def example() -> Study:
@@ -53,31 +67,3 @@ def example() -> Study:
     (300, 16)
     """
     return read(EXAMPLE)
-
-
-def locate(
-    counts: PathLike, samples: PathLike | None, taxonomy: PathLike | None, tree: PathLike | None
-) -> tuple[Path, Path | None, Path | None, Path | None]:
-    """The files that `read` reads: those given, and otherwise those in the folder `counts`."""
-    path = _as_path(counts)
-    sheet, ranks, newick = (None if given is None else _as_path(given) for given in (samples, taxonomy, tree))
-    if not path.is_dir():
-        return path, sheet, ranks, newick
-    table = _in_folder(path, "counts")
-    if table is None:
-        raise InputError(f"The folder {path} has no counts.tsv or counts.csv, plain or gzipped. Name the file itself.")
-    ranks = ranks or _in_folder(path, "taxonomy") or _in_folder(path, "features")
-    return table, sheet or _in_folder(path, "samples"), ranks, newick or _in_folder(path, "tree", _TREE_ENDINGS)
-
-
-def _as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"pu.read takes paths, not {type(path).__name__}. pu.Study takes tables in memory.")
-    return Path(path).expanduser()
-
-
-def _in_folder(folder: Path, stem: str, endings: tuple[str, ...] = _TABLE_ENDINGS) -> Path | None:
-    found = [path for end in endings for packed in ("", ".gz") if (path := folder / f"{stem}{end}{packed}").is_file()]
-    if len(found) > 1:
-        raise InputError(f"The folder {folder} has both {listing(path.name for path in found)}. Name the one to read.")
-    return found[0] if found else None

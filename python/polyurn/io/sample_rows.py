@@ -10,9 +10,14 @@ import polars as pl
 
 from polyurn.arrays import Floats, sparse
 from polyurn.errors import InputError, listing, not_among
-from polyurn.io.delimited import MISSING, read_annotations
+from polyurn.io.columns import MISSING
+from polyurn.io.delimited import annotations_in, sheet_in
+from polyurn.io.excel import sheets_in
+from polyurn.io.files import opened
 from polyurn.io.frames import Table
-from polyurn.io.text import Layout, load, rows
+from polyurn.io.kraken import is_report
+from polyurn.io.layouts import named_layout
+from polyurn.io.text import rows
 from polyurn.study import Study
 
 _ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
@@ -20,14 +25,24 @@ _ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
 
 def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
     """The study in a file that has a column of `labels`, or whose first column holds groups rather than ids."""
-    text = load(path)
-    layout = Layout.find(text, path)
-    first, head = min(layout.columns), itertools.islice(rows(text, layout.separator, path), 200)
-    names = [tuple(fields[first : first + 1]) for line, fields in head if line > layout.header_line]
-    if not (set(labels) & set(layout.columns.values()) or len(set(names)) <= 0.6 * len(names)):
+    file = opened(path)
+    if file.kind == "excel" and len(sheets := list(sheets_in(file.content, file.source).values())) == 1:
+        sheet = sheets[0]
+    elif file.kind == "text" and not is_report(text := file.text):
+        sheet = sheet_in(text, file.source)
+    else:
         return None
-    frame = read_annotations(path, "sample", typed=True)
-    return study_of_rows(frame, [frame.columns[0], *labels], str(path))
+    if named_layout(sheet):
+        return None
+    head = itertools.islice(rows(sheet.text, sheet.layout.separator, sheet.source), 200)
+    first = sheet.layout.places[0]
+    names = [tuple(fields[first : first + 1]) for line, fields in head if line > sheet.layout.header_line]
+    if not (set(labels) & set(sheet.names) or len(set(names)) <= 0.6 * len(names)):
+        return None
+    frame = annotations_in(sheet.text, sheet.source, "sample", typed=True, has_ids=False)
+    # A heading with nothing under it, before the groups, is no column.
+    columns = list(itertools.dropwhile(lambda column: not any(column.to_list()), frame.get_columns()))
+    return study_of_rows(pl.DataFrame(columns), [*[column.name for column in columns[:1]], *labels], sheet.source)
 
 
 def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "the table") -> Study:

@@ -29,8 +29,8 @@ pub struct BadCell {
 /// The rows of a table up to its first bad cell, in compressed sparse row form.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Numbers {
-    /// Each row's id.
-    pub ids: Vec<String>,
+    /// Each column of text, the ids first.
+    pub texts: Vec<Vec<String>>,
     /// Each row's line.
     pub lines: Vec<usize>,
     /// Where each row's cells start, and where the last ends.
@@ -43,16 +43,26 @@ pub struct Numbers {
     pub problem: Option<BadCell>,
 }
 
+#[derive(Clone, Copy)]
+enum Role {
+    Empty,
+    Text,
+    Number(i32),
+}
+
 impl Numbers {
-    /// Reads the rows of `text`. `fields` are the rising places of the id and then of each column of
-    /// numbers; all other fields must be empty. Rows that are empty or a `#` comment are passed over.
-    pub fn parse(text: &str, dialect: Dialect, fields: &[usize], job: &Job) -> Result<Self> {
-        crate::error::require(!fields.is_empty() && fields.is_sorted(), "the fields must rise")?;
+    /// Reads the rows of `text`. `texts` are the places of the id and of any other text, and `numbers` the rising
+    /// places of the numbers; all other fields must be empty. Rows that are empty or a `#` comment are passed over.
+    pub fn parse(text: &str, dialect: Dialect, texts: &[usize], numbers: &[usize], job: &Job) -> Result<Self> {
+        crate::error::require(!texts.is_empty() && numbers.is_sorted(), "there must be ids, and rising places")?;
+        let mut roles = vec![Role::Empty; texts.iter().chain(numbers).max().map_or(0, |last| last + 1)];
+        texts.iter().for_each(|&place| roles[place] = Role::Text);
+        numbers.iter().zip(0..).for_each(|(&place, column)| roles[place] = Role::Number(column));
         let skipped: usize = text.split_inclusive('\n').take(dialect.first_line.saturating_sub(1)).map(str::len).sum();
         let body = &text.as_bytes()[skipped..];
         let mut reader =
             csv::ReaderBuilder::new().delimiter(dialect.separator).has_headers(false).flexible(true).from_reader(body);
-        let mut numbers = Self { row_starts: vec![0], ..Self::default() };
+        let mut table = Self { row_starts: vec![0], texts: vec![Vec::new(); texts.len()], ..Self::default() };
         let mut record = csv::ByteRecord::new();
         while reader.read_byte_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
             job.check()?;
@@ -65,42 +75,41 @@ impl Numbers {
             let line =
                 dialect.first_line + end.line() as usize - 1 - usize::from(body[end.byte() as usize - 1] == b'\n');
             let text_of = |field: usize| record.get(field).map(|text| String::from_utf8_lossy(text).trim().to_owned());
-            let id = text_of(fields[0]).unwrap_or_default();
-            if let Err(field) = numbers.push_row(&record, fields, dialect.separator == b';') {
-                numbers.problem = Some(BadCell { line, id, field, text: text_of(field) });
+            let lacking = numbers.get(numbers.partition_point(|&place| place < record.len())).copied();
+            if let Some(field) = table.push_row(&record, &roles, dialect.separator == b';').err().or(lacking) {
+                let id = text_of(texts[0]).unwrap_or_default();
+                table.problem = Some(BadCell { line, id, field, text: text_of(field) });
                 break;
             }
-            numbers.ids.push(id);
-            numbers.lines.push(line);
-            numbers.row_starts.push(numbers.values.len() as i64);
+            for (column, &place) in table.texts.iter_mut().zip(texts) {
+                column.push(text_of(place).unwrap_or_default());
+            }
+            table.lines.push(line);
+            table.row_starts.push(table.values.len() as i64);
         }
-        Ok(numbers)
+        Ok(table)
     }
 
     fn push_row(
         &mut self,
         record: &csv::ByteRecord,
-        fields: &[usize],
+        roles: &[Role],
         decimal_comma: bool,
     ) -> std::result::Result<(), usize> {
-        let mut next = 0;
         for (place, field) in record.iter().enumerate() {
-            if fields.get(next) != Some(&place) {
-                if !field.trim_ascii().is_empty() {
-                    return Err(place);
+            match roles.get(place).copied().unwrap_or(Role::Empty) {
+                Role::Number(column) if field != b"0" && field != b"0.0" => {
+                    let value = number(field, decimal_comma).ok_or(place)?;
+                    if value != 0.0 {
+                        self.columns.push(column);
+                        self.values.push(value);
+                    }
                 }
-                continue;
+                Role::Empty if !field.trim_ascii().is_empty() => return Err(place),
+                _ => {}
             }
-            if next > 0 && field != b"0" {
-                let value = number(field, decimal_comma).ok_or(place)?;
-                if value != 0.0 {
-                    self.columns.push(next as i32 - 1);
-                    self.values.push(value);
-                }
-            }
-            next += 1;
         }
-        fields.get(next).map_or(Ok(()), |&missing| Err(missing))
+        Ok(())
     }
 }
 
@@ -117,13 +126,13 @@ mod tests {
     use super::*;
 
     fn parse(text: &str, separator: u8) -> Numbers {
-        Numbers::parse(text, Dialect { separator, first_line: 2 }, &[0, 1, 2], &Job::new(1).unwrap()).unwrap()
+        Numbers::parse(text, Dialect { separator, first_line: 2 }, &[0], &[1, 2], &Job::new(1).unwrap()).unwrap()
     }
 
     #[test]
     fn quotes_spaces_and_empty_rows_change_nothing() {
         let numbers = parse("id;a;b\n\"x;1\";0; 2,5\n\n;;\n# note\n y ;\"3\";0.0;", b';');
-        assert_eq!((numbers.ids, numbers.lines), (vec!["x;1".to_owned(), "y".to_owned()], vec![2, 6]));
+        assert_eq!((numbers.texts.concat(), numbers.lines), (vec!["x;1".to_owned(), "y".to_owned()], vec![2, 6]));
         assert_eq!((numbers.row_starts, numbers.columns, numbers.values), (vec![0, 1, 2], vec![1, 0], vec![2.5, 3.0]));
     }
 
@@ -140,7 +149,7 @@ mod tests {
         #[test]
         fn any_text_gives_a_consistent_table(text in "[0-9a,,,\"#. é\n\n\r-]{0,80}") {
             let numbers = parse(&text, b',');
-            prop_assert_eq!(numbers.ids.len() + 1, numbers.row_starts.len());
+            prop_assert_eq!(numbers.texts[0].len() + 1, numbers.row_starts.len());
             prop_assert!(numbers.values.iter().all(|value| value.is_finite() && *value != 0.0));
         }
     }

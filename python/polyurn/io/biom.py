@@ -1,0 +1,205 @@
+"""BIOM tables: version 1 in JSON, and version 2 in HDF5."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.arrays import sparse
+from polyurn.errors import InputError
+from polyurn.io.columns import as_numbers, column_of, text_column
+from polyurn.io.frames import Table
+from polyurn.io.packing import check_size, reading
+from polyurn.io.parquet import frame_bytes
+from polyurn.lineages import LINEAGE_NAME, PREFIXES, has_ranks, split_lineages
+from polyurn.tree import Tree
+
+if TYPE_CHECKING:
+    from polyurn.study import Study
+
+# HDF5 takes a slash for a folder, and this is how biom-format writes one.
+_SLASH = "@@SLASH@@"
+# BIOM has no missing values or ordered levels, so the tables are also kept as they are, in this group.
+_EXACT = "polyurn"
+
+
+def read_json(text: str, source: str) -> Table:
+    with reading(source, "BIOM 1"):
+        content = json.loads(text)
+        if lacking := [key for key in ("rows", "columns", "data") if key not in content]:
+            raise InputError(f"{source} is JSON but not a BIOM table: it has no {lacking[0]!r}.")
+        ids = [[str(entry["id"]) for entry in content[side]] for side in ("rows", "columns")]
+        shape, cells = (len(ids[0]), len(ids[1])), np.array(content["data"], dtype=np.float64)
+        if content.get("matrix_type") == "dense":
+            matrix = sparse(cells.reshape(shape))
+        else:
+            rows, columns, values = cells.reshape(len(cells), 3).T
+            if not np.isfinite(cells[..., :2]).all():
+                raise ValueError("a cell has no place")
+            matrix = sparse((values, (rows.astype(np.intp), columns.astype(np.intp))), shape)
+        records = [by_column([entry.get("metadata") for entry in content[side]]) for side in ("rows", "columns")]
+        return annotated(Table(matrix, ids[0], ids[1], source), records[0], records[1]).settle("BIOM 1")
+
+
+def by_column(records: Sequence[Mapping[str, Any] | None]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for record in records for name in record or ())
+    return {name: [record.get(name) if record else None for record in records] for name in names}
+
+
+def annotated(table: Table, of_features: Mapping[str, list[Any]], of_samples: Mapping[str, list[Any]]) -> Table:
+    """The table with BIOM's metadata as its taxonomy and sample table."""
+
+    def column(name: str, values: list[Any]) -> pl.Series:
+        made = column_of(str(name), values)
+        return text_column(made.name, made.to_list()) if made.dtype == pl.String else made
+
+    def frame(kind: str, ids: list[str], columns: list[pl.Series]) -> pl.DataFrame | None:
+        name = kind + "_id" * any(one.name == kind for one in columns)
+        return pl.DataFrame([pl.Series(name, ids, dtype=pl.String), *columns]) if columns else None
+
+    features = [column(name, values) for name, values in of_features.items()]
+    lineages = next((one for one in features if LINEAGE_NAME.fullmatch(one.name) and one.dtype == pl.String), None)
+    if lineages is not None and not has_ranks(list(of_features)):
+        features = [*split_lineages(lineages.to_list()), *(one for one in features if one is not lineages)]
+    samples = [as_numbers(column(name, values)) for name, values in of_samples.items()]
+    return replace(
+        table, taxonomy=frame("feature", table.row_ids, features), samples=frame("sample", table.column_ids, samples)
+    )
+
+
+def read_hdf5(content: bytes, source: str) -> Table:
+    import h5py
+    from scipy.sparse import csr_array
+
+    with reading(source, "BIOM 2"), h5py.File(io.BytesIO(content)) as file:
+        if "observation" not in file and "obs" in file:
+            from polyurn.io.objects import read_h5ad
+
+            _check_datasets(file, source)
+            return read_h5ad(file, source)
+        if "observation/matrix" not in file:
+            raise InputError(f"{source} is HDF5, but neither a BIOM table nor an AnnData.")
+        _check_datasets(file, source)
+        features, samples = (_values(file[f"{side}/ids"]) for side in ("observation", "sample"))
+        parts = [file[f"observation/matrix/{name}"][:] for name in ("data", "indices", "indptr")]
+        matrix = csr_array((parts[0], parts[1], parts[2]), shape=(len(features), len(samples)))
+        matrix.check_format()
+        if np.diff(matrix.indptr).min(initial=0) < 0 or matrix.nnz != len(parts[0]):
+            raise ValueError("its rows do not cover its cells")
+        table = Table(sparse(matrix), list(map(str, features)), list(map(str, samples)), source).settle("BIOM 2")
+        if _EXACT in file:
+            exact = {name: pl.read_parquet(file[_EXACT][name][:].tobytes()) for name in ("samples", "taxonomy")}
+            table = replace(table, samples=exact["samples"], taxonomy=exact["taxonomy"])
+        else:
+            table = annotated(table, _metadata(file["observation"]), _metadata(file["sample"]))
+        for dataset in file["observation"].get("group-metadata", {}).values():
+            if dataset.attrs.get("data_type") in ("newick", b"newick"):
+                return replace(table, tree=Tree.from_newick(_values(dataset)[0], f"the tree in {source}"))
+        return table
+
+
+def _check_datasets(file: Any, source: str) -> None:
+    """Refuses a file that unpacks past the limit, or that draws on other files."""
+    import h5py
+
+    sizes = []
+
+    def visit(name: str, link: object) -> None:
+        item = file[name] if isinstance(link, h5py.HardLink) else None
+        is_dataset = isinstance(item, h5py.Dataset)
+        if item is None or (is_dataset and (item.external or item.is_virtual)):
+            sizes.append(math.nan)
+        elif is_dataset:
+            sizes.append(item.nbytes)
+
+    file.visititems_links(visit)
+    if math.isnan(sum(sizes)):
+        raise InputError(f"{source} links to data elsewhere. Save the table as a file of its own.")
+    check_size(sum(sizes), source)
+
+
+def _values(dataset: Any) -> list[Any]:
+    is_text = dataset.dtype.kind in "OS"
+    values: list[Any] = (dataset.asstr("utf-8") if is_text else dataset)[:].tolist()
+    return values
+
+
+def _metadata(side: Any) -> dict[str, list[Any]]:
+    group = side.get("metadata", {})
+    if hasattr(group, "dtype"):
+        # BIOM 2.0 has one JSON text.
+        return by_column(json.loads(_values(group)[0]))
+    return {name.replace(_SLASH, "/"): _values(dataset) for name, dataset in group.items()}
+
+
+def metadata_of(table: pl.DataFrame, *, ranked: bool = False) -> dict[str, list[Any]]:
+    """A sample table or taxonomy as BIOM has it: ranks in one list, NaN for a missing number and "" for other gaps."""
+    letters = {rank.casefold(): letter for letter, rank in PREFIXES.items()} | {"superkingdom": "d"}
+    metadata: dict[str, list[Any]] = {}
+    ranks = []
+    for column in table.get_columns()[1:]:
+        if column.dtype.is_numeric():
+            metadata[column.name] = column.to_numpy().tolist()
+            continue
+        texts = ["" if value is None else str(value) for value in column.to_list()]
+        if ranked and column.name.casefold() in letters:
+            prefix = f"{letters[column.name.casefold()]}__"
+            ranks.append([text if text.startswith(prefix) else prefix + text for text in texts])
+        else:
+            metadata[column.name] = texts
+    if ranks:
+        metadata["taxonomy"] = [list(lineage) for lineage in zip(*ranks, strict=True)]
+    elif "taxonomy" in metadata:
+        metadata["taxonomy"] = [[str(text)] for text in metadata["taxonomy"]]
+    return metadata
+
+
+def write_hdf5(study: Study, path: Path) -> None:
+    import h5py
+
+    def put(group: Any, name: str, values: Any, dtype: Any = None) -> Any:
+        return group.create_dataset(name, data=np.asarray(values, dtype), compression="gzip", compression_opts=1)
+
+    text, matrix = h5py.string_dtype(), study.to_sparse()
+    with h5py.File(path, "w") as file:
+        file.attrs.update(
+            {
+                "id": "No Table ID",
+                "type": "OTU table",
+                "format-url": "http://biom-format.org",
+                "format-version": (2, 1),
+                "generated-by": f"polyurn {_core.VERSION}",
+                "creation-date": datetime.datetime.now().isoformat(),
+                "shape": study.shape,
+                "nnz": matrix.nnz,
+            }
+        )
+        for name, table, rows in (("observation", study.taxonomy, matrix), ("sample", study.samples, matrix.T.tocsr())):
+            side = file.create_group(name)
+            put(side, "ids", table.to_series().to_list(), text)
+            for part, dtype in (("data", np.float64), ("indices", np.int32), ("indptr", np.int32)):
+                put(side, f"matrix/{part}", getattr(rows, part), dtype)
+            side.create_group("group-metadata")
+            metadata = side.create_group("metadata", track_order=True)
+            for column, values in metadata_of(table, ranked=name == "observation").items():
+                if column not in ("", "."):
+                    put(
+                        metadata,
+                        column.replace("/", _SLASH),
+                        values,
+                        text if isinstance(values[0], str | list) else None,
+                    )
+        for name, table in (("samples", study.samples), ("taxonomy", study.taxonomy)):
+            put(file, f"{_EXACT}/{name}", np.frombuffer(frame_bytes(table), np.uint8))
+        if tree := study.tree:
+            put(file, "observation/group-metadata/phylogeny", [tree.to_newick()], text).attrs["data_type"] = "newick"

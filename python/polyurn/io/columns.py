@@ -1,0 +1,50 @@
+"""The types of the columns in a sample table or taxonomy."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import polars as pl
+
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
+# Anything that was meant as a number, readable or not.
+NUMBER_LIKE = re.compile(r"[\d.,'’\s%()+−–—-]+|[+-]?[\d.,]+[eE][+-]?\d+|[+-]?[iI]nf|#[A-Z/0]+[!?]")
+_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+def text_column(name: str, texts: Iterable[str | None]) -> pl.Series:
+    values = [None if text is None or text in MISSING else text.replace("\xa0", " ") for text in texts]
+    return pl.Series(name, values, dtype=pl.String)
+
+
+def column_of(name: str, values: Sequence[Any]) -> pl.Series:
+    """Python values as numbers or truth values if they all are, and otherwise as text."""
+    present = [None if value is None or value != value else value for value in values]
+    kinds = set(map(type, present)) - {type(None)}
+    if kinds and (kinds == {bool} or kinds <= {int, float}):
+        return pl.Series(name, present, dtype=pl.Float64 if float in kinds else None, strict=False)
+    texts = ["; ".join(map(str, value)) if isinstance(value, list | tuple) else value for value in present]
+    return pl.Series(name, [None if text is None else str(text) for text in texts], dtype=pl.String)
+
+
+def with_numbers(table: pl.DataFrame, decimal_comma: bool = False) -> pl.DataFrame:
+    """`table` with numbers for each column of text, after the ids, that holds only numbers."""
+    ids, *others = table.get_columns()
+    return pl.DataFrame([ids, *(as_numbers(column, decimal_comma) for column in others)])
+
+
+def as_numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
+    """Numbers if every value is one, unless that would lose a leading zero or make two labels equal."""
+    if column.dtype != pl.String:
+        return column
+    texts = [text and text.replace("−", "-") for text in column.to_list()]
+    texts = [text and text.replace(",", ".") for text in texts] if decimal_comma else texts
+    distinct = {text for text in texts if text}
+    if not distinct or not all(map(_NUMBER.fullmatch, distinct)):
+        return column
+    if all(re.fullmatch(r"[+-]?\d{1,18}", text) for text in distinct):
+        return pl.Series(column.name, [int(text) if text else None for text in texts], dtype=pl.Int64)
+    # 2 and 2.0 are one number, but 1.1 and 1.10 are likelier two labels.
+    if len(set(map(float, distinct))) < len({re.sub(r"\.0*$", "", text) for text in distinct}):
+        return column
+    return pl.Series(column.name, [float(text) if text else None for text in texts], dtype=pl.Float64)

@@ -1,0 +1,141 @@
+"""Excel workbooks. Each sheet is read as the text that it would be saved as."""
+
+import re
+import zipfile
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
+
+from polyurn.errors import InputError, listing, not_among
+from polyurn.io.delimited import annotations_in, counts_in, sheet_in
+from polyurn.io.frames import Table
+from polyurn.io.layouts import named_layout
+from polyurn.io.packing import check_size, reading
+from polyurn.io.sheets import TextSheet
+from polyurn.lineages import has_ranks, with_ranks
+
+_NAMES = {
+    "counts": re.compile(r"count|otu|asv|abund|matrix|reads", re.IGNORECASE),
+    "sample": re.compile(r"sample|meta|map|env|design", re.IGNORECASE),
+    "feature": re.compile(r"tax|feature|annot|lineage", re.IGNORECASE),
+}
+_BYTES_A_CELL = 32
+
+
+def check_extent(archive: zipfile.ZipFile, source: str) -> None:
+    """A sheet is unpacked as one rectangle, which a stray cell far from the table makes huge."""
+    with reading(source, "an Excel workbook"):
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} is not as it was saved")
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
+            if corner:
+                width = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
+                cell = (corner[1] + corner[2]).decode()
+                check_size(_BYTES_A_CELL * width * int(corner[2]), f"{source}, with a sheet that reaches {cell},")
+
+
+def sheets_in(content: bytes, source: str) -> dict[str, TextSheet]:
+    """The visible sheets that hold a table, by name."""
+    import fastexcel
+
+    sheets, problems = {}, []
+    with reading(source, "an Excel workbook"):
+        book = fastexcel.read_excel(content)
+        for name in book.sheet_names:
+            loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            if loaded.visible != "visible" or not loaded.width:
+                continue
+            texts = loaded.to_polars()
+            numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+            try:
+                sheets[name] = sheet_in(_as_text(texts, numbers), f"the sheet {name!r} of {source}")
+            except InputError as error:
+                problems.append(error)
+    if not sheets:
+        raise problems[0] if problems else InputError(f"{source} is empty.")
+    return sheets
+
+
+def _as_text(texts: pl.DataFrame, numbers: pl.DataFrame) -> str:
+    """fastexcel rounds a number to nine decimals to make it text, so those that lost digits are written anew."""
+    text, number = (pl.concat(frame.get_columns(), rechunk=True) for frame in (texts, numbers))
+    rounded = (text.cast(pl.Float64, strict=False) - number).abs() > 1e-14 * number.abs()
+    text = number.cast(pl.String).zip_with(rounded.fill_null(False), text)
+    text = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").str.replace(r"^1899-12-31 ", "")
+    columns = [text.slice(k * texts.height, texts.height).alias(str(k)) for k in range(texts.width)]
+    return pl.DataFrame(columns).write_csv(separator="\t", include_header=False)
+
+
+def read_workbook(content: bytes, source: str, part: str | None) -> Table:
+    """The counts in a workbook, with the sample table and the taxonomy from its other sheets."""
+    sheets = sheets_in(content, source)
+    name = _sheet_of_counts(sheets, source) if part is None else part
+    if name not in sheets:
+        raise InputError(not_among(name, sheets, f"a sheet of {source}"))
+    sheet = sheets.pop(name)
+    table = counts_in(sheet.text, sheet.source)
+    table = replace(table, format=f"{table.format} in an Excel workbook")
+    used = [f"the counts from the sheet {name!r}"]
+    for kind, field, title in (("feature", "taxonomy", "the taxonomy"), ("sample", "samples", "the sample table")):
+        found = _annotations(sheets, kind, {*table.row_ids, *table.column_ids}, table.column_ids)
+        if found and getattr(table, field) is None:
+            table = replace(table, samples=found[1]) if kind == "sample" else replace(table, taxonomy=found[1])
+            used.append(f"{title} from {found[0]!r}")
+            del sheets[found[0]]
+    return table.noting(f"Took {', '.join(used)}.") if sheets or len(used) > 1 else table
+
+
+def _sheet_of_counts(sheets: dict[str, TextSheet], source: str) -> str:
+    def words(sheet: TextSheet) -> int:
+        return sum(map(sheet.is_text, range(1, len(sheet.names))))
+
+    def is_described(sheet: TextSheet) -> bool:
+        ids = set(sheet.first_values(0))
+        return words(sheet) > 0 and any(len(ids.intersection(one.names)) > len(ids) / 2 for one in sheets.values())
+
+    numeric = [
+        name
+        for name, sheet in sheets.items()
+        if not is_described(sheet) and (words(sheet) < len(sheet.names) - 1 or named_layout(sheet))
+    ]
+    named = [name for name in numeric if _NAMES["counts"].search(name) and not _NAMES["feature"].search(name)]
+    unnamed = [name for name in numeric if not (_NAMES["sample"].search(name) or _NAMES["feature"].search(name))]
+    for choices in (list(sheets), numeric, named, [] if named else unnamed):
+        if len(choices) == 1:
+            return choices[0]
+    raise InputError(
+        f"{source} has several sheets. Name that of the counts with part= (--part): {listing(sheets, 20)}."
+    )
+
+
+def _annotations(
+    sheets: dict[str, TextSheet], kind: str, ids: Collection[str], column_ids: Collection[str]
+) -> tuple[str, pl.DataFrame] | None:
+    """The first sheet that describes some of `ids`, and that its name or columns show to be of this kind."""
+    for name, sheet in sheets.items():
+        if not set(sheet.first_values(0)).intersection(ids):
+            continue
+        table = annotations_in(sheet.text, sheet.source, kind, typed=kind == "sample")
+        is_of_samples = bool(_NAMES["sample"].search(name)) or set(table.to_series()).issuperset(column_ids)
+        is_ranked = has_ranks(with_ranks(table).columns[1:]) and not set(sheet.names).intersection(column_ids)
+        if is_of_samples if kind == "sample" else not is_of_samples and (_NAMES["feature"].search(name) or is_ranked):
+            return name, table
+    return None
+
+
+def annotation_sheet(content: bytes, source: str, kind: str, ids: Collection[str]) -> TextSheet:
+    """The sheet to take a sample table or taxonomy from."""
+    sheets = sheets_in(content, source)
+    matching = [name for name, sheet in sheets.items() if set(sheet.first_values(0)).intersection(ids)]
+    named = [name for name in matching or sheets if _NAMES[kind].search(name)]
+    for choices in (list(sheets), named, matching):
+        if len(choices) == 1:
+            return sheets[choices[0]]
+    with suppress(InputError):
+        if named and (found := _annotations(sheets, kind, ids, ids)):
+            return sheets[found[0]]
+    raise InputError(f"It is unclear which sheet of {source} describes the {kind}s: {listing(sheets)}. Save it alone.")

@@ -1,0 +1,81 @@
+"""Several files of counts as one table, such as one report for each sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import cell_rows, sparse
+from polyurn.errors import InputError, counted, listing
+from polyurn.ids import shorter_names, take_rows, with_text_ids
+from polyurn.io.frames import Table
+from polyurn.io.nested import without_nesting
+from polyurn.lineages import RANKS
+
+
+def named_after_files(tables: Sequence[Table], paths: Sequence[Path]) -> list[Table]:
+    """Lone samples that their files do not name, or all name alike, take the names of the files or their folders."""
+    own = [table.column_ids for table in tables]
+    if not (all(len(ids) == 1 for ids in own) and ([""] in own or len({ids[0] for ids in own}) < len(own))):
+        return list(tables)
+    stems = [shorter_names(path.name)[-1] for path in paths]
+    for names in (stems, [path.absolute().parent.name for path in paths], [path.name for path in paths]):
+        if len(set(names)) == len(names):
+            return [replace(table, column_ids=[name]) for table, name in zip(tables, names, strict=True)]
+    raise InputError(f"The names of the files do not tell their samples apart: {listing(paths, 4)}.")
+
+
+def side_by_side(tables: Sequence[Table]) -> Table:
+    """Tables with features in rows as one. A feature that a table lacks is zero there."""
+    formats = {table.format: table.source for table in reversed(tables)}
+    if len(formats) > 1:
+        kinds = "; ".join(f"{source}: {format}" for format, source in formats.items())
+        raise InputError(f"The files are of different kinds, so their values may not compare ({kinds}).")
+    tables = [without_nesting(table.checked()) for table in tables]
+    features: dict[str, int] = {}
+    rows, columns, samples = [], [], list[str]()
+    for table in tables:
+        places = np.array([features.setdefault(name, len(features)) for name in table.row_ids])
+        rows.append(places[cell_rows(table.matrix)])
+        columns.append(table.matrix.indices + len(samples))
+        samples += table.column_ids
+    values = np.concatenate([table.matrix.data for table in tables])
+    matrix = sparse((values, (np.concatenate(rows), np.concatenate(columns))), (len(features), len(samples)))
+    notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
+    joined = Table(matrix, list(features), samples, f"the {counted(len(tables), 'file')}", notes, settled=True)
+    return replace(
+        joined,
+        format=f"{tables[0].format}, {counted(len(tables), 'file')}",
+        orientation="as in each file",
+        samples=_stacked([table.samples for table in tables], "sample"),
+        taxonomy=_stacked([table.taxonomy for table in tables], "feature"),
+        tree=next((table.tree for table in tables if table.tree and set(table.tree.tips) >= set(features)), None),
+    )
+
+
+def _stacked(frames: Sequence[pl.DataFrame | None], kind: str) -> pl.DataFrame | None:
+    """The first row for each id. One id with two lineages means that the files number their features apart."""
+    present = [with_text_ids(frame, kind, "a file") for frame in frames if frame is not None]
+    if not present:
+        return None
+    stacked = stack(present)
+    firsts: dict[str, int] = {}
+    places = [firsts.setdefault(name, place) for place, name in enumerate(stacked.to_series().to_list())]
+    if kind == "feature":
+        for column, first in zip(stacked.get_columns(), take_rows(stacked, places).get_columns(), strict=True):
+            if column.name.casefold() in RANKS and (differs := (column != first).fill_null(False)).any():
+                raise InputError(
+                    f"The files give {stacked.to_series().filter(differs)[0]!r} different values of {column.name!r}. "
+                    "The same id must mean the same feature in each."
+                )
+    return take_rows(stacked, list(firsts.values()))
+
+
+def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    first = tables[0].columns[0]
+    try:
+        return pl.concat([table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed")
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The studies' annotations do not fit together: {error}") from error

@@ -1,0 +1,67 @@
+"""The types of a table's columns, kept in a file beside its text where the text alone would not give them back."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+import polars as pl
+
+from polyurn.errors import InputError
+from polyurn.io.delimited import annotations_in, cells_in
+from polyurn.io.text import Layout
+
+# Each column's type by name, or its levels in their order.
+Types: TypeAlias = dict[str, str | list[str]]
+
+_NAMED: dict[str, pl.DataType] = {
+    "integer": pl.Int64(),
+    "number": pl.Float64(),
+    "boolean": pl.Boolean(),
+    "date": pl.Date(),
+    "text": pl.String(),
+}
+
+
+def types_beside(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.types.json")
+
+
+def types_to_keep(table: pl.DataFrame, text: str, kind: str) -> Types | None:
+    """The types of `table`, unless reading its `text` gives them back anyway."""
+    try:
+        plain = annotations_in(text, "", kind, typed=kind == "sample")
+    except InputError:
+        plain = pl.DataFrame()
+    if _types(plain) == _types(table) and plain.equals(table):
+        return None
+    return _types(table)
+
+
+def _types(table: pl.DataFrame) -> Types:
+    def described(dtype: pl.DataType) -> str | list[str]:
+        if isinstance(dtype, pl.Enum):
+            return dtype.categories.to_list()
+        named = next((name for name, known in _NAMED.items() if dtype == known), "text")
+        return "integer" if dtype.is_integer() else "number" if dtype.is_numeric() else named
+
+    return {column.name: described(column.dtype) for column in table.get_columns()}
+
+
+def typed_as(text: str, types: Types, source: str, types_path: Path) -> pl.DataFrame:
+    """The table in `text`, in which only an empty cell is missing. A column added since is read as usual."""
+    usual = annotations_in(text, source, "sample", typed=True)
+    cells = [row for _, row in cells_in(text, Layout.find(text, source), source)][-usual.height :]
+    columns = usual.get_columns()
+    for place, name in enumerate(usual.columns):
+        if place and name in types:
+            kept, texts = types[name], pl.Series(name, [row[place] or None for row in cells], dtype=pl.String)
+            try:
+                if kept == "boolean":
+                    truths = {None: None, "true": True, "false": False}
+                    columns[place] = pl.Series(name, [truths[one and one.lower()] for one in texts], dtype=pl.Boolean)
+                else:
+                    columns[place] = texts.cast(pl.Enum(kept) if isinstance(kept, list) else _NAMED[kept])
+            except (KeyError, pl.exceptions.PolarsError) as error:
+                raise InputError(
+                    f"In {source}, {name!r} is no longer {kept!r}, as {types_path.name} says. Mend or delete that file."
+                ) from error
+    return pl.DataFrame(columns)
