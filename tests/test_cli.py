@@ -130,3 +130,30 @@ def test_a_failed_write_leaves_older_results_whole(folder):
         fit.write("out")
     assert sorted(path.name for path in (folder / "out").iterdir()) == ["settings.json", "table.tsv"]
     assert (folder / "out" / "table.tsv").read_text() == "older"
+
+
+def test_the_summary_says_what_was_read_and_which_ids_do_not_match(folder, capsys):
+    (folder / "counts.csv").write_text("id,f1,f2,f3\nE.1,1,0,0\nb,2,3,0\nc,0,0,0\nd,0,9,0\n")
+    (folder / "sheet.csv").write_text("id,group\nE-1,x\nb,x\nc,y\nd,y\n")
+    capsys.readouterr()
+    main(["summary", "counts.csv", "--samples", "sheet.csv", "--out", "out"])
+    text = " ".join(capsys.readouterr().out.split())
+    for fact in (
+        "samples in rows, by the ids of the sample table",
+        "3 features × 3 samples",
+        "least 0, median 5, most 9",
+        "empty samples 'c'",
+        "66.7% of cells are zero; 1 feature in no sample",
+        "'E.1' may be 'E-1'",
+    ):
+        assert fact in text
+    unmatched = pl.read_csv("out/unmatched.tsv", separator="\t").rows()
+    assert unmatched == [("E.1", "counts", "sample table"), ("E-1", "sample table", "counts")]
+
+
+def test_convert_writes_what_was_selected_and_spares_its_input(folder, capsys):
+    main(["convert", "study", "--where", "batch=early", "--out", "early.biom"])
+    assert_frame_equal(pu.read("early.biom").counts, pu.example().filter_samples(pl.col("batch") == "early").counts)
+    for counts, out in (("early.biom", "early.biom"), ("study", "study")):
+        assert "would replace the input" in fails(capsys, "convert", counts, "--out", out)
+    assert "Name a .biom" in fails(capsys, "convert", "study", "--out", "study.xlsx")

@@ -5,6 +5,7 @@ import polyurn as pu
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from polyurn.io.sample_rows import read_sample_rows
 
 COUNTS = "feature\t01\t1\t1e3\tNA\n007\t5\t0\t1\t9\nNA\t0\t2\t53\t4\n1.10\t3\t3\t0\t1\n"
 SAMPLES = "sample\tgroup\tbatch\tph\n1\ta\t001\t6.5\n01\ta\t002\t7\nNA\tb\t001\tNA\n1e3\tb\t002\t5.25\n"
@@ -31,6 +32,9 @@ SAVED_AS = {
     "comments": lambda text: f"# made by a, b, c, d and e\n#{text}# the end\n",
     "an empty corner": lambda text: text[text.index("\t") :],
     "a header one field short": lambda text: text[text.index("\t") + 1 :],
+    "a row of units": lambda text: text.replace("\n", "\n\t(n)\t(n)\t(n)\n", 1),
+    "groups above the header": lambda text: "\tfirst\t\tsecond\t\n" + text if "group" in text else text,
+    "a quote left open in a comment": lambda text: '# made with "tool\n' + text,
     "whole numbers as decimals": lambda text: text.replace("\t53\t", "\t53.0\t").replace("\t9\n", "\t9e0\n"),
 }
 
@@ -74,6 +78,12 @@ def test_labels_that_numbers_would_confuse_stay_text(tmp_path):
         (COUNTS.replace("53", ""), "line 3: row 'NA' has no value in column '1e3'"),
         (COUNTS.replace("53", "NaN"), "line 3: row 'NA' has no value"),
         (COUNTS.replace("53", "1,053"), "line 3.*'1,053'.*thousands separator"),
+        (COUNTS.replace("53", "1.053"), "'1.053' seem to have a thousands separator"),
+        (COUNTS.replace("53", "1,053").replace("\t", ";"), "'1,053' seem to have a thousands separator"),
+        ("01\t1\t1e3\tNA\n5\t0\t1\t9\n0\t2\t53\t4\n", "headed '01', which is a sample"),
+        ("01\t1\tfeature\n5\t0\ta\n0\t2\tb\n", "'feature' seems to hold the ids"),
+        ("id\t01\tkind\t1\na\t5\tx\t0\n", "'kind' holds text but stands between"),
+        ("id\t01\t1\na\t5\tfailed\nb\t2\tfailed\n", "the sample '1' holds text"),
         (COUNTS.replace("53", "-53"), "'NA' in sample '1e3'.*negative"),
         (COUNTS.replace("53", "5\t3"), "line 3.*under no heading"),
         (COUNTS.replace("1.10", "007"), "feature ids are repeated: '007'"),
@@ -102,7 +112,7 @@ def test_missing_and_ambiguous_files(tmp_path, monkeypatch):
         pu.read(tmp_path / "nothing.tsv")
     with pytest.raises(pu.InputError, match=r"has no counts\.tsv"):
         pu.read(tmp_path)
-    monkeypatch.setattr("polyurn.io.text.MOST_BYTES", 1000)
+    monkeypatch.setattr("polyurn.io.packing.MOST_BYTES", 1000)
     with pytest.raises(pu.InputError, match="the limit"):
         read(tmp_path, gzip.compress(b"0" * 5000))
     (tmp_path / "counts.csv").touch()
@@ -130,3 +140,51 @@ def test_real_studies_match_an_independent_reader(data, name):
     study = pu.read(data / name)
     assert (study.feature_ids, study.sample_ids) == (list(expected.index), list(expected.columns))
     assert (study.to_numpy() == expected.to_numpy()).all()
+
+
+def test_columns_of_text_describe_whatever_the_rows_are(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text(",id,name,a,b,Species,Confidence\n1,f1,first,1,2,,0.9\n2,f2,second,3,4,,0.7\n")
+    study = pu.read(path)
+    assert (study.sample_ids, study.to_numpy().tolist()) == (["a", "b"], [[1, 2], [3, 4]])
+    assert study.taxonomy.row(1) == ("f2", "second", None, "0.7")
+    path.write_text("id,group,f1,f2\na,x,1,2\nb,y,3,4\n")
+    study = pu.read(path, orientation="samples_in_rows")
+    assert (study.samples.rows(), study.to_numpy().tolist()) == ([("a", "x"), ("b", "y")], [[1, 3], [2, 4]])
+
+
+def test_numbers_that_may_have_a_thousands_mark_are_not_guessed(tmp_path):
+    study = read(tmp_path, samples="id,mass,od\n01,1.200,1.234\n1,980,2.345\n1e3,2.215,3\nNA,12,1.111\n")
+    assert study.samples.dtypes == [pl.String, pl.String, pl.Float64]
+
+
+def test_ranks_in_any_order_agglomerate_alike(tmp_path):
+    (tmp_path / "taxonomy.csv").write_text("Genus,Phylum,Kingdom,id\nA,P,K,007\n,P,K,NA\nB,,K,1.10\n")
+    assert read(tmp_path).agglomerate("Phylum").feature_ids == ["P", "unclassified K"]
+
+
+ROWS = "season,A,B\nwinter,0.2,0.8\nwinter,0.3,0.7\nsummer,0.6,0.4\nsummer,0.5,0.5\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ROWS.replace("\n", "\n,(share),(share)\n", 1),
+        ROWS.replace("\n", "\nunits,%,%\n", 1),
+        each_line(lambda line: f",{line},")(ROWS),
+        ROWS + "Total,1.6,2.4\n",
+        "Details,Values,\n" + ROWS,
+        each_line(lambda line: ",".join([*line.split(",")[1:], line.split(",")[0]]))(ROWS),
+    ],
+)
+def test_a_file_of_compositions_as_people_save_it(tmp_path, text):
+    (tmp_path / "rows.csv").write_text(text)
+    study = read_sample_rows(tmp_path / "rows.csv", ["season"])
+    assert study.to_numpy().tolist() == [[0.2, 0.3, 0.6, 0.5], [0.8, 0.7, 0.4, 0.5]]
+    assert study.samples["season"].to_list() == ["winter", "winter", "summer", "summer"]
+
+
+def test_an_empty_column_of_groups_is_named(tmp_path):
+    (tmp_path / "rows.csv").write_text(ROWS.replace("winter", "").replace("summer", ""))
+    with pytest.raises(pu.InputError, match="'season', is empty"):
+        read_sample_rows(tmp_path / "rows.csv", ["season"])

@@ -70,7 +70,7 @@ def test_samples_missing_from_the_sample_table_are_listed_with_near_matches():
         ({"id": ["a", "b"], "s": [float("inf"), 1]}, "above the limit"),
         ({"id": ["a", "a"], "s": [1, 2]}, "feature ids are repeated: 'a'"),
         ({"id": ["a", None], "s": [1, 2]}, "feature number 2 has no id"),
-        ({"id": ["a"], "s": [1], "lineage": ["k__x"]}, "not numbers: 'lineage'"),
+        ({"id": ["a"], "s": [1], "t": ["2"]}, "'t' holds String rather than numbers"),
         ({"s": [0.5], "t": [0.5]}, "must hold ids"),
         ({"id": ["a"]}, "at least one column of numbers"),
     ],

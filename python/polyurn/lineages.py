@@ -94,10 +94,7 @@ def group_by_rank(taxonomy: pl.DataFrame, rank: str) -> tuple[Indices, pl.DataFr
         raise InputError("The study has no taxonomy. Give one as taxonomy= (--taxonomy).")
     if rank not in ranks:
         raise InputError(not_among(rank, ranks, "a rank of the taxonomy"))
-    ranks = [
-        *(one for one in ranks[: ranks.index(rank)] if _is_above(taxonomy.get_column(one), taxonomy.get_column(rank))),
-        rank,
-    ]
+    ranks = [*_ranks_above(taxonomy, rank), rank]
     assigned = functools.cache(_assigned)
     columns = [[assigned(name) for name in taxonomy.get_column(one).to_list()] for one in ranks]
     lineages: dict[tuple[str | None, ...], int] = {}
@@ -120,11 +117,21 @@ def group_by_rank(taxonomy: pl.DataFrame, rank: str) -> tuple[Indices, pl.DataFr
     return groups, pl.DataFrame([pl.Series(taxonomy.columns[0], ids), *table])
 
 
-def _is_above(column: pl.Series, rank: pl.Series) -> bool:
-    """Whether an earlier column is a higher rank, and not a sequence, name or confidence."""
-    if column.name.casefold() in RANKS:
-        return True
-    return len(set(column.to_list())) <= min(len(set(rank.to_list())), len(column) // 2)
+def _ranks_above(taxonomy: pl.DataFrame, rank: str) -> list[str]:
+    """The higher ranks: the usual ones by their names, and others if they stand earlier and have fewer values."""
+    names = taxonomy.columns[1:]
+    most = min(len(set(taxonomy.get_column(rank).to_list())), taxonomy.height // 2)
+    levels = {name: RANKS.index(name.casefold()) for name in names if name.casefold() in RANKS}
+
+    def is_above(name: str) -> bool:
+        if name in levels and rank in levels:
+            return levels[name] < levels[rank]
+        is_earlier = names.index(name) < names.index(rank)
+        return is_earlier and (name in levels or len(set(taxonomy.get_column(name).to_list())) <= most)
+
+    above = list(filter(is_above, names))
+    in_order = iter(sorted((name for name in above if name in levels), key=levels.__getitem__))
+    return [next(in_order) if name in levels else name for name in above]
 
 
 def _assigned(name: object) -> str | None:

@@ -146,7 +146,7 @@ def _command(
 
     first, *others = (parameter for own in steps.values() for parameter in own)
     data = next(iter(inspect.signature(analysis).parameters.values()))
-    several = Annotated[list[Path] | None, get_args(first.annotation)[1]]  # type: ignore[valid-type]
+    several = Annotated[list[Path] | None, get_args(first.annotation)[1]]
     first = first.replace(kind=first.POSITIONAL_OR_KEYWORD, default=data.default, annotation=several)
     command.__signature__ = inspect.Signature([first, *others])  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in (first, *others)}

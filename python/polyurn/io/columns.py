@@ -34,7 +34,7 @@ def with_numbers(table: pl.DataFrame, decimal_comma: bool = False) -> pl.DataFra
 
 
 def as_numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
-    """Numbers if every value is one, unless that would lose a leading zero or make two labels equal."""
+    """Numbers if every value is one, unless that would lose a leading zero, make two labels equal or be a guess."""
     if column.dtype != pl.String:
         return column
     texts = [text and text.replace("−", "-") for text in column.to_list()]
@@ -44,7 +44,20 @@ def as_numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
         return column
     if all(re.fullmatch(r"[+-]?\d{1,18}", text) for text in distinct):
         return pl.Series(column.name, [int(text) if text else None for text in texts], dtype=pl.Int64)
+    if _have_thousands_marks(distinct):
+        return column
     # 2 and 2.0 are one number, but 1.1 and 1.10 are likelier two labels.
     if len(set(map(float, distinct))) < len({re.sub(r"\.0*$", "", text) for text in distinct}):
         return column
     return pl.Series(column.name, [float(text) if text else None for text in texts], dtype=pl.Float64)
+
+
+def _have_thousands_marks(numbers: set[str]) -> bool:
+    """Beside 980, 1.200 and 2.215 are likelier thousands than decimals."""
+    marked = {text for text in numbers if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)}
+    whole = numbers - marked
+    if not (marked and whole and all(re.fullmatch(r"-?\d{1,3}", text) for text in whole)):
+        return False
+    return max(map(float, whole)) > 10 * min(abs(float(text)) for text in marked) or (
+        whole != {"0"} and any(text.endswith("0") for text in marked)
+    )

@@ -2,12 +2,13 @@
 
 import itertools
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import polars as pl
 
 from polyurn.errors import InputError, listing, not_among
-from polyurn.ids import checked_ids
+from polyurn.ids import checked_ids, with_ids_first
 from polyurn.io import kraken
 from polyurn.io.columns import MISSING, NUMBER_LIKE, as_numbers, text_column
 from polyurn.io.frames import TOTAL, Table
@@ -16,13 +17,14 @@ from polyurn.io.sheets import TextSheet
 from polyurn.io.text import Layout, is_comment, lines, restored, rows
 from polyurn.lineages import are_lineages, has_prefixes
 
-_UNITS = re.compile(r"[(\[#]?units?[)\]]?", re.IGNORECASE)
+_UNITS = re.compile(r"[(\[#]?units?[)\]]?|-?", re.IGNORECASE)
 _NOT_TABLES = {
-    r"\(.*[(),:].*[:)]|#NEXUS": "a tree. Give it as tree= (--tree), beside the counts",
-    r">.*\n[A-Za-z*-]+\n|@.*\n[ACGTN]+\n\+": "sequences. Count them first, as with DADA2, Kraken or MetaPhlAn",
-    r"(?i)<(!doctype|html|\?xml)": "a web page or XML, not a table. Did its download fail",
-    r"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch it with git lfs pull",
-    r"[CU]\t\S+\t.*\t[\d|]+\t(\d+|A):\d": "Kraken's list of reads. Give the file that its --report option writes",
+    r"\((?![^\n]*\t)(?![^(\n]*\)[,;]*\n).*[(,:]|#NEXUS": "a tree. Give it as tree= (--tree), beside the counts.",
+    r">.*\n[A-Za-z*-]+\n|@.*\n[ACGTN]+\n\+": "sequences. Count them first, as with DADA2, Kraken or MetaPhlAn.",
+    r"(?i)<(!doctype|html|\?xml)": "a web page or XML, not a table. Did its download fail?",
+    r"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch it with git lfs pull.",
+    r"[CU]\t\S+\t.*\t[\d|]+\t(\d+|A):\d": "Kraken's list of reads. Give the file that its --report option writes.",
+    r"(.*\n){0,4}.*\d\W+U\W+0\W+unclassified": "a Kraken report that was edited. Give it as Kraken wrote it.",
 }
 
 
@@ -37,15 +39,23 @@ def counts_in(text: str, source: str, part: str | None = None) -> Table:
 
 
 def sheet_in(text: str, source: str) -> TextSheet:
-    start = text[:2000].lstrip()
     for pattern, what in _NOT_TABLES.items():
-        if re.match(pattern, start) and not (start[0] == "(" and re.search(r"\t|\)\s*\n", start)):
-            raise InputError(f"{source} holds {what}{'?' if 'Did' in what else '.'}")
+        if re.match(pattern, text[:2000].lstrip()):
+            raise InputError(f"{source} holds {what}")
     layout = Layout.find(text, source)
     # MetaPhlAn 2 leaves each sample's own header under that of a merged table.
-    if len(layout.head) > 1 and layout.head[0][1][0] == "#SampleID":
+    if len(layout.head) > 1 and (layout.head[0][1][0] == "#SampleID" or _starts_with_units(layout)):
         layout = layout.from_next_row()
     return TextSheet(text, layout, source)
+
+
+def _starts_with_units(layout: Layout) -> bool:
+    """Whether the first row has no id of its own, and only words above the columns of numbers."""
+    if not _UNITS.fullmatch(layout.first_values(layout.places[0])[0]):
+        return False
+    columns = [layout.first_values(place) for place in layout.places[1:]]
+    above = [top for top, *below in columns if (seen := {*below} - MISSING) and all(map(NUMBER_LIKE.fullmatch, seen))]
+    return not any(re.fullmatch(r"[+-]?[\d.,]+", cell) for cell in above) and not MISSING.issuperset(above)
 
 
 def profile_in(sheet: TextSheet) -> Table | None:
@@ -88,30 +98,37 @@ def _one_label(text: str, source: str, label: str | None) -> str:
     return "".join(kept)
 
 
-def annotations_in(text: str, source: str, kind: str, *, typed: bool, has_ids: bool = True) -> pl.DataFrame:
-    """A sample sheet or taxonomy. Everything is text unless `typed`, and the first column always is."""
+def annotations_in(
+    text: str, source: str, kind: str, *, typed: bool, ids: Collection[str] = (), has_ids: bool = True
+) -> pl.DataFrame:
+    """A sample sheet or taxonomy. Everything is text unless `typed`, and the ids always are.
+
+    They stand in the first column, unless another alone has some of `ids`.
+    """
     layout = sheet_in(text, source).layout
     if kind == "feature" and are_lineages(layout.names[1:2], "taxonomy"):
         layout = layout.without_header(["feature", "Taxon"])
-    found, declared = cells_in(text, layout, source), {}
-    if found and found[0][1][0] == "#q2:types":
-        declared = dict(enumerate(found.pop(0)[1]))
-    if _is_units([cells for _, cells in found[:61]]):
-        del found[0]
-    if len(found) > 1 and not has_ids and TOTAL.fullmatch(found[-1][1][0]):
-        del found[-1]
-    nameless = next((line for line, cells in found if not cells[0]), None)
-    if nameless and has_ids:
-        raise InputError(f"{source}, line {nameless}: the row has no {kind} id in its first column.")
     names = [name or (f"column_{place + 1}" if place else kind) for place, name in enumerate(layout.names)]
     names[0] += "_id" * (not layout.names[0] and kind in names[1:])
     checked_ids(names, "column", source)
-    ids, *others = zip(*(cells for _, cells in found), strict=True) if found else [()] * len(names)
-    columns = [pl.Series(names[0], [name or None for name in ids], dtype=pl.String)]
-    for place, texts in enumerate(others, 1):
-        column = text_column(names[place], texts)
-        is_label = not typed or declared.get(place, "").casefold() == "categorical"
-        columns.append(column if is_label else as_numbers(column, layout.separator != ","))
+    found, declared = cells_in(text, layout, source), {}
+    if found and found[0][1][0] == "#q2:types":
+        declared = dict(zip(names, found.pop(0)[1], strict=True))
+    if len(found) > 1 and not has_ids and TOTAL.fullmatch(found[-1][1][0]):
+        del found[-1]
+    cells = zip(*(row for _, row in found), strict=True) if found else [()] * len(names)
+    table = pl.DataFrame([pl.Series(name, texts, dtype=pl.String) for name, texts in zip(names, cells, strict=True)])
+    first, *others = with_ids_first(table, set(ids)).get_columns() if ids else table.get_columns()
+    own = first.to_list()
+    if has_ids and "" in own:
+        raise InputError(
+            f"{source}, line {found[own.index('')][0]}: the row has no {kind} id in column {first.name!r}."
+        )
+    columns = [pl.Series(first.name, [name or None for name in own], dtype=pl.String)]
+    for other in others:
+        column = text_column(other.name, other.to_list())
+        is_label = not typed or declared.get(other.name, "").casefold() == "categorical"
+        columns.append(column if is_label else as_numbers(column, layout.separator == ";"))
     return pl.DataFrame(columns)
 
 
@@ -131,14 +148,3 @@ def cells_in(text: str, layout: Layout, source: str) -> list[tuple[int, list[str
             fields = [fields[place] if place < len(fields) else "" for place in places]
         found.append((line, list(map(restored, fields)) if "'" in "".join(fields) else fields))
     return found
-
-
-def _is_units(first_rows: list[list[str]]) -> bool:
-    """Whether the first row has no id of its own, and only words above the columns of numbers."""
-    if len(first_rows) < 2:
-        return False
-    (name, *cells), *below = first_rows
-    columns = [set(column) - MISSING for column in list(zip(*below, strict=True))[1:]]
-    above = [cell for cell, one in zip(cells, columns, strict=True) if one and all(map(NUMBER_LIKE.fullmatch, one))]
-    words = not any(re.fullmatch(r"[+-]?[\d.,]+", cell) for cell in above) and not MISSING.issuperset(above)
-    return words and (name in ("", "-") or bool(_UNITS.fullmatch(name)))

@@ -120,9 +120,10 @@ def _annotations(
         if not set(sheet.first_values(0)).intersection(ids):
             continue
         table = annotations_in(sheet.text, sheet.source, kind, typed=kind == "sample")
-        is_of_samples = bool(_NAMES["sample"].search(name)) or set(table.to_series()).issuperset(column_ids)
         is_ranked = has_ranks(with_ranks(table).columns[1:]) and not set(sheet.names).intersection(column_ids)
-        if is_of_samples if kind == "sample" else not is_of_samples and (_NAMES["feature"].search(name) or is_ranked):
+        named = [one for one in ("feature", "sample") if _NAMES[one].search(name)]
+        by_content = "feature" if is_ranked else "sample" if set(table.to_series()).issuperset(column_ids) else None
+        if kind == (named[0] if len(named) == 1 else by_content):
             return name, table
     return None
 

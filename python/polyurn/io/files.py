@@ -55,7 +55,7 @@ def opened(path: Path) -> File:
             member, wrapper = _member(names, source)
             with reading(source, f"a {wrapper}"):
                 content = packed.read(member)
-    kind = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, content)), "text")
+    kind: Kind = next((known for known, signature in _SIGNATURES.items() if re.match(signature, content)), "text")
     return File(kind, content, source, wrapper)
 
 
@@ -98,16 +98,16 @@ def _counts(file: File, part: str | None = None) -> Table:
 
 
 def read_annotations(path: Path, kind: str, *, typed: bool, ids: Collection[str] = ()) -> pl.DataFrame:
-    """A table of each "sample" or "feature". In a workbook, `ids` help to find its sheet."""
+    """A table of each "sample" or "feature". The `ids` of the counts help to find its own."""
     file = opened(path)
     if file.kind == "text" and (types := types_beside(path)).is_file():
         with reading(types):
             return typed_as(file.text, json.loads(types.read_bytes()), file.source, types)
     if file.kind == "text":
-        return annotations_in(file.text, file.source, kind, typed=typed)
+        return annotations_in(file.text, file.source, kind, typed=typed, ids=ids)
     if file.kind == "excel":
         sheet = excel.annotation_sheet(file.content, file.source, kind, ids)
-        return annotations_in(sheet.text, sheet.source, kind, typed=typed)
+        return annotations_in(sheet.text, sheet.source, kind, typed=typed, ids=ids)
     if file.kind == "r":
         from polyurn.io import r
 

@@ -37,6 +37,7 @@ class Table:
     source: str
     notes: tuple[str, ...] = ()
     format: str = "table"
+    id_heading: str = ""
     settled: bool = False
     orientation: str = "features in rows"
     beside: pl.DataFrame | None = None

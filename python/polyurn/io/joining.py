@@ -68,6 +68,11 @@ def joined(
         table = _noting_lack(table, "taxonomy", mismatches["taxonomy"])
     if sheet is not None:
         table = _named_as_in(table, sheet)
+        if table.id_heading in set(sheet.to_series()).difference(table.column_ids):
+            raise InputError(
+                f"In {table.source}, the first column is headed {table.id_heading!r}, which is a sample. "
+                "Is the column of ids missing, or the header shifted?"
+            )
         mismatches["sample table"] = Mismatch.between(table.column_ids, sheet.to_series().to_list())
         table = _without_unmatched(table, sheet, mismatches["sample table"].lacking, unmatched)
     phylogeny = _as_tree(table.tree if tree is None else tree)

@@ -35,7 +35,8 @@ def read_report(text: str, source: str) -> Table:
             continue
         fields = line.rstrip().split("\t")
         numbers = fields[start : start + 2 * len(samples)]
-        if len(fields) < start + 2 * len(samples) + 3 or not all(n.isdecimal() and len(n) < 16 for n in numbers):
+        is_whole = len(fields) >= start + 2 * len(samples) + 3
+        if not (is_whole and all(one.isdecimal() and len(one) < 16 for one in (*numbers, fields[-2]))):
             raise InputError(f"{source}, line {number}: this is not a whole row of a Kraken report. Is it cut short?")
         code, taxid, indented = fields[-3:]
         name = indented.lstrip()

@@ -11,7 +11,7 @@ from polyurn.arrays import Indices, sparse
 from polyurn.errors import InputError, listing
 from polyurn.ids import take_rows
 from polyurn.io.columns import with_numbers
-from polyurn.io.frames import Table
+from polyurn.io.frames import TOTAL, Table
 from polyurn.io.nested import without_nesting
 from polyurn.io.sheets import Sheet
 from polyurn.lineages import LINEAGE_NAME, RANKS, are_lineages, has_ranks
@@ -94,9 +94,7 @@ def _taxon_summary(sheet: Sheet) -> Table:
 
 def _wide(sheet: Sheet) -> Table:
     names = sheet.names
-    # R and pandas number the rows in a column of their own, before the ids.
-    numbered = not names[0] and len(names) > 2 and _are_row_numbers(sheet.first_values(0)) and sheet.is_text(1)
-    ids = int(numbered and not is_annotation(names[1]))
+    ids = _id_column(sheet)
     after = range(ids + 1, len(names))
     texts = [k for k in after if is_annotation(names[k]) or sheet.is_text(k)]
     numbers = sorted(set(after) - set(texts))
@@ -110,7 +108,7 @@ def _wide(sheet: Sheet) -> Table:
             f"In {sheet.source}, {listing(among)} holds text but stands between columns of numbers, so it is unclear "
             "which are counts. Keep what describes the samples in a sample table (samples=, --samples)."
         )
-    table = sheet.take(ids, numbers, texts)
+    table = replace(sheet.take(ids, numbers, texts), id_heading=names[ids])
     if texts and not all(is_annotation(names[k]) for k in texts):
         table = table.noting(
             f"Took {listing(names[k] for k in texts)} as text that describes the rows, "
@@ -119,8 +117,25 @@ def _wide(sheet: Sheet) -> Table:
     return by_its_ids(table, names[ids])
 
 
-def _are_row_numbers(values: Sequence[str]) -> bool:
+def numbers_its_rows(sheet: Sheet) -> bool:
+    values = sheet.first_values(0)
     return any(values == [str(first + k) for k in range(len(values))] for first in (0, 1))
+
+
+def _id_column(sheet: Sheet) -> int:
+    """The first, unless it only numbers the rows, as R and pandas do."""
+    names = sheet.names
+    if len(names) < 3 or sheet.is_text(0) or is_id_heading(names[0]):
+        return 0
+    second_has_ids = is_id_heading(names[1]) or not (names[0] or is_annotation(names[1]))
+    if numbers_its_rows(sheet) and sheet.is_text(1) and second_has_ids:
+        return 1
+    later = [name for k, name in enumerate(names) if is_id_heading(name) and sheet.is_text(k)]
+    if later and names[0] and not is_annotation(names[0]):
+        raise InputError(
+            f"In {sheet.source}, the first column holds numbers, and {later[0]!r} seems to hold the ids. Put it first."
+        )
+    return 0
 
 
 def by_its_ids(table: Table, corner: str = "") -> Table:
@@ -165,14 +180,18 @@ def _long(sheet: Sheet, feature: int, sample: int, value: int, named: bool) -> T
     others = [k for k, name in enumerate(sheet.names) if name and k not in (feature, sample, value)]
     cells = sheet.take(feature, [value], [sample, *others], more_ids=True)
     assert cells.beside is not None
-    _, sample_column, *described = cells.beside.get_columns()
-    features, rows, first_rows = _coded(cells.row_ids)
+    beside, values = cells.beside, cells.matrix.toarray()[:, 0]
+    last = [str(name) for name in beside.row(-1)[:2]]
+    if all(TOTAL.fullmatch(name or "Total") for name in last) and np.isclose(2 * values[-1], values.sum()):
+        beside, values = beside.head(-1), values[:-1]
+    _, sample_column, *described = beside.get_columns()
+    features, rows, first_rows = _coded(cells.row_ids[: len(values)])
     samples, columns, first_columns = _coded([name or "" for name in sample_column.cast(pl.String).to_list()])
     pairs = np.sort(rows * len(samples) + columns)
     if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
         row, column = divmod(int(twice[0]), len(samples))
         raise InputError(f"In {sheet.source}, {features[row]!r} has more than one row for {samples[column]!r}.")
-    matrix = sparse((cells.matrix.toarray()[:, 0], (rows, columns)), (len(features), len(samples)))
+    matrix = sparse((values, (rows, columns)), (len(features), len(samples)))
 
     of_samples = [pl.Series(sample_column.name, samples, dtype=pl.String)]
     of_features, loose = [pl.Series(sheet.names[feature], features, dtype=pl.String)], []

@@ -15,6 +15,7 @@ _STRATUM = re.compile(r"[^|]+\|(unclassified|[gs]__[^|]*)")
 _UNKNOWN = {"UNKNOWN", "UNCLASSIFIED", "unclassified", "UNMAPPED", "UNINTEGRATED", "UNGROUPED", "READS_UNMAPPED"}
 # MetaPhlAn prints percentages to five decimals.
 _ROUNDING = 1e-5
+_RANKS_NOTE = "The table holds several ranks. Each read was kept once, at the lowest rank that it reaches."
 
 
 def without_nesting(table: Table, separator: str | None = None) -> Table:
@@ -50,11 +51,16 @@ def _own_shares(table: Table, parents: np.ndarray, separator: str, must_add_up: 
     inner = np.flatnonzero(sizes)
     totals = table.matrix[inner].toarray()
     rest = totals - (children[inner] @ table.matrix).toarray()
-    if not (table.matrix.data == np.floor(table.matrix.data)).all():
-        rest[np.abs(rest) <= _ROUNDING * (sizes[inner, None] + 1) * table.matrix.max() / 100] = 0
-    if not np.isfinite(rest).all() or table.matrix.min() < 0:
-        return table
-    adds_up = -rest[rest < 0].sum() <= 0.01 * totals.sum()
+    is_counts = (table.matrix.data == np.floor(table.matrix.data)).all()
+    rounding = 0 if is_counts else _ROUNDING * table.matrix.max() / 100
+    whole = totals[parents[inner] < 0].sum(axis=0)
+    # MetaPhlAn 4 files a few clades under one parent at one rank and another at the next. Its lowest rank is whole.
+    depths = np.array([name.rstrip(separator).count(separator) for name in table.row_ids])
+    lowest = (depths == depths.max()) & (parents >= 0)
+    if (np.abs(table.matrix[lowest].sum(axis=0) - whole) <= rounding * lowest.sum()).all():
+        return _noting_unknown(table.keeping(lowest | ((parents < 0) & (sizes == 0))).noting(_RANKS_NOTE))
+    rest[np.abs(rest) <= rounding * (sizes[inner, None] + 1)] = 0
+    adds_up = (-np.minimum(rest, 0).sum(axis=0) <= 0.01 * whole).all()
     if must_add_up and not adds_up:
         row, column = np.unravel_index(rest.argmin(), rest.shape)
         raise InputError(
@@ -75,12 +81,13 @@ def _own_shares(table: Table, parents: np.ndarray, separator: str, must_add_up: 
         while ids[row] in taken:
             ids[row] = f"{ids[row].rstrip(separator)}{separator}unclassified"
     kept = (sizes == 0) | (np.diff(matrix.indptr) > 0)
-    note = "The table holds several ranks. Each read was kept once, at the lowest rank that it reaches."
     # What stood beside the clades, such as their NCBI ids, follows their new ids.
     taxonomy = table.taxonomy
     if taxonomy is not None and taxonomy.to_series().to_list() == table.row_ids:
         taxonomy = taxonomy.clone().replace_column(0, pl.Series(taxonomy.columns[0], ids, dtype=pl.String))
-    return _noting_unknown(replace(table, matrix=matrix, row_ids=ids, taxonomy=taxonomy).keeping(kept).noting(note))
+    return _noting_unknown(
+        replace(table, matrix=matrix, row_ids=ids, taxonomy=taxonomy).keeping(kept).noting(_RANKS_NOTE)
+    )
 
 
 def _noting_unknown(table: Table) -> Table:

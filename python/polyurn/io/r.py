@@ -126,9 +126,9 @@ def read_counts(content: bytes, source: str, part: str | None) -> Table:
         return replace(
             _matrix(value["otu_table"], source),
             format="phyloseq object",
-            samples=samples and _frame(samples, "sample", source),
-            taxonomy=taxonomy and _frame(taxonomy, "feature", source),
-            tree=tree and _tree(tree, source),
+            samples=_frame(samples, "sample", source) if samples else None,
+            taxonomy=_frame(taxonomy, "feature", source) if taxonomy else None,
+            tree=_tree(tree, source) if tree else None,
         )
 
 

@@ -38,11 +38,11 @@ def read(
     files = locate(counts, samples, taxonomy, tree)
     tables = _tables(files, None if part is None else str(part))
     ids = {name for table in tables for name in (*table.row_ids, *table.column_ids)}
-    sheet = files.samples and read_annotations(files.samples, "sample", typed=True, ids=ids)
-    ranks = files.taxonomy and read_annotations(files.taxonomy, "feature", typed=False, ids=ids)
+    sheet = read_annotations(files.samples, "sample", typed=True, ids=ids) if files.samples else None
+    ranks = read_annotations(files.taxonomy, "feature", typed=False, ids=ids) if files.taxonomy else None
     if len(tables) > 1:
         tables, orientation = [side_by_side([table.oriented(orientation, sheet, ranks) for table in tables])], "auto"
-    phylogeny = files.tree and read_tree(files.tree)
+    phylogeny = read_tree(files.tree) if files.tree else None
     return Study(tables[0], sheet, ranks, tree=phylogeny, unmatched=unmatched, orientation=orientation)
 
 

@@ -16,7 +16,8 @@ from polyurn.io.excel import sheets_in
 from polyurn.io.files import opened
 from polyurn.io.frames import Table
 from polyurn.io.kraken import is_report
-from polyurn.io.layouts import named_layout
+from polyurn.io.layouts import named_layout, numbers_its_rows
+from polyurn.io.sheets import TextSheet
 from polyurn.io.text import rows
 from polyurn.study import Study
 
@@ -40,9 +41,25 @@ def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
     if not (set(labels) & set(sheet.names) or len(set(names)) <= 0.6 * len(names)):
         return None
     frame = annotations_in(sheet.text, sheet.source, "sample", typed=True, has_ids=False)
-    # A heading with nothing under it, before the groups, is no column.
-    columns = list(itertools.dropwhile(lambda column: not any(column.to_list()), frame.get_columns()))
-    return study_of_rows(pl.DataFrame(columns), [*[column.name for column in columns[:1]], *labels], sheet.source)
+    if frame.to_series().null_count() == frame.height:
+        raise InputError(
+            f"In {sheet.source}, the first column, {frame.columns[0]!r}, is empty. Fill it in or delete it."
+        )
+    return study_of_rows(frame, [*frame.columns[: _starts_with_labels(sheet, labels)], *labels], sheet.source)
+
+
+def _starts_with_labels(sheet: TextSheet, labels: Collection[str]) -> bool:
+    """The first column holds ids or groups, unless it starts the classes and the groups come after them."""
+    (first, second, *_), values = sheet.names, sheet.first_values(0)
+    is_apart = first in labels or second in labels or sheet.is_text(0) or sheet.is_text(1)
+    if is_apart or not set(labels) & set(sheet.names) or _ID.fullmatch(first) or numbers_its_rows(sheet):
+        return True
+    if all(map(str.isdecimal, values)):
+        raise InputError(
+            f"In {sheet.source}, it is unclear whether {first!r} is a class or holds ids. "
+            "Head it 'sample' if it holds ids, or else put the column of groups first."
+        )
+    return False
 
 
 def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "the table") -> Study:

@@ -87,7 +87,8 @@ class TextSheet:
         if len(row_ids) > 2 and not row_ids[-1] and np.allclose(2 * matrix[[-1]].toarray(), matrix.sum(axis=0)):
             row_ids[-1] = "Total"
         if "" in row_ids:
-            raise InputError(f"{self.source}, line {read['lines'][row_ids.index('')]}: the row has no id.")
+            lack = "the row has no id" if any(row_ids) else f"the column of ids, {self.names[ids]!r}, is empty"
+            raise InputError(f"{self.source}, line {read['lines'][row_ids.index('')]}: {lack}.")
         self._refuse_thousands(matrix.data)
         columns = [text_column(self.names[k], map(restored, one)) for k, one in zip(texts, others, strict=False)]
         if more_ids:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polyurn.errors import InputError
+from polyurn.io.columns import MISSING, NUMBER_LIKE
 from polyurn.io.packing import unpacked
 
 _SEPARATORS = "\t,;"
@@ -141,8 +142,18 @@ def _header_place(head: list[Row]) -> int:
     for place, (_, fields) in enumerate(head):
         names_lone_column = usual == 2 and not fields[0] and len(fields) == 2
         if not is_comment(fields) and (filled[place] >= max(min(usual, 2), (usual + 1) // 2) or names_lone_column):
-            return place
+            return place + _spans_columns([row for _, row in head[place : place + 3]])
     return 0
+
+
+def _spans_columns(first_rows: list[list[str]]) -> bool:
+    """Whether the first row only labels groups of columns, above their names and then numbers."""
+    if len(first_rows) < 3:
+        return False
+    top, names, values = first_rows
+    has_gaps = any(name and top[place : place + 1] <= [""] for place, name in enumerate(names) if place)
+    is_words = len(names) <= len(top) and names[0] != "#q2:types" and not any(map(NUMBER_LIKE.fullmatch, names))
+    return has_gaps and is_words and MISSING.isdisjoint(names[1:]) and any(map(NUMBER_LIKE.fullmatch, values))
 
 
 # Text that a spreadsheet would run: a sign starts a formula unless a plain number follows it.

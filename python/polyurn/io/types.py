@@ -58,6 +58,8 @@ def typed_as(text: str, types: Types, source: str, types_path: Path) -> pl.DataF
                 if kept == "boolean":
                     truths = {None: None, "true": True, "false": False}
                     columns[place] = pl.Series(name, [truths[one and one.lower()] for one in texts], dtype=pl.Boolean)
+                elif kept == "date":
+                    columns[place] = texts.str.to_date("%F")
                 else:
                     columns[place] = texts.cast(pl.Enum(kept) if isinstance(kept, list) else _NAMED[kept])
             except (KeyError, pl.exceptions.PolarsError) as error:
