@@ -62,7 +62,7 @@ def text(folder: Path) -> list[dict[str, object]]:
     for path in (HMP, DATA / "marine_ko" / "counts.tsv.gz"):
         peers = {
             "pandas": lambda path=path: pd.read_csv(path, sep="\t", index_col=0),
-            "Polars": lambda path=path: pl.read_csv(path, separator="\t", schema_overrides=[pl.String]),
+            "Polars": lambda path=path: pl.read_csv(path, separator="\t", schema_overrides={"feature": pl.String}),
         }
         rows += compare(f"{path.parent.name}, TSV", lambda path=path: pu.read(path), peers)
     return rows
@@ -70,7 +70,11 @@ def text(folder: Path) -> list[dict[str, object]]:
 
 def biom_files(folder: Path) -> list[dict[str, object]]:
     rows = []
-    for name, study in (("hmp_large", pu.read(HMP)), ("global_patterns", load("global_patterns"))):
+    for name, study in (
+        ("hmp_large", pu.read(HMP)),
+        ("global_patterns", load("global_patterns")),
+        ("twins", load("twins")),
+    ):
         path = folder / f"{name}.biom"
         with h5py.File(path, "w") as file:
             pu.Study(study.to_sparse(), None, study.taxonomy, sample_ids=study.sample_ids).to_biom().to_hdf5(file, "")

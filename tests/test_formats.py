@@ -158,6 +158,13 @@ def test_a_long_table_s_other_columns_go_where_they_belong(saved):
         pu.read(saved(FILES["long"] + b"01\t007\t1\n"))
 
 
+def test_three_columns_are_long_only_if_both_kinds_of_id_repeat(saved):
+    study = pu.read(saved(tsv([["bug", "well", "x"], *([name, f"s{sample}", n] for sample, name, n in LONG)])))
+    assert (study.feature_ids, study.to_numpy().tolist()) == (FEATURES, COUNTS)
+    assert "features in rows, by default" in pu.summarize(study).summary()
+    assert pu.read(saved("gene,kind,count\na,x,1\nb,x,2\n")).sample_ids == ["count"]
+
+
 def test_a_workbook_s_sheets_are_told_apart_and_lose_no_digits(saved):
     sheets = {
         "Samples": [["id", "ph", "depth"], *([name, 7, 1.23456789012e-8] for name in SAMPLES)],
@@ -287,6 +294,25 @@ def test_cells_outside_a_biom_table_are_refused(saved):
     for damaged in (path, saved(FILES["BIOM 1"].replace(b"[0,0,", b"[0,9,"), "json")):
         with pytest.raises(pu.InputError, match="damaged"):
             pu.read(damaged)
+
+
+def test_a_biom_table_of_many_chunks(tmp_path):
+    counts = np.random.default_rng(0).poisson(1, (301, 203))
+    pu.Study(counts).write(tmp_path / "large.biom")
+    assert (pu.read(tmp_path / "large.biom").to_numpy() == counts).all()
+    with h5py.File(tmp_path / "large.biom") as file:
+        chunk = file["observation/matrix/data"].id.get_chunk_info(1)
+    content = bytearray((tmp_path / "large.biom").read_bytes())
+    content[chunk.byte_offset + chunk.size // 2] ^= 1
+    (tmp_path / "large.biom").write_bytes(content)
+    with pytest.raises(pu.InputError, match="damaged"):
+        pu.read(tmp_path / "large.biom")
+
+
+def test_a_broken_heap_of_strings_does_not_hang_the_hdf5_library(saved):
+    start = FILES["BIOM 2"].index(b"GCOL") + 16
+    with pytest.raises(pu.InputError, match="heap of strings"):
+        pu.read(saved(FILES["BIOM 2"][:start] + bytes(16) + FILES["BIOM 2"][start + 16 :]))
 
 
 def test_what_unpacks_past_the_limit_is_refused(saved, monkeypatch):

@@ -9,7 +9,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 
 from polyurn.arrays import Indices
 from polyurn.errors import DesignError, InputError, counted, listing, nearest, not_among
+
+Value = TypeVar("Value")
 
 # What pipelines add to a sample's name, in the names of files and columns.
 _ENDING = re.compile(
@@ -70,7 +72,7 @@ def with_text_ids(table: pl.DataFrame, kind: str, where: str) -> pl.DataFrame:
 def with_ids_first(table: pl.DataFrame, ids: set[str]) -> pl.DataFrame:
     """Moves the one column that holds some of `ids`, and no value twice, to the front if the first holds none."""
     columns = table.get_columns()
-    if ids.isdisjoint(map(str, columns[0].to_list())):
+    if all(ids.isdisjoint(map(str, part.to_list())) for part in (columns[0].head(1), columns[0])):
         texts = [(column, column.to_list()) for column in columns if column.dtype == pl.String]
         holders = [column for column, values in texts if not ids.isdisjoint(values) and len(set(values)) == len(values)]
         # A sheet saved by R may hold the same ids twice.
@@ -91,13 +93,23 @@ def _gathered(column: pl.Series, places: Indices | pl.Series) -> pl.Series:
     return column.alias("column").gather(places).alias(column.name)
 
 
+def coded(values: Sequence[Value]) -> tuple[list[Value], Indices, Indices]:
+    """The distinct values in their order, each value's place among them, and where each first stands."""
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+    return list(places), codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
 def ids_where(table: pl.DataFrame, chosen: Iterable[object]) -> list[str]:
     return list(itertools.compress(table.to_series().to_list(), chosen))
 
 
 def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
     """The rows of `table` in the order of `ids`, with nulls where it has none."""
-    known = {name: place for place, name in enumerate(table.to_series().to_list())}
+    own = table.to_series().to_list()
+    if own == ids:
+        return table.clone()
+    known = {name: place for place, name in enumerate(own)}
     places = pl.Series([known.get(name) for name in ids], dtype=pl.UInt32)
     columns = [_gathered(column, places) for column in table.get_columns()[1:]]
     return pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String), *columns])

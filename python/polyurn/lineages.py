@@ -10,6 +10,7 @@ import polars as pl
 
 from polyurn.arrays import Indices
 from polyurn.errors import InputError, not_among
+from polyurn.ids import coded
 
 RANKS = ("domain", "superkingdom", "kingdom", "phylum", "class", "order", "family", "genus", "species")
 _UNASSIGNED = re.compile(r"(\w{1,3}__|[A-Z]:)?\s*(unassigned|unclassified|unknown|NA)?", re.IGNORECASE)
@@ -56,8 +57,7 @@ def with_ranks(taxonomy: pl.DataFrame) -> pl.DataFrame:
 
 def split_lineages(lineages: Sequence[str | None]) -> list[pl.Series]:
     """A column for each rank. Prefixes such as g__ say which it is, and otherwise its place does."""
-    distinct: dict[str | None, int] = {}
-    places = np.array([distinct.setdefault(text, len(distinct)) for text in lineages], dtype=np.intp)
+    distinct, places, _ = coded(lineages)
     step = functools.cache(_step)
     paths = [[step(part) for part in _parts(text or "")] for text in distinct]
     lettered = {rank for path in paths for rank, _ in path}
@@ -74,7 +74,7 @@ def split_lineages(lineages: Sequence[str | None]) -> list[pl.Series]:
 
 
 def _parts(lineage: str) -> list[str]:
-    text = lineage.replace('"', "").strip().rstrip(";")
+    text = lineage.replace('"', "").strip().rstrip("; ")
     parts = text.split(";" if ";" in text else "," if re.match("[dk]:", text) else "|") if text else []
     return parts[1:] if parts and parts[0].casefold() == "root" else parts
 
@@ -96,9 +96,9 @@ def group_by_rank(taxonomy: pl.DataFrame, rank: str) -> tuple[Indices, pl.DataFr
         raise InputError(not_among(rank, ranks, "a rank of the taxonomy"))
     ranks = [*_ranks_above(taxonomy, rank), rank]
     assigned = functools.cache(_assigned)
-    columns = [[assigned(name) for name in taxonomy.get_column(one).to_list()] for one in ranks]
-    lineages: dict[tuple[str | None, ...], int] = {}
-    groups = np.array([lineages.setdefault(lineage, len(lineages)) for lineage in zip(*columns, strict=True)])
+    written, places, _ = coded(list(zip(*(taxonomy.get_column(one).to_list() for one in ranks), strict=True)))
+    lineages, merged, _ = coded([tuple(map(assigned, lineage)) for lineage in written])
+    groups = merged[places]
 
     known = [[name for name in lineage if name] for lineage in lineages]
     names = [

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import datetime
-import io
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +17,7 @@ from polyurn.arrays import sparse
 from polyurn.errors import InputError
 from polyurn.io.columns import as_numbers, column_of, text_column
 from polyurn.io.frames import Table
-from polyurn.io.packing import check_size, reading
+from polyurn.io.packing import reading
 from polyurn.io.parquet import frame_bytes
 from polyurn.lineages import LINEAGE_NAME, PREFIXES, has_ranks, split_lineages
 from polyurn.tree import Tree
@@ -67,10 +65,11 @@ def annotated(table: Table, of_features: Mapping[str, list[Any]], of_samples: Ma
         name = kind + "_id" * any(one.name == kind for one in columns)
         return pl.DataFrame([pl.Series(name, ids, dtype=pl.String), *columns]) if columns else None
 
-    features = [column(name, values) for name, values in of_features.items()]
-    lineages = next((one for one in features if LINEAGE_NAME.fullmatch(one.name) and one.dtype == pl.String), None)
-    if lineages is not None and not has_ranks(list(of_features)):
-        features = [*split_lineages(lineages.to_list()), *(one for one in features if one is not lineages)]
+    of_features = dict(of_features)
+    named = [] if has_ranks(list(of_features)) else [name for name in of_features if LINEAGE_NAME.fullmatch(name)]
+    lineages = of_features.pop(named[0]) if named else []
+    ranks = split_lineages([one if type(one) is str else "; ".join(map(str, one or ())) for one in lineages])
+    features = [*ranks, *(column(name, values) for name, values in of_features.items())]
     samples = [as_numbers(column(name, values)) for name, values in of_samples.items()]
     return replace(
         table, taxonomy=frame("feature", table.row_ids, features), samples=frame("sample", table.column_ids, samples)
@@ -78,68 +77,49 @@ def annotated(table: Table, of_features: Mapping[str, list[Any]], of_samples: Ma
 
 
 def read_hdf5(content: bytes, source: str) -> Table:
-    import h5py
     from scipy.sparse import csr_array
 
-    with reading(source, "BIOM 2"), h5py.File(io.BytesIO(content)) as file:
-        if "observation" not in file and "obs" in file:
+    from polyurn.io import hdf5
+
+    with reading(source, "BIOM 2"), hdf5.open_file(content) as file:
+        if "observation" not in file:
             from polyurn.io.objects import read_h5ad
 
-            _check_datasets(file, source)
+            if "obs" not in file:
+                raise InputError(f"{source} is HDF5, but neither a BIOM table nor an AnnData.")
+            hdf5.check_datasets(hdf5.contents(file), source)
             return read_h5ad(file, source)
-        if "observation/matrix" not in file:
-            raise InputError(f"{source} is HDF5, but neither a BIOM table nor an AnnData.")
-        _check_datasets(file, source)
-        features, samples = (_values(file[f"{side}/ids"]) for side in ("observation", "sample"))
-        parts = [file[f"observation/matrix/{name}"][:] for name in ("data", "indices", "indptr")]
-        matrix = csr_array((parts[0], parts[1], parts[2]), shape=(len(features), len(samples)))
+        sides = [file["observation"], file["sample"]]
+        ids = [side["ids"] for side in sides]
+        parts = [sides[0][f"matrix/{name}"] for name in ("data", "indices", "indptr")]
+        metadata = [_members(side, "metadata") for side in sides]
+        exact, shared = _members(file, _EXACT), _members(sides[0], "group-metadata")
+        others = [dataset for group in (*metadata, exact, shared) for dataset in group.values()]
+        hdf5.check_datasets([*ids, *parts, *others], source)
+
+        features, samples = (list(map(str, hdf5.values(dataset))) for dataset in ids)
+        values, columns, starts = map(hdf5.numbers, parts)
+        matrix = csr_array((values, columns, starts), shape=(len(features), len(samples)))
         matrix.check_format()
-        if np.diff(matrix.indptr).min(initial=0) < 0 or matrix.nnz != len(parts[0]):
+        if np.diff(matrix.indptr).min(initial=0) < 0 or matrix.nnz != len(values):
             raise ValueError("its rows do not cover its cells")
-        table = Table(sparse(matrix), list(map(str, features)), list(map(str, samples)), source).settle("BIOM 2")
-        if _EXACT in file:
-            exact = {name: pl.read_parquet(file[_EXACT][name][:].tobytes()) for name in ("samples", "taxonomy")}
-            table = replace(table, samples=exact["samples"], taxonomy=exact["taxonomy"])
+        table = Table(sparse(matrix), features, samples, source).settle("BIOM 2")
+        if exact:
+            sheet, ranks = (pl.read_parquet(exact[name][:].tobytes()) for name in ("samples", "taxonomy"))
+            table = replace(table, samples=sheet, taxonomy=ranks)
         else:
-            table = annotated(table, _metadata(file["observation"]), _metadata(file["sample"]))
-        for dataset in file["observation"].get("group-metadata", {}).values():
+            read = [{name.replace(_SLASH, "/"): hdf5.values(one) for name, one in side.items()} for side in metadata]
+            table = annotated(table, *(by_column(json.loads(side[""][0])) if "" in side else side for side in read))
+        for dataset in shared.values():
             if dataset.attrs.get("data_type") in ("newick", b"newick"):
-                return replace(table, tree=Tree.from_newick(_values(dataset)[0], f"the tree in {source}"))
+                return replace(table, tree=Tree.from_newick(hdf5.values(dataset)[0], f"the tree in {source}"))
         return table
 
 
-def _check_datasets(file: Any, source: str) -> None:
-    """Refuses a file that unpacks past the limit, or that draws on other files."""
-    import h5py
-
-    sizes = []
-
-    def visit(name: str, link: object) -> None:
-        item = file[name] if isinstance(link, h5py.HardLink) else None
-        is_dataset = isinstance(item, h5py.Dataset)
-        if item is None or (is_dataset and (item.external or item.is_virtual)):
-            sizes.append(math.nan)
-        elif is_dataset:
-            sizes.append(item.nbytes)
-
-    file.visititems_links(visit)
-    if math.isnan(sum(sizes)):
-        raise InputError(f"{source} links to data elsewhere. Save the table as a file of its own.")
-    check_size(sum(sizes), source)
-
-
-def _values(dataset: Any) -> list[Any]:
-    is_text = dataset.dtype.kind in "OS"
-    values: list[Any] = (dataset.asstr("utf-8") if is_text else dataset)[:].tolist()
-    return values
-
-
-def _metadata(side: Any) -> dict[str, list[Any]]:
-    group = side.get("metadata", {})
-    if hasattr(group, "dtype"):
-        # BIOM 2.0 has one JSON text.
-        return by_column(json.loads(_values(group)[0]))
-    return {name.replace(_SLASH, "/"): _values(dataset) for name, dataset in group.items()}
+def _members(parent: Any, name: str) -> dict[str, Any]:
+    """The datasets of a group. BIOM 2.0 has one JSON text in the place of its metadata, named "" here."""
+    group = parent.get(name, {})
+    return {"": group} if hasattr(group, "dtype") else dict(group)
 
 
 def metadata_of(table: pl.DataFrame, *, ranked: bool = False) -> dict[str, list[Any]]:

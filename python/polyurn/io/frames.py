@@ -71,8 +71,9 @@ class Table:
         return table
 
     def _without_total_row(self) -> Self:
-        for place, name in enumerate(self.row_ids):
-            if TOTAL.fullmatch(name) and np.allclose(2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)):
+        for name in filter(TOTAL.fullmatch, self.row_ids):
+            place = self.row_ids.index(name)
+            if np.allclose(2 * self.matrix[[place]].toarray(), self.matrix.sum(axis=0)):
                 return self.keeping(np.arange(len(self.row_ids)) != place).noting(
                     f"Left out {name!r}, which holds the totals."
                 )

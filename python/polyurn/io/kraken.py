@@ -8,14 +8,14 @@ import polars as pl
 from polyurn.arrays import sparse
 from polyurn.errors import InputError
 from polyurn.io.frames import Table
-from polyurn.io.text import lines
+from polyurn.io.packing import reading
 from polyurn.lineages import PREFIXES
 
-_FIRST_ROW = re.compile(r"(?:(?:#.*)?\n)*+ *[\d.]+(?:\t\d+){2,}\t(?:[URDKPCOFGS]\d*|-)\t\d+\t")
+_FIRST_ROW = re.compile(r"((?:(?:#.*)?\n)*+) *[\d.]+(?:\t\d+){2,}\t(?:[URDKPCOFGS]\d*|-)\t\d+\t")
 _MERGED_HEADER = re.compile(r"^#perc\ttot_all\ttot_lvl\t(.*)\tlvl_type\ttaxid\tname$", re.MULTILINE)
 _RANKS = {letter.upper(): rank for letter, rank in PREFIXES.items() if letter != "t"}
 # NCBI's domains lost their rank in 2025, and Kraken now prints them as R1 or R2.
-_DOMAINS = {"2", "2157", "2759", "10239"}
+_DOMAINS = [2, 2157, 2759, 10239]
 
 
 def is_report(text: str) -> bool:
@@ -24,46 +24,49 @@ def is_report(text: str) -> bool:
 
 def read_report(text: str, source: str) -> Table:
     """Each taxon, by its NCBI id, with the reads that were assigned to it and to nothing below it."""
-    merged = _MERGED_HEADER.search(text)
+    start = _FIRST_ROW.match(text)
+    merged = _MERGED_HEADER.search(start[1] if start else "")
     samples = [name.removesuffix("_all") for name in merged[1].split("\t")[::2]] if merged else [""]
-    start = 3 if merged else 1
-    taxa: list[dict[str, str]] = []
-    counts, is_top, codes = [], [], set()
-    path: list[tuple[int, dict[str, str]]] = []
-    for number, line in enumerate(lines(text), 1):
-        if not line.strip() or line.startswith("#"):
-            continue
-        fields = line.rstrip().split("\t")
-        numbers = fields[start : start + 2 * len(samples)]
-        is_whole = len(fields) >= start + 2 * len(samples) + 3
-        if not (is_whole and all(one.isdecimal() and len(one) < 16 for one in (*numbers, fields[-2]))):
-            raise InputError(f"{source}, line {number}: this is not a whole row of a Kraken report. Is it cut short?")
-        code, taxid, indented = fields[-3:]
-        name = indented.lstrip()
-        depth = len(indented) - len(name)
-        while path and path[-1][0] >= depth:
-            path.pop()
-        rank = "Domain" if taxid in _DOMAINS or code == "U" else _RANKS.get(code)
-        lineage = (path[-1][1] if path else {}) | ({rank: name} if rank else {})
-        is_top.append(not path)
-        path.append((depth, lineage))
-        codes.add(code)
-        taxa.append({"feature": taxid, "name": name, **lineage})
-        counts.append(list(map(int, numbers)))
-    clades, own = np.array(counts)[:, ::2], np.array(counts)[:, 1::2]
-    if len(codes - {"U"}) == 1:
+    numbers, taxids, codes, indented = _columns(text, source, 3 if merged else 1, 2 * len(samples))
+    names = list(map(str.lstrip, indented))
+    depths = np.fromiter(map(len, indented), int) - np.fromiter(map(len, names), int)
+    letters = np.array(codes)
+    clades, own = numbers[:, ::2], numbers[:, 1::2]
+    if len(set(letters[letters != "U"].tolist())) == 1:
         # Only one rank was kept, so indentation says nothing and no row is within another.
-        own, rank = clades, _RANKS.get(min(codes))
-        taxa = [{**taxon, rank: taxon["name"]} if rank and taxon["feature"] != "0" else taxon for taxon in taxa]
+        own, depths = clades, np.zeros_like(depths)
+    tops = clades[depths == np.minimum.accumulate(depths)]
     # Bracken rounds each row down.
-    elif (np.abs(own.sum(axis=0) - clades[is_top].sum(axis=0)) > np.minimum(len(own), 0.01 * own.sum(axis=0))).any():
+    if (np.abs(own.sum(axis=0) - tops.sum(axis=0)) > np.minimum(len(own), 0.01 * own.sum(axis=0))).any():
         raise InputError(
             f"The rows of the Kraken report {source} hold {own.sum():,} reads, but its top ranks say "
-            f"{clades[is_top].sum():,}. Is it cut short, or were rows taken out?"
+            f"{tops.sum():,}. Is it cut short, or were rows taken out?"
         )
-    kept = np.flatnonzero(own.any(axis=1))
-    names = ["feature", *_RANKS.values(), "name"]
-    taxonomy = pl.DataFrame([pl.Series(name, [taxa[k].get(name) for k in kept], dtype=pl.String) for name in names])
-    ids = taxonomy.to_series().to_list()
+    letters[(letters == "U") | np.isin(taxids, _DOMAINS)] = "D"
+    kept, padded = np.flatnonzero(own.any(axis=1)), np.array([None, *names], dtype=object)
+    rows = {rank: _ancestors(letters == letter, depths)[kept] for letter, rank in _RANKS.items()} | {"name": kept + 1}
+    ids = list(map(str, taxids[kept].tolist()))
+    columns = {"feature": ids} | {name: padded[places].tolist() for name, places in rows.items()}
+    taxonomy = pl.DataFrame([pl.Series(name, values, dtype=pl.String) for name, values in columns.items()])
     table = Table(sparse(own[kept]), ids, samples, source, taxonomy=taxonomy).settle("Kraken report")
     return table.noting("The unclassified reads are among the features, as '0'.") if "0" in ids else table
+
+
+def _columns(text: str, source: str, start: int, count: int) -> tuple[np.ndarray, np.ndarray, list[str], list[str]]:
+    """The columns of reads, and those of the taxa's ids, rank codes and indented names."""
+    rows = [line for line in map(str.rstrip, text.split("\n")) if line and line[0] != "#"]
+    width, fields = max(rows[0].count("\t") + 1, start + count + 3), "\t".join(rows).split("\t")
+    if len(fields) != width * len(rows):
+        broken = next(row for row in rows if row.count("\t") + 1 != width)
+        raise InputError(f"In {source}, {broken[:60]!r} is not a whole row of a Kraken report. Is the file cut short?")
+    with reading(source, "a Kraken report"):
+        *reads, taxids = (np.array(fields[k::width], np.int64) for k in (*range(start, start + count), width - 2))
+    return np.column_stack(reads), taxids, fields[width - 3 :: width], fields[width - 1 :: width]
+
+
+def _ancestors(has_rank: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """For each row, the row of this rank that it is, or is indented under, counting from 1; or else 0."""
+    last = np.maximum.accumulate(np.where(has_rank, np.arange(1, len(depths) + 1), 0))
+    leaves_it = ~has_rank & (depths <= depths[last - 1])
+    last_left = np.maximum.accumulate(np.where(leaves_it, np.arange(1, len(depths) + 1), 0))
+    return np.where(last > last_left, last, 0)

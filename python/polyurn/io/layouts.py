@@ -1,15 +1,15 @@
 """Telling from a header which columns hold the ids, the counts and the annotations."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Indices, sparse
+from polyurn.arrays import sparse
 from polyurn.errors import InputError, listing
-from polyurn.ids import take_rows
+from polyurn.ids import coded, take_rows
 from polyurn.io.columns import with_numbers
 from polyurn.io.frames import TOTAL, Table
 from polyurn.io.nested import without_nesting
@@ -163,16 +163,19 @@ def _long_columns(sheet: Sheet) -> tuple[int, int, int, bool] | None:
     if sample is not None and feature is not None and value is not None:
         return feature, sample, value, True
     columns = [k for k, name in enumerate(sheet.names) if name]
-    if len(columns) != 3 or sheet.is_text(columns[2]) or (sample is None and feature is None and value is None):
+    if len(columns) != 3 or sheet.is_text(columns[2]):
         return None
     one, other, last = columns
     if sample in (one, other) and value == last:
         return one + other - sample, sample, last, True
-    repeats = [len(set(ids)) < len(ids) for ids in map(sheet.first_values, (one, other))]
-    if sheet.is_text(other) and (repeats[0] or (repeats[1] and value == last)):
-        turned = sample == one or feature == other
-        return (other, one, last, True) if turned else (one, other, last, sample == other or feature == one)
-    return None
+    if not sheet.is_text(other) or is_annotation(sheet.names[other]):
+        return None
+    # Without names to go by, both columns of ids must repeat.
+    cells = sheet.take(one, [last], [other], more_ids=True).beside
+    if cells is None or any(len(set(ids.to_list())) == len(ids) for ids in cells.get_columns()):
+        return None
+    turned = sample == one or feature == other
+    return (other, one, last, True) if turned else (one, other, last, sample == other or feature == one)
 
 
 def _long(sheet: Sheet, feature: int, sample: int, value: int, named: bool) -> Table:
@@ -185,8 +188,8 @@ def _long(sheet: Sheet, feature: int, sample: int, value: int, named: bool) -> T
     if all(TOTAL.fullmatch(name or "Total") for name in last) and np.isclose(2 * values[-1], values.sum()):
         beside, values = beside.head(-1), values[:-1]
     _, sample_column, *described = beside.get_columns()
-    features, rows, first_rows = _coded(cells.row_ids[: len(values)])
-    samples, columns, first_columns = _coded([name or "" for name in sample_column.cast(pl.String).to_list()])
+    features, rows, first_rows = coded(cells.row_ids[: len(values)])
+    samples, columns, first_columns = coded([name or "" for name in sample_column.cast(pl.String).to_list()])
     pairs = np.sort(rows * len(samples) + columns)
     if len(twice := pairs[1:][pairs[1:] == pairs[:-1]]):
         row, column = divmod(int(twice[0]), len(samples))
@@ -196,7 +199,7 @@ def _long(sheet: Sheet, feature: int, sample: int, value: int, named: bool) -> T
     of_samples = [pl.Series(sample_column.name, samples, dtype=pl.String)]
     of_features, loose = [pl.Series(sheet.names[feature], features, dtype=pl.String)], []
     for one in described:
-        codes = _coded(one.to_list())[1] if not one.dtype.is_nested() else np.arange(len(one))
+        codes = coded(one.to_list())[1] if not one.dtype.is_nested() else np.arange(len(one))
         sides = [(of_samples, first_columns, columns), (of_features, first_rows, rows)]
         for side, firsts, groups in sides[::-1] if has_ranks([one.name]) else sides:
             if (codes[firsts][groups] == codes).all():
@@ -215,11 +218,3 @@ def _long(sheet: Sheet, feature: int, sample: int, value: int, named: bool) -> T
         taxonomy=pl.DataFrame(of_features) if len(of_features) > 1 else None,
     )
     return replace(table, settled=True, orientation="by the names of the columns") if named else table
-
-
-def _coded(values: Sequence[object]) -> tuple[list[str], Indices, Indices]:
-    """The distinct values in their order, each value's place among them, and where each first stands."""
-    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
-    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-    return list(map(str, places)), codes, firsts

@@ -9,7 +9,7 @@ import polars as pl
 
 from polyurn.arrays import cell_rows, sparse
 from polyurn.errors import InputError, counted, listing
-from polyurn.ids import shorter_names, take_rows, with_text_ids
+from polyurn.ids import coded, shorter_names
 from polyurn.io.frames import Table
 from polyurn.io.nested import without_nesting
 from polyurn.lineages import RANKS
@@ -34,17 +34,17 @@ def side_by_side(tables: Sequence[Table]) -> Table:
         kinds = "; ".join(f"{source}: {format}" for format, source in formats.items())
         raise InputError(f"The files are of different kinds, so their values may not compare ({kinds}).")
     tables = [without_nesting(table.checked()) for table in tables]
-    features: dict[str, int] = {}
-    rows, columns, samples = [], [], list[str]()
+    features, places, _ = coded([name for table in tables for name in table.row_ids])
+    rows, columns, samples, start = [], [], list[str](), 0
     for table in tables:
-        places = np.array([features.setdefault(name, len(features)) for name in table.row_ids])
-        rows.append(places[cell_rows(table.matrix)])
+        rows.append(places[start + cell_rows(table.matrix)])
         columns.append(table.matrix.indices + len(samples))
         samples += table.column_ids
+        start += len(table.row_ids)
     values = np.concatenate([table.matrix.data for table in tables])
     matrix = sparse((values, (np.concatenate(rows), np.concatenate(columns))), (len(features), len(samples)))
     notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
-    joined = Table(matrix, list(features), samples, f"the {counted(len(tables), 'file')}", notes, settled=True)
+    joined = Table(matrix, features, samples, f"the {counted(len(tables), 'file')}", notes, settled=True)
     return replace(
         joined,
         format=f"{tables[0].format}, {counted(len(tables), 'file')}",
@@ -57,20 +57,19 @@ def side_by_side(tables: Sequence[Table]) -> Table:
 
 def _stacked(frames: Sequence[pl.DataFrame | None], kind: str) -> pl.DataFrame | None:
     """The first row for each id. One id with two lineages means that the files number their features apart."""
-    present = [with_text_ids(frame, kind, "a file") for frame in frames if frame is not None]
+    present = [frame for frame in frames if frame is not None]
     if not present:
         return None
-    stacked = stack(present)
-    firsts: dict[str, int] = {}
-    places = [firsts.setdefault(name, place) for place, name in enumerate(stacked.to_series().to_list())]
-    if kind == "feature":
-        for column, first in zip(stacked.get_columns(), take_rows(stacked, places).get_columns(), strict=True):
-            if column.name.casefold() in RANKS and (differs := (column != first).fill_null(False)).any():
-                raise InputError(
-                    f"The files give {stacked.to_series().filter(differs)[0]!r} different values of {column.name!r}. "
-                    "The same id must mean the same feature in each."
-                )
-    return take_rows(stacked, list(firsts.values()))
+    stacked = stack(present).unique(maintain_order=True)
+    ids = stacked.to_series()
+    for rank in (name for name in stacked.columns[1:] if kind == "feature" and name.casefold() in RANKS):
+        named = stacked.select(ids.name, rank).drop_nulls().unique(maintain_order=True).to_series()
+        if named.is_duplicated().any():
+            raise InputError(
+                f"The files give {named.filter(named.is_duplicated())[0]!r} different values of {rank!r}. "
+                "The same id must mean the same feature in each."
+            )
+    return stacked.filter(ids.is_first_distinct())
 
 
 def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -163,4 +163,4 @@ _GUARDED = re.compile("^'" + FORMULA[1:], re.DOTALL)
 
 def restored(text: str) -> str:
     """`text` without the apostrophe that keeps a spreadsheet from running it as a formula."""
-    return text[1:] if _GUARDED.match(text) else text
+    return text[1:] if text[:1] == "'" and _GUARDED.match(text) else text

@@ -114,6 +114,10 @@ impl Numbers {
 }
 
 fn number(field: &[u8], decimal_comma: bool) -> Option<f64> {
+    let digits = field.strip_suffix(b".0").unwrap_or(field);
+    if (1..16).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) {
+        return Some(digits.iter().fold(0, |value, digit| 10 * value + i64::from(digit - b'0')) as f64);
+    }
     let text = str::from_utf8(field).ok()?.trim();
     let value = text.parse().ok().or_else(|| text.replace(',', ".").parse().ok().filter(|_| decimal_comma))?;
     f64::is_finite(value).then_some(value)
