@@ -137,6 +137,16 @@ def test_sequences_as_headings_mean_samples_in_rows(saved):
     assert (study.sample_ids, study.depths.tolist(), study.notes) == (["a", "b"], [3, 7], ())
 
 
+def test_a_bar_plot_s_export_keeps_its_covariates_out_of_the_counts(saved):
+    study = pu.read(saved("index,k__B;p__F,k__A;__,Unassigned;__,year,site\na,1,2,3,2008,gut\nb,4,5,6,2009,skin\n"))
+    assert (study.depths.tolist(), study.samples.row(1)) == ([6, 15], ("b", 2009, "skin"))
+
+
+def test_a_comment_of_several_fields_is_no_sample(saved):
+    sheet = saved(tsv([["#SampleID", "ph"], ["#measured", "on site"], *([name, 6.5] for name in SAMPLES)]), "sheet")
+    assert pu.read(saved(tsv(WIDE)), samples=sheet).samples["ph"].to_list() == [6.5] * 4
+
+
 def test_mothur_s_labels_are_chosen_by_name(saved):
     path = saved(FILES["mothur"] + b"0.05\t01\t2\t5\t3\n0.05\t1\t2\t2\t3\n")
     with pytest.raises(pu.InputError, match=r"part=.*'0.03', '0.05'"):

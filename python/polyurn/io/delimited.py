@@ -22,6 +22,7 @@ _NOT_TABLES = {
     r"\((?![^\n]*\t)(?![^(\n]*\)[,;]*\n).*[(,:]|#NEXUS": "a tree. Give it as tree= (--tree), beside the counts.",
     r">.*\n[A-Za-z*-]+\n|@.*\n[ACGTN]+\n\+": "sequences. Count them first, as with DADA2, Kraken or MetaPhlAn.",
     r"(?i)<(!doctype|html|\?xml)": "a web page or XML, not a table. Did its download fail?",
+    r"#Compressed Format": "a compressed mothur count table. Unpack it with count.seqs(count=..., compress=f).",
     r"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch it with git lfs pull.",
     r"[CU]\t\S+\t.*\t[\d|]+\t(\d+|A):\d": "Kraken's list of reads. Give the file that its --report option writes.",
     r"(.*\n){0,4}.*\d\W+U\W+0\W+unclassified": "a Kraken report that was edited. Give it as Kraken wrote it.",
@@ -114,6 +115,9 @@ def annotations_in(
     found, declared = cells_in(text, layout, source), {}
     if found and found[0][1][0] == "#q2:types":
         declared = dict(zip(names, found.pop(0)[1], strict=True))
+    if ids:
+        # QIIME's comments may have several fields.
+        found = [(line, row) for line, row in found if not row[0].startswith("#") or any(one in ids for one in row)]
     if len(found) > 1 and not has_ids and TOTAL.fullmatch(found[-1][1][0]):
         del found[-1]
     cells = zip(*(row for _, row in found), strict=True) if found else [()] * len(names)

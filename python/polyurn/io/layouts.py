@@ -14,7 +14,7 @@ from polyurn.io.columns import with_numbers
 from polyurn.io.frames import TOTAL, Table
 from polyurn.io.nested import without_nesting
 from polyurn.io.sheets import Sheet
-from polyurn.lineages import LINEAGE_NAME, RANKS, are_lineages, has_ranks
+from polyurn.lineages import LINEAGE_NAME, RANKS, has_prefixes, has_ranks
 
 _SAMPLE_ID = re.compile(r"#?(X\.)?sample[ _.-]?(id|name)?", re.IGNORECASE)
 _FEATURE_ID = re.compile(
@@ -26,6 +26,7 @@ _ANNOTATION = re.compile(
     "|".join([*RANKS, LINEAGE_NAME.pattern, r"(ncbi[ _]?|clade_)?tax(onomy)?[ _]?id|confidence|(gene[ _]?)?length"]),
     re.IGNORECASE,
 )
+_TAXON = re.compile(r"__|[;|:]|^(unassigned|unclassified|unknown|others?)$", re.IGNORECASE)
 _SEQUENCE = re.compile("[ACGTN]{30,}")
 _FORMATS = {"#otu id": "BIOM table as text", "clade_name": "MetaPhlAn table", "#classification": "Kraken table"}
 
@@ -97,6 +98,9 @@ def _wide(sheet: Sheet) -> Table:
     ids = _id_column(sheet)
     after = range(ids + 1, len(names))
     texts = [k for k in after if is_annotation(names[k]) or sheet.is_text(k)]
+    if has_prefixes(names[ids + 1 : ids + 4]):
+        # QIIME's bar plots export the sample table beside the taxa.
+        texts = [k for k in after if not (_TAXON.search(names[k]) or TOTAL.fullmatch(names[k]))]
     numbers = sorted(set(after) - set(texts))
     if not numbers:
         raise InputError(
@@ -147,7 +151,7 @@ def by_its_ids(table: Table, corner: str = "") -> Table:
     for ids, turned in ((table.column_ids, True), (table.row_ids, False)):
         if all(map(_SEQUENCE.fullmatch, ids[:5])):
             return table.settle("table of sequence variants", samples_in_rows=turned)
-        if are_lineages(ids):
+        if has_prefixes(ids):
             return table.settle("table of lineages", samples_in_rows=turned)
     return table
 

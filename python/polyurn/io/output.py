@@ -40,7 +40,7 @@ def check_writable(folder: Path) -> None:
 
 def check_apart(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
     for name in names:
-        if (folder / name).exists() and any((folder / name).samefile(path) for path in inputs):
+        if os.path.exists(folder / name) and any((folder / name).samefile(path) for path in inputs):  # noqa: PTH110
             raise OutputError(f"The results would replace the input {folder / name}. Choose another --out.")
 
 
