@@ -41,6 +41,7 @@ from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
 from polyurn.result import Result
 from polyurn.study import Study
+from polyurn.summary import Summary, summarize
 from polyurn.tree import Tree
 
 __version__: str = VERSION
@@ -75,6 +76,7 @@ __all__ = [
     "SizeFactors",
     "StrainSwitches",
     "Study",
+    "Summary",
     "Transformed",
     "Tree",
     "blocks",
@@ -100,5 +102,6 @@ __all__ = [
     "read",
     "size_factors",
     "strain_switches",
+    "summarize",
     "transform",
 ]

@@ -15,7 +15,7 @@ CHAINS: int
 MAX_COUNT: float
 
 class Numbers(TypedDict):
-    ids: list[str]
+    texts: list[list[str]]
     lines: list[int]
     row_starts: NDArray[np.int64]
     columns: NDArray[np.int32]
@@ -37,7 +37,9 @@ class PoissonLognormalFit(TypedDict):
     hyperparameters: dict[str, tuple[NDArray[np.float32], float, float]]
 
 def thin(counts: SparseParts, rows: NDArray[np.bool_], columns: NDArray[np.bool_], kept: float, run: Run) -> Floats: ...
-def parse_numbers(text: str, separator: int, first_line: int, columns: list[int], run: Run) -> Numbers: ...
+def parse_numbers(
+    text: str, separator: int, first_line: int, texts: list[int], columns: list[int], run: Run
+) -> Numbers: ...
 def mixing(draws: NDArray[np.float32], chains: int) -> tuple[float, float]: ...
 def poisson_lognormal_fit(
     model: Model, contrasts: Floats, joint: list[Floats], length: float | list[int], run: Run

@@ -9,7 +9,7 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 import polyurn as pu
-from polyurn.cli.analysis import subcommand
+from polyurn.cli.analysis import convert_command, subcommand, summary_command
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
 
@@ -20,6 +20,8 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
+app.command(summary_command(), name="summary")
+app.command(convert_command(), name="convert")
 app.command(subcommand(pu.differential_abundance), name="abundance")
 app.command(subcommand(pu.dirichlet_test, takes_rows=True), name="dirichlet-test", alias="dirichlet")
 app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
