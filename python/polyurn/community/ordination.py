@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -53,7 +53,7 @@ class Ordination(Result):
 
     def to_numpy(self) -> Floats:
         """Samples × axes."""
-        return np.column_stack([column.to_numpy() for column in self.table.get_columns()[1:]])
+        return np.column_stack([column.to_numpy() for column in self.table if column.name.startswith("axis_")])
 
     def headline(self) -> str:
         facts = [f"{name.replace('_', ' ')} {value:.4g}" for name, value in self.details.items()]
@@ -83,7 +83,7 @@ class Ordination(Result):
         ax: Axes | None = None,
     ) -> Figure:
         """The samples coloured by a column of the sample table, the same with features, or the eigenvalues."""
-        from polyurn.plot.ordination import sample_map, scree
+        from polyurn.plot.ordination import scree
 
         check_choice("kind", kind, ["samples", "biplot", "scree"])
         if (kind == "scree" and not len(self.explained)) or (kind == "biplot" and not self.features.height):
@@ -92,10 +92,18 @@ class Ordination(Result):
             )
         if kind == "scree":
             return scree(self.explained, ax)
-        for axis in axes if np.shape(axes) == (2,) else [0]:
-            check_number("Each of the two axes", axis, 1, max(self.table.width - 1, 2), whole=True)
+        self._check_axes(axes)
         color = color or self.settings["color"]
-        return sample_map(self, sample_column(self._samples, color) if color else None, axes, kind == "biplot", ax)
+        return self._map(sample_column(self._samples, color) if color else None, axes, kind == "biplot", ax)
+
+    def _check_axes(self, axes: tuple[int, int]) -> None:
+        for axis in axes if np.shape(axes) == (2,) else [0]:
+            check_number("Each of the two axes", axis, 1, max(self.to_numpy().shape[1], 2), whole=True)
+
+    def _map(self, column: pl.Series | None, axes: tuple[int, int], biplot: bool, ax: Axes | None) -> Figure:
+        from polyurn.plot.ordination import sample_map
+
+        return sample_map(self, column, axes, biplot, ax)
 
 
 def ordinate(
@@ -159,21 +167,35 @@ def ordinate(
     if color:
         sample_column(samples, color)
 
+    settings = settings_of("ordinate", method=method, axes=axes, **options, starts=starts, color=color, seed=seed)
+    weighted = method not in ("pca", "adaptive_gpca")
+    return Ordination(settings=settings, **map_fields(found, features, samples, study, subject, weighted))
+
+
+def map_fields(
+    found: eigen.Solution,
+    features: Floats | None,
+    samples: pl.DataFrame,
+    study: Study | None,
+    subject: str,
+    weighted: bool = True,
+) -> dict[str, Any]:
+    """All that an `Ordination` holds but its settings. With `weighted`, a biplot names abundant features first."""
     names = [f"axis_{axis + 1}" for axis in range(found.samples.shape[1])]
     described = pl.DataFrame(schema={"feature": pl.String}) if study is None else feature_columns(study.taxonomy, names)
     scores = np.empty((0, len(names))) if features is None else features
     columns = [pl.Series(name, column, nan_to_null=True) for name, column in zip(names, scores.T, strict=True)]
-    return Ordination(
-        pl.DataFrame({"sample": samples.to_series().to_list(), **dict(zip(names, found.samples.T, strict=True))}),
-        settings_of("ordinate", method=method, axes=axes, **options, starts=starts, color=color, seed=seed),
-        features=pl.DataFrame([*described.get_columns(), *columns]),
-        eigenvalues=found.eigenvalues,
-        explained=found.eigenvalues / found.total,
-        details=found.details,
-        _samples=samples,
-        _subject=subject,
-        _feature_weights=1.0 if study is None or method in ("pca", "adaptive_gpca") else study.to_sparse().sum(axis=1),
-    )
+    places = dict(zip(names, found.samples.T, strict=True))
+    return {
+        "table": pl.DataFrame({"sample": samples.to_series().to_list(), **places}),
+        "features": pl.DataFrame([*described.get_columns(), *columns]),
+        "eigenvalues": found.eigenvalues,
+        "explained": found.eigenvalues / found.total,
+        "details": found.details,
+        "_samples": samples,
+        "_subject": subject,
+        "_feature_weights": study.to_sparse().sum(axis=1) if weighted and study is not None else 1.0,
+    }
 
 
 def _of_study(study: Study, method: Method, axes: int, transform: Transform, equal: bool, run: Run) -> eigen.Solution:

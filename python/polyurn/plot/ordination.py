@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -26,8 +27,12 @@ _FEATURES_NAMED = 8
 _MOST_RELAXED = 600
 
 
-def _draw_samples(figure: Figure, panel: Axes, points: Floats, column: pl.Series | None) -> None:
-    size = dot_size(len(points)) + 0.5
+def _draw_samples(
+    figure: Figure, panel: Axes, points: Floats, column: pl.Series | None, outlines: Floats | None = None
+) -> None:
+    """`outlines` holds a polygon for each sample; the dots are then small, so as not to hide it."""
+    size = dot_size(len(points)) + 0.5 if outlines is None else dot_size(len(points)) / 2
+    fills = to_rgba_array([BLUE if column is None else GREY] * len(points))
     values = [] if column is None else column.to_list()
     levels = sorted({value for value in values if value is not None})
     if column is None:
@@ -37,6 +42,7 @@ def _draw_samples(figure: Figure, panel: Axes, points: Floats, column: pl.Series
         panel.plot(*points[np.isnan(shades)].T, "o", color=GREY, ms=size, mew=0)
         dots = panel.scatter(points[:, 0], points[:, 1], size**2, shades, cmap="viridis", linewidths=0, zorder=3)
         figure.colorbar(dots, ax=panel, shrink=0.7).set_label(column.name, **TEXT)
+        fills[~np.isnan(shades)] = dots.to_rgba(shades[~np.isnan(shades)])
     else:
         levels = levels[: len(COLOURS) * len(_MARKERS)]
         groups = [[value == level for value in values] for level in levels] + [[v not in levels for v in values]]
@@ -46,6 +52,8 @@ def _draw_samples(figure: Figure, panel: Axes, points: Floats, column: pl.Series
             panel.plot(*points[members].T, marker, color=colour, ms=size, mew=0, alpha=0.85)[0]
             for members, (colour, marker), _ in zip(groups, styles, names, strict=False)
         ]
+        for members, (colour, _) in zip(groups, styles, strict=True):
+            fills[members] = to_rgba_array(colour)
         legend(
             panel,
             handles,
@@ -54,7 +62,12 @@ def _draw_samples(figure: Figure, panel: Axes, points: Floats, column: pl.Series
             loc="center left",
             bbox_to_anchor=(1.01, 0.5),
             ncols=1 + len(names) // 18,
+            markerscale=1 if outlines is None else 2,
         )
+    if outlines is not None:
+        faces = fills * [1, 1, 1, 0.2]
+        panel.add_collection(PolyCollection(list(outlines), facecolors=faces, edgecolors=fills, linewidths=0.5))
+        panel.autoscale_view()
     panel.set_aspect("equal", adjustable="datalim")
 
 
@@ -66,7 +79,12 @@ def _on_axes(table: pl.DataFrame, axes: tuple[int, int]) -> Floats:
 
 
 def sample_map(
-    result: Ordination, column: pl.Series | None, axes: tuple[int, int], biplot: bool, ax: Axes | None
+    result: Ordination,
+    column: pl.Series | None,
+    axes: tuple[int, int],
+    biplot: bool,
+    ax: Axes | None,
+    outlines: Floats | None = None,
 ) -> Figure:
     """A unit is as long on one axis as on the other, so each axis's extent follows its eigenvalue."""
     figure, (panel,) = panels(1, ax, (6.6, 4.8))
@@ -77,9 +95,10 @@ def sample_map(
             scores *= 0.9 * np.abs(points).max() / np.abs(scores).max()
         panel.plot(*scores.T, ".", color=GREY, ms=2, mew=0, zorder=1, rasterized=len(scores) > 5000)
         _name_features(panel, result, scores, np.ptp(np.vstack([points, scores]), axis=0).max())
-    _draw_samples(figure, panel, points, column)
+    _draw_samples(figure, panel, points, column, outlines)
     shares = [f" ({result.explained[axis - 1]:.1%})" if axis <= len(result.explained) else "" for axis in axes]
     title = result.settings["method"] + ("" if result.stress is None else f", stress {result.stress:.3f}")
+    title += "" if outlines is None else f", with {100 * result.settings['level']:g}% regions"
     label(panel, title, f"axis {axes[0]}{shares[0]}", f"axis {axes[1]}{shares[1]}")
     return figure
 

@@ -1,0 +1,131 @@
+//! The loadings of the features and the scores of the samples.
+
+use fearless_simd_macros::simd;
+use ndarray::Array2;
+use rand_distr::{Distribution, StandardNormal};
+
+use super::Chain;
+use super::dense::{add_row, add_scaled, first_rows, multiply, product, row, row_mut, weighted_dot};
+use crate::linalg::{Cholesky, Matrix};
+use crate::random::LaneRandom;
+use crate::simd::*;
+
+/// A factor with a smaller log scale adds less to a latent mean than rounding does, and so follows its prior.
+const NEGLIGIBLE: f64 = -14.0;
+
+/// The loadings' side of the normal equations, for the factors in use.
+pub(super) struct Fit {
+    /// `loadings × loadingsᵀ`.
+    pub gram: Array2<f32>,
+    /// `loadings × latentᵀ`.
+    pub projections: Array2<f32>,
+}
+
+impl Chain {
+    pub(super) fn used_factors(&self) -> usize {
+        self.ln_scales.iter().rposition(|&ln_scale| ln_scale > NEGLIGIBLE).map_or(1, |last| last + 1)
+    }
+
+    /// Scale × score for the factors in use.
+    pub(super) fn scaled_scores(&self) -> Array2<f32> {
+        let mut scaled = first_rows(&self.scores, self.used_factors()).to_owned();
+        for (mut scores, ln_scale) in scaled.rows_mut().into_iter().zip(&self.ln_scales) {
+            scores *= ln_scale.exp() as f32;
+        }
+        scaled
+    }
+
+    /// Rescales each feature with its loadings integrated out, and then draws them. One factorisation, of a
+    /// matrix that is at least the identity, serves all features.
+    #[simd]
+    pub(super) fn draw_loadings<S: Simd>(&mut self, simd: S, random: &mut LaneRandom<S>) {
+        let scores = self.scaled_scores();
+        let (used, gram) = (scores.nrows(), product(scores.view(), scores.t()));
+        let cholesky = Cholesky::new(Matrix::from_fn(used, used, |h, l| f64::from(gram[[h, l]]) + f64::from(h == l)));
+        let lower = cholesky.lower();
+        let mut whitened = product(scores.view(), self.latent.view());
+        for h in 0..used {
+            for l in 0..h {
+                add_row(&mut whitened, h, -lower.row(h)[l] as f32, l);
+            }
+            multiply(row_mut(&mut whitened, h), lower.row(h)[h].recip());
+        }
+        let mut forms = vec![0.0; self.weights.len()];
+        for (matrix, sign) in [(&self.latent, 1.0), (&whitened, -1.0)] {
+            for index in 0..matrix.nrows() {
+                for (form, value) in forms.iter_mut().zip(row(matrix, index)) {
+                    *form += sign * value * value;
+                }
+            }
+        }
+        let factors = self.rescale_features(simd, &forms);
+
+        let loadings = self.loadings.as_slice_mut().expect("stored row by row");
+        map_in_place!(simd, loadings, _old => random.normal());
+        for h in (0..used).rev() {
+            for ((loading, mean), factor) in
+                row_mut(&mut self.loadings, h).iter_mut().zip(row(&whitened, h)).zip(&factors)
+            {
+                *loading += mean * factor;
+            }
+            for l in h + 1..used {
+                add_row(&mut self.loadings, h, -lower.row(l)[h] as f32, l);
+            }
+            multiply(row_mut(&mut self.loadings, h), lower.row(h)[h].recip());
+        }
+    }
+
+    /// Draws the scores a factor at a time, which needs no factorisation for each sample, and then their precisions.
+    #[simd]
+    pub(super) fn draw_scores<S: Simd>(&mut self, simd: S, random: &mut LaneRandom<S>) -> Fit {
+        let used = self.used_factors();
+        let loadings = first_rows(&self.loadings, used);
+        let fit = Fit { gram: product(loadings, loadings.t()), projections: product(loadings, self.latent.t()) };
+        let scales: Vec<f32> = self.ln_scales[..used].iter().map(|ln_scale| ln_scale.exp() as f32).collect();
+        let mut normals = vec![0.0; self.scores.ncols()];
+        for h in 0..self.scores.nrows() {
+            let (mut pulls, mut curvature) = (vec![0.0; normals.len()], 0.0);
+            if h < used {
+                add_scaled(&mut pulls, scales[h], row(&fit.projections, h));
+                for l in (0..used).filter(|&l| l != h) {
+                    add_scaled(&mut pulls, -scales[h] * scales[l] * fit.gram[[h, l]], row(&self.scores, l));
+                }
+                curvature = scales[h].powi(2) * fit.gram[[h, h]];
+            }
+            map_in_place!(simd, normals, _old => random.normal());
+            let (scores, precisions) = (row_mut(&mut self.scores, h), row_mut(&mut self.precisions, h));
+            for (((score, precision), pull), normal) in scores.iter_mut().zip(&*precisions).zip(pulls).zip(&normals) {
+                *score = (pull + normal * (precision + curvature).sqrt()) / (precision + curvature);
+            }
+            // Three degrees of freedom give each precision a gamma distribution of shape 2.
+            precisions.copy_from_slice(scores);
+            map_in_place!(simd, precisions, score => {
+                ln(random.uniform() * random.uniform()) * -2.0 / score.mul_add(score, 3.0)
+            });
+        }
+        fit
+    }
+
+    /// Adds some of one factor's scores to another's, and makes up for it in the loadings. Strong factors would
+    /// otherwise turn only slowly, because their scores and loadings hold each other in place.
+    #[simd]
+    pub(super) fn shear_factors<S: Simd>(&mut self, simd: S) {
+        let weakest = -0.5 * (self.latent.nrows().min(self.latent.ncols()) as f64).ln();
+        let strong: Vec<usize> = (0..self.ln_scales.len()).filter(|&h| self.ln_scales[h] > weakest).collect();
+        let scales: Vec<f64> = self.ln_scales.iter().map(|ln_scale| ln_scale.exp()).collect();
+        for &h in &strong {
+            let length = f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, h)));
+            for &l in strong.iter().filter(|&&l| l != h) {
+                let (precisions, added, ratio) =
+                    (row(&self.precisions, h), row(&self.scores, l), scales[h] / scales[l]);
+                let precision = weighted_dot(simd, precisions, added, added) + ratio * ratio * length;
+                let pull = ratio * f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, l)))
+                    - weighted_dot(simd, precisions, added, row(&self.scores, h));
+                let normal: f64 = StandardNormal.sample(&mut self.random);
+                let shear = (pull + normal * precision.sqrt()) / precision;
+                add_row(&mut self.scores, h, shear as f32, l);
+                add_row(&mut self.loadings, l, (-shear * ratio) as f32, h);
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The nonparametric factor model of Ren, Bacallado, Favaro, Holmes and Trippa (2017), and its Gibbs sampler.
+//!
+//! For sample `i`, feature `j` and factor `h`:
+//!
+//! ```text
+//! counts[i, ·] ~ Multinomial, with shares ∝ weight[j] × max(latent[i, j], 0)²
+//! latent[i, j] ~ Normal(Σ scale[h] × score[h, i] × loading[h, j], 1)
+//! loading ~ Normal(0, 1)     score ~ Student(3)     weight ~ Beta(mass / features, ½ − mass / features)
+//! (scale[h − 1] / scale[h])² ~ Gamma(4, 1)     1 / scale[0]² ~ Gamma(3, rate)     rate ~ Gamma(1, 0.3)
+//! ```
+//!
+//! This is the paper's model with the latent values in units of their noise, whose precision is then `rate`.
+//! Keeping the scales apart from the scores, as logarithms, is what makes any number of factors stable.
+//!
+//! Deep counts pin each `weight × latent²`, so that the paper's one-at-a-time updates hardly move. Each sweep
+//! therefore also moves along the directions that leave the shares, or the latent means, as they are.
+
+mod cells;
+mod dense;
+mod factors;
+mod scales;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use std::sync::{Mutex, PoisonError};
+
+use ndarray::{Array2, Axis};
+use rand::SeedableRng;
+use rand_distr::{Distribution, Gamma, StandardNormal};
+
+use crate::error::require;
+use crate::random::{LaneRandom, Purpose, Stream, stream};
+use crate::simd::*;
+use crate::{Counts, Job, Result};
+
+/// One draw of what the data identify.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Draw {
+    /// Samples × features; each row sums to 1.
+    pub shares: Array2<f32>,
+    /// Factors × samples, without the last factors if they are too small to count. The samples' latent values
+    /// have the covariance `scoresᵀ scores + I`.
+    pub scores: Array2<f32>,
+}
+
+/// Independent chains, which run a stretch at a time so that their draws need not be kept.
+pub struct Chains {
+    data: Data,
+    chains: Vec<Mutex<Chain>>,
+}
+
+impl Chains {
+    /// Starts the chains on `counts` of samples × features, in which every row and column has reads.
+    pub fn new(counts: &Counts, factors: usize, chains: usize, seed: u64) -> Result<Self> {
+        require(counts.height() > 1 && counts.width() > 1, "the factor model needs two samples and two features")?;
+        require(factors > 0 && chains > 0, "the factor model needs a factor and a chain")?;
+        let mut dense = Array2::zeros((counts.height(), counts.width()));
+        for sample in 0..counts.height() {
+            counts.row(sample).for_each(|(feature, count)| dense[[sample, feature]] = count);
+        }
+        let data = Data::new(&dense);
+        require(data.depths.iter().chain(&data.totals).all(|&sum| sum > 0.0), "a sample or feature has no reads")?;
+        let start = |chain| Mutex::new(Chain::start(&data, factors, stream(seed, Purpose::FactorChains, chain)));
+        Ok(Self { chains: (0..chains).map(start).collect(), data })
+    }
+
+    /// Each chain's next `draws` draws, taken after `sweeps` sweeps each.
+    pub fn advance(&self, draws: usize, sweeps: usize, job: &Job) -> Result<Vec<Vec<Draw>>> {
+        job.stage("sampling", self.chains.len(), |index| {
+            let mut chain = self.chains[index].lock().unwrap_or_else(PoisonError::into_inner);
+            let next = |_| {
+                for _ in 0..sweeps {
+                    job.check()?;
+                    dispatch!(simd => chain.sweep(simd, &self.data));
+                }
+                Ok(Draw { shares: chain.shares(), scores: chain.scaled_scores() })
+            };
+            (0..draws).map(next).collect()
+        })
+    }
+}
+
+struct Data {
+    /// Samples × features.
+    counts: Array2<f32>,
+    depths: Vec<f64>,
+    totals: Vec<f64>,
+}
+
+impl Data {
+    fn new(counts: &Array2<f64>) -> Self {
+        let sums = |axis| counts.sum_axis(Axis(axis)).to_vec();
+        Self { counts: counts.mapv(|count| count as f32), depths: sums(1), totals: sums(0) }
+    }
+}
+
+struct Chain {
+    /// Samples × features.
+    latent: Array2<f32>,
+    weights: Vec<f64>,
+    /// Factors × features.
+    loadings: Array2<f32>,
+    /// Factors × samples.
+    scores: Array2<f32>,
+    /// Given these, which are Gamma(3/2, 3/2), the scores are normal.
+    precisions: Array2<f32>,
+    ln_scales: Vec<f64>,
+    random: Stream,
+}
+
+impl Chain {
+    /// Starts at the observed shares, with random factors.
+    fn start(data: &Data, factors: usize, mut random: Stream) -> Self {
+        let (samples, features) = data.counts.dim();
+        let shares = Array2::from_shape_fn((samples, features), |at| f64::from(data.counts[at]) / data.depths[at.0]);
+        let means = shares.sum_axis(Axis(0)) / samples as f64;
+        let latent = |(i, j)| if shares[[i, j]] > 0.0 { (shares[[i, j]] / means[j]).sqrt() as f32 } else { -0.5 };
+        let mut normals = |width| Array2::from_shape_simple_fn((factors, width), || StandardNormal.sample(&mut random));
+        Self {
+            latent: Array2::from_shape_fn((samples, features), latent),
+            weights: means.iter().map(|mean| mean / (1.1 * means.fold(0.0, |a, &b| b.max(a)))).collect(),
+            loadings: normals(features),
+            scores: normals(samples),
+            precisions: Array2::ones((factors, samples)),
+            ln_scales: (0..factors).map(|factor| -1.0 - 0.15 * factor as f64).collect(),
+            random,
+        }
+    }
+
+    #[inline(always)]
+    fn sweep<S: Simd>(&mut self, simd: S, data: &Data) {
+        let mut lanes = LaneRandom::new(simd, Stream::from_rng(&mut self.random));
+        self.draw_loadings(simd, &mut lanes);
+        let exposures = self.draw_weights(simd, data);
+        let residuals = self.draw_cells(simd, data, &exposures, &mut lanes);
+        self.rescale_samples(simd, &residuals);
+        let fit = self.draw_scores(simd, &mut lanes);
+        self.draw_scales(simd, &fit);
+        self.shear_factors(simd);
+    }
+
+    fn shares(&self) -> Array2<f32> {
+        let mut shares = self.latent.clone();
+        for mut row in shares.rows_mut() {
+            let mass = |latent: f32, weight: f64| weight * f64::from(latent.max(0.0)).powi(2);
+            let total: f64 = row.iter().zip(&self.weights).map(|(&latent, &weight)| mass(latent, weight)).sum();
+            row.iter_mut().zip(&self.weights).for_each(|(cell, &weight)| *cell = (mass(*cell, weight) / total) as f32);
+        }
+        shares
+    }
+}
+
+fn gamma(shape: f64, rate: f64, random: &mut Stream) -> f64 {
+    Gamma::new(shape, 1.0).expect("a positive shape").sample(random) / rate
+}
