@@ -30,13 +30,12 @@ class Solution:
 
 def leading(gram: Floats, axes: int) -> tuple[Floats, Floats]:
     """The positive eigenvalues from the largest, and up to `axes` eigenvectors."""
-    return leading_of(lambda: gram, gram.__matmul__, len(gram), float(np.trace(gram)), axes)
+    return _leading(lambda: gram, gram.__matmul__, len(gram), float(np.trace(gram)), axes)
 
 
-def leading_of(
+def _leading(
     dense: Callable[[], Floats], times: Callable[[Floats], Floats], size: int, trace: float, axes: int
 ) -> tuple[Floats, Floats]:
-    """The same for a matrix that is built only if it is small, and otherwise multiplies vectors."""
     if not trace > 1e-20:
         raise InputError("The samples do not differ, so there is nothing to ordinate.")
     if size <= max(_ALL_EIGENVALUES, 4 * axes):
@@ -49,19 +48,6 @@ def leading_of(
     order = np.argsort(-values)[: (values > 1e-11 * values.max()).sum()]
     vectors = vectors[:, order[:axes]]
     return values[order], vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])
-
-
-def largest_eigenvalues(gram: Floats, count: int) -> Floats:
-    """From the largest. Several times faster than `leading`, for the many matrices of an ensemble."""
-    from scipy.linalg import eigvalsh
-    from scipy.sparse.linalg import eigsh
-
-    size = len(gram)
-    if size <= _ALL_EIGENVALUES / 2:
-        values = eigvalsh(gram, subset_by_index=(size - count, size - 1), check_finite=False)
-    else:
-        values = eigsh(gram, count, which="LA", v0=np.cos(np.arange(size)), tol=1e-6, return_eigenvectors=False)
-    return np.sort(np.asarray(values, dtype=np.float64))[::-1]
 
 
 def principal_coordinates(distances: Floats, axes: int, weights: Floats | None = None) -> Solution:
@@ -82,7 +68,7 @@ def principal_coordinates(distances: Floats, axes: int, weights: Floats | None =
         return np.asarray(product - unit * (unit @ product))
 
     trace = float(np.einsum("i,i", roots**2, np.einsum("ij,j", squares, unit**2))) / 2
-    values, vectors = leading_of(dense, times, size, trace, axes)
+    values, vectors = _leading(dense, times, size, trace, axes)
     return Solution(vectors / roots[:, None] * np.sqrt(values[: vectors.shape[1]]), None, values, trace)
 
 

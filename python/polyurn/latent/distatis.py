@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyurn import _core
 from polyurn.arrays import Floats
 from polyurn.community import eigen
 from polyurn.errors import InputError
 
 _HELD_BYTES = 200e6
 _FEWEST_HELD = 8
+_MOST_POWER_STEPS = 500
 
 
 def most_held(samples: int) -> int:
@@ -53,7 +55,18 @@ def _inner_products(distances: Floats, squared: bool) -> Floats:
 def _size(gram: Floats, name: str) -> float:
     if not np.trace(gram) > 1e-20:
         raise InputError(f"The samples do not differ in {name}, so there is nothing to ordinate.")
-    return float(eigen.largest_eigenvalues(gram, 1)[0])
+    return _core.largest_eigenvalues(gram, 1)[0]
+
+
+def _weights(units: Floats) -> tuple[Floats, float]:
+    """The leading eigenvector of the matrices' cosines (RV coefficients), and its eigenvalue's share of the trace."""
+    weights = np.full(len(units), 1 / len(units))
+    for _ in range(_MOST_POWER_STEPS):
+        image = units @ (weights @ units)
+        earlier, weights = weights, image / image.sum()
+        if np.abs(weights - earlier).sum() < 1e-9:
+            break
+    return weights, float(image.mean())
 
 
 def distatis(matrices: Iterable[Floats], samples: int, held: int, axes: int, squared: bool) -> Ensemble:
@@ -73,10 +86,8 @@ def distatis(matrices: Iterable[Floats], samples: int, held: int, axes: int, squ
         )
     units = units[: len(sizes)]
 
-    # The matrices' cosines, their RV coefficients, have the weights as their leading eigenvector.
-    agreement, vector = eigen.leading_of(lambda: units @ units.T, lambda v: units @ (v @ units), len(units), 1, 1)
-    shares = vector[:, 0] / vector.sum()
-    typical = shares @ units / agreement[0]
+    shares, agreement = _weights(units)
+    typical = shares @ units / (agreement * len(units))
     compromise = ((shares * lengths) @ units).reshape(samples, samples)
     values, vectors = eigen.leading(compromise, axes)
     # Back in the units of the distances, in which an ensemble of equal matrices gives their principal coordinates.
@@ -84,12 +95,14 @@ def distatis(matrices: Iterable[Floats], samples: int, held: int, axes: int, squ
     projector = vectors * np.sqrt(scale / values[: vectors.shape[1]])
 
     weights = shares.tolist()
-    draws = [unit.reshape(samples, samples) @ projector * length for unit, length in zip(units, lengths, strict=True)]
+    draws = list((units.reshape(-1, samples) @ projector).reshape(len(units), samples, -1) * np.reshape(lengths, (-1, 1, 1)))
+    # einsum keeps out of BLAS, whose threads would spin beside whatever makes the matrices.
+    by_axis = projector.T.copy()
     for gram, size in sized:
         weights.append(np.einsum("i,i", gram.ravel(), typical) / np.sqrt(np.einsum("ij,ij", gram, gram)))
-        draws.append(gram @ projector / size)
+        draws.append(np.einsum("ij,aj->ia", gram, by_axis) / size)
     places, shares = np.array(draws), np.array(weights) / sum(weights)
-    details = {"agreement": float(agreement[0]) / len(units)}
+    details = {"agreement": agreement}
     centres = np.einsum("b,bij->ij", shares, places)
     consensus = eigen.Solution(centres, None, values * scale, float(np.trace(compromise)) * scale, details)
     return Ensemble(Compromise(squared, projector), consensus, shares, places)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from polyurn import _core
 from polyurn.arrays import Floats, sparse, sparse_parts
-from polyurn.community.eigen import largest_eigenvalues
 from polyurn.community.metrics import DEPTH_SENSITIVE, TREE_BASED
 from polyurn.diagnostics import mixing
 from polyurn.errors import ConvergenceWarning, InputError, check_choice, check_number
@@ -38,10 +37,10 @@ if TYPE_CHECKING:
 Metric: TypeAlias = Literal[
     "bray_curtis", "euclidean", "chi_square", "weighted_unifrac", "wasserstein", "dpcoa", "correlation"
 ]
-Singles: TypeAlias = NDArray[np.float32]
+_Draw: TypeAlias = tuple[NDArray[np.float32], Floats, Floats, list[float]]
 
+_SWEEPS = 2000
 _MOST_DEFAULT_FACTORS = 100
-_WATCHED_EIGENVALUES = 3
 _GREATEST_R_HAT, _LEAST_ESS = 1.05, 100
 _BATCH_BYTES, _MOST_DRAWS_A_BATCH, _WARMUP_STAGES = 32e6, 25, 10
 
@@ -88,7 +87,7 @@ def bayesian_ordination(
     *,
     metric: Metric = "bray_curtis",
     factors: int | None = None,
-    sweeps: int = 2000,
+    sweeps: int = _SWEEPS,
     chains: int = 4,
     draws: int = 1000,
     axes: int = 5,
@@ -123,16 +122,19 @@ def bayesian_ordination(
     present = _checked(study, metric)
     samples, features = study.shape[1], int(present.sum())
     factors = min(samples, _MOST_DEFAULT_FACTORS) if factors is None else factors
-    check_number("factors, which cannot outnumber the samples,", factors, 1, samples, whole=True)
+    check_number("factors", factors, 1, whole=True)
+    if factors > samples:
+        raise InputError(f"Cannot fit {factors:,} factors for {samples:,} samples: one for each is the most there can be.")
     held = min(schedule.draws * chains, most_held(samples))
-    working = (40 + 16 * chains) * samples * features + 32 * chains * factors * (samples + features)
+    size = 4 * samples * features + 16 * samples**2
+    working = 40 * samples * study.shape[0] + chains * (4 * size + 32 * factors * (samples + features))
     check_map(study.samples, color, held, working + 40 * schedule.draws * chains * samples * min(axes, samples))
 
     with running(seed, threads, progress) as run:
         posterior = _Posterior(study, present, metric, run)
         counts = sparse_parts(sparse(study.to_sparse()[np.flatnonzero(present)].T))
-        drawn = _draws(_core.FactorChains(counts, factors, chains, run), schedule, samples * features, run)
-        ensemble = distatis((posterior.add(*draw) for draw in drawn), samples, held, axes, squared)
+        drawn = _draws(_core.FactorChains(counts, factors, chains, run), schedule, size, run)
+        ensemble = distatis(map(posterior.add, drawn), samples, held, axes, squared)
 
     eigenvalues = np.reshape(posterior.eigenvalues, (schedule.draws, chains, -1))
     by_sample, diagnosed = _diagnose(ensemble.draws.reshape(schedule.draws, chains, samples, -1), eigenvalues)
@@ -145,7 +147,7 @@ def bayesian_ordination(
     return BayesianOrdination(
         settings=settings_of("bayesian_ordination", method="Bayesian ordination", **options, draws=count, seed=seed),
         **fields,
-        proportions=posterior.share_sums / count,
+        proportions=posterior.proportions(),
         correlation=posterior.correlation_sums / count,
         mixing=diagnosed,
         _eigenvalue_draws=eigenvalues,
@@ -193,14 +195,14 @@ class _Schedule:
         return self.sweeps - self.draws * self.apart
 
 
-def _draws(chains: _core.FactorChains, plan: _Schedule, cells: int, run: Run) -> Iterator[tuple[Singles, Singles]]:
-    """Shares and scores, from each chain in turn. Only one batch of them exists at a time."""
+def _draws(chains: _core.FactorChains, plan: _Schedule, size: int, run: Run) -> Iterator[_Draw]:
+    """From each chain in turn. `size` is the bytes of one; only a batch of them exists at a time."""
     report, done = run.report, 0
     watched = replace(run, report=report and (lambda *_: report("sampling", done, plan.sweeps)))
     for stage in range(1, _WARMUP_STAGES + 1):
         chains.advance(1, plan.warmup * stage // _WARMUP_STAGES - done, watched)
         done = plan.warmup * stage // _WARMUP_STAGES
-    batch = int(np.clip(_BATCH_BYTES / (4 * cells * plan.chains), 1, _MOST_DRAWS_A_BATCH))
+    batch = int(np.clip(_BATCH_BYTES / (size * plan.chains), 1, _MOST_DRAWS_A_BATCH))
     for first in range(0, plan.draws, batch):
         count = min(batch, plan.draws - first)
         for draws in zip(*chains.advance(count, plan.apart, watched), strict=True):
@@ -214,24 +216,32 @@ class _Posterior:
     """What is kept of the draws as they pass."""
 
     def __init__(self, study: Study, present: NDArray[np.bool_], metric: Metric, run: Run) -> None:
-        self._study, self._columns, self._metric, self._run = study, np.flatnonzero(present), metric, run
-        self.share_sums = np.zeros(study.shape[::-1])
+        self._study, self._present, self._metric, self._run = study, present, metric, run
+        self._share_sums = np.zeros((study.shape[1], present.sum()))
         self.correlation_sums = np.zeros((study.shape[1],) * 2)
-        self.eigenvalues: list[Floats] = []
+        self.eigenvalues: list[list[float]] = []
 
-    def add(self, shares: Singles, scores: Singles) -> Floats:
+    def add(self, draw: _Draw) -> Floats:
         """Takes a draw in, and gives its distances."""
-        scaled = scores / np.sqrt(np.square(scores, dtype=np.float64).sum(axis=0) + 1)
-        correlation = scaled.T @ scaled
-        np.fill_diagonal(correlation, 1)
+        shares, bray_curtis, correlation, eigenvalues = draw
+        self._share_sums += shares
         self.correlation_sums += correlation
-        self.eigenvalues.append(largest_eigenvalues(correlation, _WATCHED_EIGENVALUES))
-        whole = np.zeros_like(self.share_sums)
-        whole[:, self._columns] = shares
-        self.share_sums += whole
+        self.eigenvalues.append(eigenvalues)
+        if self._metric == "bray_curtis":
+            return bray_curtis
         if self._metric == "correlation":
-            return np.asarray(1 - correlation)
-        return distances_of(self._study, sparse(whole), self._metric, self._run)
+            return 1 - correlation
+        # Expected counts, because the chi-square distance weighs the samples by their depths.
+        expected = self._of_all_features(shares) * self._study.depths[:, None]
+        return distances_of(self._study, sparse(expected), self._metric, self._run)
+
+    def proportions(self) -> Floats:
+        return self._of_all_features(self._share_sums / len(self.eigenvalues))
+
+    def _of_all_features(self, shares: NDArray[np.floating]) -> Floats:
+        whole = np.zeros(self._study.shape[::-1])
+        whole[:, self._present] = shares
+        return whole
 
 
 def _diagnose(places: Floats, eigenvalues: Floats) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -264,6 +274,7 @@ def _warn_if_poor(diagnosed: pl.DataFrame, plan: _Schedule) -> None:
         return
     ess, r_hat = _worst(diagnosed)
     longer = plan.sweeps * int(np.clip(np.ceil(np.nan_to_num(3 * _LEAST_ESS / ess)), 2, 10))
+    longer = max(longer, _SWEEPS)
     advice = f"sweeps={longer} (--sweeps {longer})"
     advice += " and draws=1000 (--draws 1000)" if plan.draws * plan.chains < 4 * _LEAST_ESS else ""
     harm = "The regions are imprecise"

@@ -3,10 +3,12 @@
 mod distance;
 mod forms;
 mod nmds;
+mod spectrum;
 
 pub use distance::{Formula, distances};
 pub use forms::Gower;
 pub use nmds::{Scaling, nmds};
+pub use spectrum::largest_eigenvalues;
 
 /// The side of a square matrix with this many entries.
 fn side(entries: usize) -> crate::Result<usize> {

@@ -2,7 +2,7 @@
 
 use fearless_simd_macros::simd;
 
-use super::dense::{first_rows, padded, product, row, row_mut};
+use super::dense::{first_rows, padded, product, row, row_mut, store};
 use super::{Chain, Data};
 use crate::random::LaneRandom;
 use crate::simd::*;
@@ -22,27 +22,29 @@ impl Chain {
     ) -> Vec<f64> {
         let scores = self.scaled_scores();
         let means = product(scores.t(), first_rows(&self.loadings, scores.nrows()));
-        let (mut rates, mut residuals) = (vec![0.0; self.weights.len()], Vec::with_capacity(exposures.len()));
-        for (sample, exposure) in exposures.iter().enumerate() {
-            for (rate, weight) in rates.iter_mut().zip(&self.weights) {
-                *rate = (weight * exposure) as f32;
+        let (mut scratch, mut residuals) = (vec![0.0; self.weights.len()], Vec::with_capacity(exposures.len()));
+        for (sample, (exposure, (features, counts))) in exposures.iter().zip(&data.seen).enumerate() {
+            for (precision, weight) in scratch.iter_mut().zip(&self.weights) {
+                *precision = 2.0 * ((weight * exposure) as f32).min(GREATEST_RATE) + 1.0;
             }
             let (latent, means) = (row_mut(&mut self.latent, sample), row(&means, sample));
-            let counts = row(&data.counts, sample);
-            for (at, cells) in (0..).step_by(LANES).zip(latent.chunks_mut(LANES)) {
-                let (now, mean, count) = (padded(simd, cells), padded(simd, &means[at..]), padded(simd, &counts[at..]));
-                let precision = padded(simd, &rates[at..]).min(GREATEST_RATE).mul_add(2.0, 1.0);
-                let unseen = without_reads(now, mean, precision, random);
-                let drawn = count.simd_gt(0.0).select(with_reads(now, mean, precision, count.max(1.0), random), unseen);
-                match cells.first_chunk_mut() {
-                    Some(whole) => drawn.store_array(whole),
-                    None => cells.copy_from_slice(&drawn.as_slice()[..cells.len()]),
-                }
+            // The cells with reads are drawn side by side, and then overwrite a pass that takes all cells for empty.
+            let gathered = |values: &[f32]| features.iter().map(|&feature| values[feature]).collect::<Vec<_>>();
+            let (mut seen, seen_means, precisions) = (gathered(latent), gathered(means), gathered(&scratch));
+            for (at, cells) in (0..).step_by(LANES).zip(seen.chunks_mut(LANES)) {
+                let (mean, precision) = (padded(simd, &seen_means[at..]), padded(simd, &precisions[at..]));
+                store(with_reads(padded(simd, cells), mean, precision, padded(simd, &counts[at..]), random), cells);
             }
-            for ((residual, latent), mean) in rates.iter_mut().zip(&*latent).zip(means) {
+            for (at, cells) in (0..).step_by(LANES).zip(latent.chunks_mut(LANES)) {
+                let (mean, precision) = (padded(simd, &means[at..]), padded(simd, &scratch[at..]));
+                store(without_reads(padded(simd, cells), mean, precision, random), cells);
+            }
+            features.iter().zip(seen).for_each(|(&feature, drawn)| latent[feature] = drawn);
+
+            for ((residual, latent), mean) in scratch.iter_mut().zip(&*latent).zip(means) {
                 *residual = latent - mean;
             }
-            residuals.push(dot(simd, &rates, &rates).into());
+            residuals.push(dot(simd, &scratch, &scratch).into());
         }
         residuals
     }
@@ -59,7 +61,9 @@ fn without_reads<S: Simd>(now: Lanes<S>, mean: Lanes<S>, precision: Lanes<S>, ra
     let above = (holds_zero | mean.simd_gt(0.0)).select(precision, one);
     let low = (mean - (mean * mean - below * level * 2.0).max(0.0).sqrt()) / below;
     let high = (mean + (mean * mean - above * level * 2.0).max(0.0).sqrt()) / above;
-    (high - low).mul_add(random.uniform(), low)
+    // Crossing to the other half of the slice keeps up the swing of the loadings.
+    let middle = (low + high) * 0.5;
+    (now.simd_gt(middle).select(low, high) - middle).mul_add(random.uniform(), middle)
 }
 
 /// A Metropolis step from a logistic distribution at the mode. Its tails are heavier than the target's, so that no

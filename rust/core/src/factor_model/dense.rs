@@ -1,12 +1,16 @@
 //! Loops over the rows of the sampler's single-precision matrices.
 
 use ndarray::linalg::general_mat_mul;
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 
 use crate::simd::*;
 
 pub fn first_rows(matrix: &Array2<f32>, rows: usize) -> ArrayView2<'_, f32> {
     matrix.view().split_at(Axis(0), rows).0
+}
+
+pub fn first_rows_mut(matrix: &mut Array2<f32>, rows: usize) -> ArrayViewMut2<'_, f32> {
+    matrix.view_mut().split_at(Axis(0), rows).0
 }
 
 #[inline(always)]
@@ -47,6 +51,15 @@ pub fn padded<S: Simd>(simd: S, values: &[f32]) -> Lanes<S> {
     Lanes::load_array(simd, lanes)
 }
 
+/// Fills up to sixteen values.
+#[inline(always)]
+pub fn store<S: Simd>(lanes: Lanes<S>, values: &mut [f32]) {
+    match values.first_chunk_mut() {
+        Some(whole) => lanes.store_array(whole),
+        None => values.copy_from_slice(&lanes.as_slice()[..values.len()]),
+    }
+}
+
 /// `left × right`, stored row by row.
 pub fn product(left: ArrayView2<f32>, right: ArrayView2<f32>) -> Array2<f32> {
     let mut product = Array2::zeros((left.nrows(), right.ncols()));
@@ -64,7 +77,12 @@ pub fn add_scaled(sums: &mut [f32], scale: f32, values: &[f32]) {
 /// Row `to` += `scale` × row `from`.
 #[inline(always)]
 pub fn add_row(matrix: &mut Array2<f32>, to: usize, scale: f32, from: usize) {
-    let (width, values) = (matrix.ncols(), matrix.as_slice_mut().expect("stored row by row"));
-    let [sums, values] = values.get_disjoint_mut([to, from].map(|at| at * width..(at + 1) * width)).expect("two rows");
+    let [sums, values] = two_rows(matrix, to, from);
     add_scaled(sums, scale, values);
+}
+
+#[inline(always)]
+pub fn two_rows(matrix: &mut Array2<f32>, one: usize, other: usize) -> [&mut [f32]; 2] {
+    let (width, values) = (matrix.ncols(), matrix.as_slice_mut().expect("stored row by row"));
+    values.get_disjoint_mut([one * width..(one + 1) * width, other * width..(other + 1) * width]).expect("two rows")
 }

@@ -1,17 +1,21 @@
 //! The loadings of the features and the scores of the samples.
 
 use fearless_simd_macros::simd;
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 use rand_distr::{Distribution, StandardNormal};
 
 use super::Chain;
-use super::dense::{add_row, add_scaled, first_rows, multiply, product, row, row_mut, weighted_dot};
+use super::dense::{add_row, add_scaled, first_rows, first_rows_mut, product, row, row_mut, weighted_dot};
 use crate::linalg::{Cholesky, Matrix};
 use crate::random::LaneRandom;
 use crate::simd::*;
 
 /// A factor with a smaller log scale adds less to a latent mean than rounding does, and so follows its prior.
 const NEGLIGIBLE: f64 = -14.0;
+
+/// How far a loading swings to the other side of its conditional mean (Adler 1981). Where most cells have no
+/// reads, their latent values and the loadings would otherwise follow each other in a slow random walk.
+const REBOUND: f32 = 0.9;
 
 /// The loadings' side of the normal equations, for the factors in use.
 pub(super) struct Fit {
@@ -42,14 +46,12 @@ impl Chain {
         let scores = self.scaled_scores();
         let (used, gram) = (scores.nrows(), product(scores.view(), scores.t()));
         let cholesky = Cholesky::new(Matrix::from_fn(used, used, |h, l| f64::from(gram[[h, l]]) + f64::from(h == l)));
-        let lower = cholesky.lower();
-        let mut whitened = product(scores.view(), self.latent.view());
-        for h in 0..used {
-            for l in 0..h {
-                add_row(&mut whitened, h, -lower.row(h)[l] as f32, l);
-            }
-            multiply(row_mut(&mut whitened, h), lower.row(h)[h].recip());
-        }
+        let lower = Array2::from_shape_fn((used, used), |(h, l)| cholesky.lower().row(h)[l] as f32);
+        let inverse_row = |h| cholesky.backward((0..used).map(|l| f64::from(l == h)).collect());
+        let inverse = (0..used).flat_map(inverse_row).map(|entry| entry as f32).collect();
+        let inverse = Array2::from_shape_vec((used, used), inverse).expect("a square");
+        // The loadings' conditional means, in the coordinates in which their covariance is the identity.
+        let mut whitened = product(product(inverse.view(), scores.view()).view(), self.latent.view());
         let mut forms = vec![0.0; self.weights.len()];
         for (matrix, sign) in [(&self.latent, 1.0), (&whitened, -1.0)] {
             for index in 0..matrix.nrows() {
@@ -60,19 +62,15 @@ impl Chain {
         }
         let factors = self.rescale_features(simd, &forms);
 
+        // The deviations from those means are independent of all else, and the rescaling leaves them as they are.
+        let deviations = product(lower.t(), first_rows(&self.loadings, used)) - &whitened;
+        first_rows_mut(&mut self.loadings, used).assign(&deviations);
         let loadings = self.loadings.as_slice_mut().expect("stored row by row");
-        map_in_place!(simd, loadings, _old => random.normal());
-        for h in (0..used).rev() {
-            for ((loading, mean), factor) in
-                row_mut(&mut self.loadings, h).iter_mut().zip(row(&whitened, h)).zip(&factors)
-            {
-                *loading += mean * factor;
-            }
-            for l in h + 1..used {
-                add_row(&mut self.loadings, h, -lower.row(l)[h] as f32, l);
-            }
-            multiply(row_mut(&mut self.loadings, h), lower.row(h)[h].recip());
-        }
+        let fresh = (1.0 - REBOUND * REBOUND).sqrt();
+        map_in_place!(simd, loadings, deviation => deviation.mul_add(-REBOUND, random.normal() * fresh));
+        whitened *= &aview1(&factors);
+        whitened += &first_rows(&self.loadings, used);
+        first_rows_mut(&mut self.loadings, used).assign(&product(inverse.t(), whitened.view()));
     }
 
     /// Draws the scores a factor at a time, which needs no factorisation for each sample, and then their precisions.

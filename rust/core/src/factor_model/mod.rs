@@ -17,6 +17,7 @@
 
 mod cells;
 mod dense;
+mod draw;
 mod factors;
 mod scales;
 #[cfg(test)]
@@ -25,7 +26,8 @@ mod weights;
 
 use std::sync::{Mutex, PoisonError};
 
-use ndarray::{Array2, Axis};
+pub use draw::Draw;
+use ndarray::{Array2, ArrayView1, Axis};
 use rand::SeedableRng;
 use rand_distr::{Distribution, Gamma, StandardNormal};
 
@@ -33,16 +35,6 @@ use crate::error::require;
 use crate::random::{LaneRandom, Purpose, Stream, stream};
 use crate::simd::*;
 use crate::{Counts, Job, Result};
-
-/// One draw of what the data identify.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Draw {
-    /// Samples × features; each row sums to 1.
-    pub shares: Array2<f32>,
-    /// Factors × samples, without the last factors if they are too small to count. The samples' latent values
-    /// have the covariance `scoresᵀ scores + I`.
-    pub scores: Array2<f32>,
-}
 
 /// Independent chains, which run a stretch at a time so that their draws need not be kept.
 pub struct Chains {
@@ -61,7 +53,8 @@ impl Chains {
         }
         let data = Data::new(&dense);
         require(data.depths.iter().chain(&data.totals).all(|&sum| sum > 0.0), "a sample or feature has no reads")?;
-        let start = |chain| Mutex::new(Chain::start(&data, factors, stream(seed, Purpose::FactorChains, chain)));
+        let shares = &dense / &dense.sum_axis(Axis(1)).insert_axis(Axis(1));
+        let start = |chain| Mutex::new(Chain::start(&shares, factors, stream(seed, Purpose::FactorChains, chain)));
         Ok(Self { chains: (0..chains).map(start).collect(), data })
     }
 
@@ -74,7 +67,7 @@ impl Chains {
                     job.check()?;
                     dispatch!(simd => chain.sweep(simd, &self.data));
                 }
-                Ok(Draw { shares: chain.shares(), scores: chain.scaled_scores() })
+                chain.draw()
             };
             (0..draws).map(next).collect()
         })
@@ -82,8 +75,8 @@ impl Chains {
 }
 
 struct Data {
-    /// Samples × features.
-    counts: Array2<f32>,
+    /// For each sample, the features with reads and their counts.
+    seen: Vec<(Vec<usize>, Vec<f32>)>,
     depths: Vec<f64>,
     totals: Vec<f64>,
 }
@@ -91,7 +84,10 @@ struct Data {
 impl Data {
     fn new(counts: &Array2<f64>) -> Self {
         let sums = |axis| counts.sum_axis(Axis(axis)).to_vec();
-        Self { counts: counts.mapv(|count| count as f32), depths: sums(1), totals: sums(0) }
+        let seen = |row: ArrayView1<f64>| {
+            row.iter().enumerate().filter(|cell| *cell.1 > 0.0).map(|(feature, &count)| (feature, count as f32)).unzip()
+        };
+        Self { seen: counts.rows().into_iter().map(seen).collect(), depths: sums(1), totals: sums(0) }
     }
 }
 
@@ -111,15 +107,14 @@ struct Chain {
 
 impl Chain {
     /// Starts at the observed shares, with random factors.
-    fn start(data: &Data, factors: usize, mut random: Stream) -> Self {
-        let (samples, features) = data.counts.dim();
-        let shares = Array2::from_shape_fn((samples, features), |at| f64::from(data.counts[at]) / data.depths[at.0]);
+    fn start(shares: &Array2<f64>, factors: usize, mut random: Stream) -> Self {
+        let (samples, features) = shares.dim();
         let means = shares.sum_axis(Axis(0)) / samples as f64;
         let latent = |(i, j)| if shares[[i, j]] > 0.0 { (shares[[i, j]] / means[j]).sqrt() as f32 } else { -0.5 };
         let mut normals = |width| Array2::from_shape_simple_fn((factors, width), || StandardNormal.sample(&mut random));
         Self {
             latent: Array2::from_shape_fn((samples, features), latent),
-            weights: means.iter().map(|mean| mean / (1.1 * means.fold(0.0, |a, &b| b.max(a)))).collect(),
+            weights: (&means / (1.1 * means.fold(0.0, |a, &b| b.max(a)))).to_vec(),
             loadings: normals(features),
             scores: normals(samples),
             precisions: Array2::ones((factors, samples)),
@@ -138,16 +133,6 @@ impl Chain {
         let fit = self.draw_scores(simd, &mut lanes);
         self.draw_scales(simd, &fit);
         self.shear_factors(simd);
-    }
-
-    fn shares(&self) -> Array2<f32> {
-        let mut shares = self.latent.clone();
-        for mut row in shares.rows_mut() {
-            let mass = |latent: f32, weight: f64| weight * f64::from(latent.max(0.0)).powi(2);
-            let total: f64 = row.iter().zip(&self.weights).map(|(&latent, &weight)| mass(latent, weight)).sum();
-            row.iter_mut().zip(&self.weights).for_each(|(cell, &weight)| *cell = (mass(*cell, weight) / total) as f32);
-        }
-        shares
     }
 }
 

@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand_distr::{Distribution, Exp1};
 
 use super::Chain;
-use super::dense::{multiply, product, row, row_mut, weighted_dot};
+use super::dense::{multiply, product, row, row_mut, two_rows, weighted_dot};
 use super::factors::Fit;
 use crate::random::Stream;
 use crate::simd::*;
@@ -118,7 +118,8 @@ impl Chain {
             if self.random.random::<f64>().ln() < change(h - 1, gap) + change(h, -2.0 * gap) + change(h + 1, gap) {
                 self.ln_scales.swap(h - 1, h);
                 for matrix in [&mut self.scores, &mut self.precisions, &mut self.loadings] {
-                    (0..matrix.ncols()).for_each(|column| matrix.swap([h - 1, column], [h, column]));
+                    let [earlier, later] = two_rows(matrix, h - 1, h);
+                    earlier.swap_with_slice(later);
                 }
             }
         }

@@ -92,8 +92,8 @@ fn drifts(shape: (usize, usize, usize), depth: u64, chains: usize) -> Vec<f64> {
         }
         statistics(&chain).iter().zip(before).map(|(after, before)| after - before).collect::<Vec<_>>()
     };
-    let changes = crate::Matrix::from_rows((0..chains).map(change));
-    let changes = Array2::from_shape_vec((chains, changes.width()), changes.into_values()).unwrap();
+    let changes: Vec<f64> = (0..chains).flat_map(change).collect();
+    let changes = Array2::from_shape_vec((chains, changes.len() / chains), changes).unwrap();
     (changes.sum_axis(Axis(0)) / changes.pow2().sum_axis(Axis(0)).sqrt()).to_vec()
 }
 
