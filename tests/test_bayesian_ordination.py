@@ -99,7 +99,9 @@ def test_the_latent_correlation_finds_planted_groups():
 
 
 @short_chains
-@given(arrays(float, array_shapes(min_dims=2, max_dims=2, min_side=3, max_side=7), elements=sampled_from([0, 1, 7, 1e9])))
+@given(
+    arrays(float, array_shapes(min_dims=2, max_dims=2, min_side=3, max_side=7), elements=sampled_from([0, 1, 7, 1e9]))
+)
 def test_any_small_table_gives_finite_places(counts):
     counts[0] += counts.sum(axis=0) == 0
     counts[:2, 0] += 1

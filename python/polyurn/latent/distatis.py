@@ -95,7 +95,9 @@ def distatis(matrices: Iterable[Floats], samples: int, held: int, axes: int, squ
     projector = vectors * np.sqrt(scale / values[: vectors.shape[1]])
 
     weights = shares.tolist()
-    draws = list((units.reshape(-1, samples) @ projector).reshape(len(units), samples, -1) * np.reshape(lengths, (-1, 1, 1)))
+    draws = list(
+        (units.reshape(-1, samples) @ projector).reshape(len(units), samples, -1) * np.reshape(lengths, (-1, 1, 1))
+    )
     # einsum keeps out of BLAS, whose threads would spin beside whatever makes the matrices.
     by_axis = projector.T.copy()
     for gram, size in sized:

@@ -39,7 +39,7 @@ Metric: TypeAlias = Literal[
 ]
 _Draw: TypeAlias = tuple[NDArray[np.float32], Floats, Floats, list[float]]
 
-_SWEEPS = 2000
+_SWEEPS, _LARGE_TABLE_SWEEPS, _LARGE_TABLE_CELLS = 4000, 2000, 50_000
 _MOST_DEFAULT_FACTORS = 100
 _GREATEST_R_HAT, _LEAST_ESS = 1.05, 100
 _BATCH_BYTES, _MOST_DRAWS_A_BATCH, _WARMUP_STAGES = 32e6, 25, 10
@@ -87,7 +87,7 @@ def bayesian_ordination(
     *,
     metric: Metric = "bray_curtis",
     factors: int | None = None,
-    sweeps: int = _SWEEPS,
+    sweeps: int | None = None,
     chains: int = 4,
     draws: int = 1000,
     axes: int = 5,
@@ -106,7 +106,8 @@ def bayesian_ordination(
         study: Counts of reads.
         metric: The distance between drawn compositions, or "correlation" for 1 − the samples' latent correlation.
         factors: The most factors; the prior shrinks those that are not needed. By default one a sample, up to 100.
-        sweeps: The sweeps of each chain, of which at least the first quarter are warm-up.
+        sweeps: The sweeps of each chain, of which at least the first quarter are warm-up. By default 4,000, or
+            2,000 for a table of more than 50,000 cells.
         chains: The number of chains.
         draws: How many draws to take in all, evenly from the chains; fewer if there are too few sweeps.
         axes: How many axes to give.
@@ -118,13 +119,17 @@ def bayesian_ordination(
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     options = map_options(axes, squared, level, color)
-    schedule = _Schedule.of(sweeps, chains, draws)
     present = _checked(study, metric)
     samples, features = study.shape[1], int(present.sum())
+    if sweeps is None:
+        sweeps = _LARGE_TABLE_SWEEPS if samples * features > _LARGE_TABLE_CELLS else _SWEEPS
+    schedule = _Schedule.of(sweeps, chains, draws)
     factors = min(samples, _MOST_DEFAULT_FACTORS) if factors is None else factors
     check_number("factors", factors, 1, whole=True)
     if factors > samples:
-        raise InputError(f"Cannot fit {factors:,} factors for {samples:,} samples: one for each is the most there can be.")
+        raise InputError(
+            f"Cannot fit {factors:,} factors for {samples:,} samples: one for each is the most there can be."
+        )
     held = min(schedule.draws * chains, most_held(samples))
     size = 4 * samples * features + 16 * samples**2
     working = 40 * samples * study.shape[0] + chains * (4 * size + 32 * factors * (samples + features))
@@ -155,7 +160,7 @@ def bayesian_ordination(
 
 
 def _checked(study: Study, metric: Metric) -> NDArray[np.bool_]:
-    """Which features have reads."""
+    """Refuses what the model cannot take, and says which features have reads."""
     require_study(study).require_counts("Bayesian ordination")
     study.require_reads("Bayesian ordination")
     if metric in DEPTH_SENSITIVE:
@@ -274,7 +279,7 @@ def _warn_if_poor(diagnosed: pl.DataFrame, plan: _Schedule) -> None:
         return
     ess, r_hat = _worst(diagnosed)
     longer = plan.sweeps * int(np.clip(np.ceil(np.nan_to_num(3 * _LEAST_ESS / ess)), 2, 10))
-    longer = max(longer, _SWEEPS)
+    longer = max(longer, _LARGE_TABLE_SWEEPS)
     advice = f"sweeps={longer} (--sweeps {longer})"
     advice += " and draws=1000 (--draws 1000)" if plan.draws * plan.chains < 4 * _LEAST_ESS else ""
     harm = "The regions are imprecise"

@@ -2,10 +2,9 @@
 
 use fearless_simd_macros::simd;
 use ndarray::{Array2, aview1};
-use rand_distr::{Distribution, StandardNormal};
 
 use super::Chain;
-use super::dense::{add_row, add_scaled, first_rows, first_rows_mut, product, row, row_mut, weighted_dot};
+use super::dense::{add_scaled, first_rows, first_rows_mut, product, row, row_mut};
 use crate::linalg::{Cholesky, Matrix};
 use crate::random::LaneRandom;
 use crate::simd::*;
@@ -73,7 +72,7 @@ impl Chain {
         first_rows_mut(&mut self.loadings, used).assign(&product(inverse.t(), whitened.view()));
     }
 
-    /// Draws the scores a factor at a time, which needs no factorisation for each sample, and then their precisions.
+    /// Draws the scores a factor at a time, which needs no factorisation for each sample.
     #[simd]
     pub(super) fn draw_scores<S: Simd>(&mut self, simd: S, random: &mut LaneRandom<S>) -> Fit {
         let used = self.used_factors();
@@ -91,39 +90,21 @@ impl Chain {
                 curvature = scales[h].powi(2) * fit.gram[[h, h]];
             }
             map_in_place!(simd, normals, _old => random.normal());
-            let (scores, precisions) = (row_mut(&mut self.scores, h), row_mut(&mut self.precisions, h));
-            for (((score, precision), pull), normal) in scores.iter_mut().zip(&*precisions).zip(pulls).zip(&normals) {
+            let (scores, precisions) = (row_mut(&mut self.scores, h), row(&self.precisions, h));
+            for (((score, precision), pull), normal) in scores.iter_mut().zip(precisions).zip(pulls).zip(&normals) {
                 *score = (pull + normal * (precision + curvature).sqrt()) / (precision + curvature);
             }
-            // Three degrees of freedom give each precision a gamma distribution of shape 2.
-            precisions.copy_from_slice(scores);
-            map_in_place!(simd, precisions, score => {
-                ln(random.uniform() * random.uniform()) * -2.0 / score.mul_add(score, 3.0)
-            });
         }
         fit
     }
 
-    /// Adds some of one factor's scores to another's, and makes up for it in the loadings. Strong factors would
-    /// otherwise turn only slowly, because their scores and loadings hold each other in place.
+    /// Three degrees of freedom give each precision a gamma distribution of shape 2.
     #[simd]
-    pub(super) fn shear_factors<S: Simd>(&mut self, simd: S) {
-        let weakest = -0.5 * (self.latent.nrows().min(self.latent.ncols()) as f64).ln();
-        let strong: Vec<usize> = (0..self.ln_scales.len()).filter(|&h| self.ln_scales[h] > weakest).collect();
-        let scales: Vec<f64> = self.ln_scales.iter().map(|ln_scale| ln_scale.exp()).collect();
-        for &h in &strong {
-            let length = f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, h)));
-            for &l in strong.iter().filter(|&&l| l != h) {
-                let (precisions, added, ratio) =
-                    (row(&self.precisions, h), row(&self.scores, l), scales[h] / scales[l]);
-                let precision = weighted_dot(simd, precisions, added, added) + ratio * ratio * length;
-                let pull = ratio * f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, l)))
-                    - weighted_dot(simd, precisions, added, row(&self.scores, h));
-                let normal: f64 = StandardNormal.sample(&mut self.random);
-                let shear = (pull + normal * precision.sqrt()) / precision;
-                add_row(&mut self.scores, h, shear as f32, l);
-                add_row(&mut self.loadings, l, (-shear * ratio) as f32, h);
-            }
-        }
+    pub(super) fn draw_precisions<S: Simd>(&mut self, simd: S, random: &mut LaneRandom<S>) {
+        self.precisions.assign(&self.scores);
+        let precisions = self.precisions.as_slice_mut().expect("stored row by row");
+        map_in_place!(simd, precisions, score => {
+            ln(random.uniform() * random.uniform()) * -2.0 / score.mul_add(score, 3.0)
+        });
     }
 }

@@ -19,6 +19,7 @@ mod cells;
 mod dense;
 mod draw;
 mod factors;
+mod pairs;
 mod scales;
 #[cfg(test)]
 mod tests;
@@ -133,6 +134,8 @@ impl Chain {
         let fit = self.draw_scores(simd, &mut lanes);
         self.draw_scales(simd, &fit);
         self.shear_factors(simd);
+        self.rotate_factors(simd);
+        self.draw_precisions(simd, &mut lanes);
     }
 }
 

@@ -6,6 +6,7 @@ use rand_distr::{Beta, Distribution};
 
 use super::dense::{multiply, row, row_mut};
 use super::{Chain, Data, gamma};
+use crate::linalg;
 use crate::random::Stream;
 use crate::simd::*;
 use crate::special::largest;
@@ -38,14 +39,14 @@ impl Chain {
             for (square, latent) in squares.iter_mut().zip(row(&self.latent, sample)) {
                 *square = f64::from(latent.max(0.0)).powi(2);
             }
-            let (whole, rest) = (squares.as_chunks::<LANES>(), self.weights.as_chunks::<LANES>());
+            let (left, right) = (squares.as_chunks::<LANES>(), self.weights.as_chunks::<LANES>());
             let mut sums = Wide::splat(simd, 0.0);
-            for (squares, weights) in whole.0.iter().zip(rest.0) {
+            for (squares, weights) in left.0.iter().zip(right.0) {
                 sums = Wide::load(simd, squares).mul_add(Wide::load(simd, weights), sums);
             }
-            let mass = sums.to_array().iter().sum::<f64>() + crate::linalg::dot(whole.1, rest.1);
+            let mass = sums.to_array().iter().sum::<f64>() + linalg::dot(left.1, right.1);
             let exposure = gamma(depth, mass, &mut self.random);
-            crate::linalg::add_scaled(&mut rates, exposure, &squares);
+            linalg::add_scaled(&mut rates, exposure, &squares);
             exposures.push(exposure);
         }
         for ((weight, total), rate) in self.weights.iter_mut().zip(&data.totals).zip(rates) {
