@@ -137,6 +137,7 @@ def consensus_ordination(
     (40, 16, 5)
     """
     options = map_options(axes, squared, level, color)
+    matrices: Iterator[Floats]
     with running(seed, threads, progress) as run:
         if isinstance(data, Study):
             metric, repeats = "bray_curtis" if metric is None else metric, _REPEATS if repeats is None else repeats
