@@ -36,6 +36,8 @@ from polyurn.errors import (
     PolyurnWarning,
 )
 from polyurn.io.read import example, read
+from polyurn.latent.consensus import ConsensusOrdination, consensus_ordination
+from polyurn.latent.factor_model import BayesianOrdination, bayesian_ordination
 from polyurn.planning.community import CommunityPower, community_power
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
@@ -46,9 +48,11 @@ from polyurn.tree import Tree
 __version__: str = VERSION
 
 __all__ = [
+    "BayesianOrdination",
     "Blocks",
     "Clustering",
     "CommunityPower",
+    "ConsensusOrdination",
     "ConvergenceWarning",
     "DesignError",
     "DesignWarning",
@@ -77,10 +81,12 @@ __all__ = [
     "Study",
     "Transformed",
     "Tree",
+    "bayesian_ordination",
     "blocks",
     "cluster",
     "community_power",
     "concat",
+    "consensus_ordination",
     "differential_abundance",
     "dirichlet_mixture",
     "dirichlet_power",

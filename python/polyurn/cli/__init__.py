@@ -33,6 +33,8 @@ for analysis in (
     pu.rarefaction_curves,
     pu.distance,
     pu.ordinate,
+    pu.bayesian_ordination,
+    pu.consensus_ordination,
     pu.cluster,
     pu.permanova,
     pu.dispersion_test,

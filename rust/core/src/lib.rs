@@ -11,6 +11,7 @@ pub mod diagnostics;
 pub mod dirichlet;
 mod error;
 mod exec;
+pub mod factor_model;
 mod gamma;
 mod linalg;
 pub mod permute;

@@ -112,6 +112,10 @@ impl Cholesky {
         Self(lower)
     }
 
+    pub fn lower(&self) -> &Matrix {
+        &self.0
+    }
+
     /// `L × vector`.
     pub fn times(&self, vector: &[f64]) -> Vec<f64> {
         self.0.times(vector)

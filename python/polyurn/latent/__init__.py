@@ -1,0 +1,1 @@
+"""Latent communities: topics and Bayesian ordination."""
