@@ -42,6 +42,8 @@ from polyurn.errors import (
 from polyurn.io.read import example, read
 from polyurn.planning.abundance import AbundancePower, abundance_power
 from polyurn.planning.benchmark import Benchmark, benchmark
+from polyurn.latent.consensus import ConsensusOrdination, consensus_ordination
+from polyurn.latent.factor_model import BayesianOrdination, bayesian_ordination
 from polyurn.planning.community import CommunityPower, community_power
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
@@ -56,9 +58,11 @@ __all__ = [
     "AbundancePower",
     "Agreement",
     "Benchmark",
+    "BayesianOrdination",
     "Blocks",
     "Clustering",
     "CommunityPower",
+    "ConsensusOrdination",
     "ConvergenceWarning",
     "DesignError",
     "DesignWarning",
@@ -94,10 +98,12 @@ __all__ = [
     "abundance_power",
     "benchmark",
     "block_bootstrap",
+    "bayesian_ordination",
     "blocks",
     "cluster",
     "community_power",
     "concat",
+    "consensus_ordination",
     "differential_abundance",
     "dirichlet_mixture",
     "dirichlet_power",

@@ -13,6 +13,7 @@ pub mod diagnostics;
 pub mod dirichlet;
 mod error;
 mod exec;
+pub mod factor_model;
 mod gamma;
 pub mod glm;
 mod linalg;
