@@ -1,0 +1,1 @@
+"""Finding and removing the reads that came from reagents and the laboratory."""

@@ -1,0 +1,232 @@
+"""`pu.decontaminate`: a study without the reads that its negative controls explain."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices, cell_rows, sparse
+from polyurn.design.variables import as_groups, complete_column
+from polyurn.errors import ControlWarning, InputError, check_choice, check_number, listing
+from polyurn.ids import ids_where, positions, sample_column, take_rows
+from polyurn.prepare.contamination import scores
+from polyurn.prepare.contamination.barbi import Contaminant
+from polyurn.prepare.contamination.controls import SUSPECT_FROM, Controls
+from polyurn.prepare.contamination.mixture import fit_mixture
+from polyurn.prepare.contamination.result import Decontamination, Findings, Reason, result_of
+from polyurn.result import settings_of
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from polyurn.arrays import Sparse
+
+Method: TypeAlias = Literal["mixture", "barbi", "prevalence", "frequency", "combined"]
+_BY_CELL = ("mixture", "barbi")
+
+
+def decontaminate(
+    study: Study,
+    controls: pl.Expr | str | Iterable[str] | None = None,
+    *,
+    method: Method = "mixture",
+    batch: str | None = None,
+    concentration: str | None = None,
+    threshold: float | None = None,
+    screen_controls: bool | None = None,
+) -> Decontamination:
+    """Remove the reads that came from reagents and the laboratory, as negative controls reveal them.
+
+    Returns the specimens without those reads, and a table of every removal with its reason. Give the whole table,
+    before any filter of rare features. A feature is never removed just for being rare.
+
+    Args:
+        study: The counts of the specimens and of the controls.
+        controls: Which samples are negative controls.
+        method: "mixture" estimates how contaminated each specimen is, and judges each of its counts by that.
+            "barbi" judges each count as if the whole specimen could be contaminant (Jeganathan and Holmes 2021).
+            "prevalence", "frequency" and "combined" are the scores of decontam, and remove whole features.
+        batch: The column of extraction batches, if each is to be cleaned by its own controls.
+        concentration: The column of DNA concentrations, for "frequency" and "combined".
+        threshold: What has a score below this is removed; by default 0.1. For "mixture" the score is the
+            probability that a count is genuine. "barbi" has none.
+        screen_controls: Whether to set aside controls that specimens have leaked into. By default "mixture" and
+            "barbi" do, and the scores of decontam use every control.
+
+    >>> counts = pl.DataFrame({"feature": ["gut", "kit"], "a": [900, 40], "b": [700, 9], "blank": [1, 300]})
+    >>> decontaminate(Study(counts), ["blank"], method="barbi").study.feature_ids
+    ['gut']
+    """
+    require_study(study)
+    check_choice("method", method, get_args(Method))
+    if method in _BY_CELL:
+        study.require_counts(f'The method "{method}", unlike "prevalence" and "frequency",')
+    if threshold is not None:
+        check_number("threshold", threshold, 0, 1)
+        if method == "barbi":
+            raise InputError('The method "barbi" compares 95% intervals, and has no threshold.')
+    if screen_controls not in (None, True, False):
+        raise InputError(f"screen_controls must be True, False or None, not {screen_controls!r}.")
+    screen = method in _BY_CELL if screen_controls is None else bool(screen_controls)
+    cutoff = 0.1 if threshold is None else float(threshold)
+
+    is_control = _controls(study, controls, method)
+    amounts = _concentrations(study, concentration, method, is_control)
+    batches, leaked = _batches(study, batch, is_control, screen, needs_controls=method != "frequency")
+    if method in _BY_CELL:
+        findings = _judge_cells(study, batches, cutoff if method == "mixture" else None)
+    else:
+        findings = _judge_features(study, batches, amounts, method, cutoff)
+
+    settings = settings_of(
+        "decontaminate",
+        controls=ids_where(study.samples, is_control),
+        method=method,
+        batch=batch,
+        concentration=concentration,
+        threshold=None if method == "barbi" else cutoff,
+        screen_controls=screen,
+    )
+    result = result_of(study, is_control, leaked, findings, settings)
+    if np.median(result.samples["contaminated_share"].drop_nulls().to_numpy()) > 0.5:
+        _warn("Most specimens are mostly contaminant. They hold very little DNA, or the controls are not blanks.")
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """The places of some specimens and of the controls that judge them. None of them is empty."""
+
+    specimens: Indices
+    controls: Indices
+    # The share of each of those controls that is to be taken as leaked.
+    leaked: Floats
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ControlWarning, stacklevel=3)
+
+
+def _controls(study: Study, controls: pl.Expr | str | Iterable[str] | None, method: str) -> np.ndarray:
+    if controls is None and method != "frequency":
+        raise InputError(
+            'Say which samples are negative controls, as controls=pl.col("kind") == "control" (--controls '
+            'kind=control). Without any, only method="frequency" can work, from DNA concentrations.'
+        )
+    is_control = np.zeros(study.shape[1], dtype=bool)
+    if controls is not None:
+        try:
+            chosen = (
+                study.filter_samples(controls) if isinstance(controls, pl.Expr) else study.filter_samples(ids=controls)
+            )
+        except InputError as error:
+            raise InputError(f"Cannot find the controls. {error}") from error
+        is_control[positions(chosen.sample_ids, study.sample_ids, "sample")] = True
+    if not study.depths[~is_control].any():
+        raise InputError("There is no specimen to clean: every sample with reads is among the controls.")
+    return is_control
+
+
+def _concentrations(study: Study, name: str | None, method: str, is_control: np.ndarray) -> Floats:
+    needed = method in ("frequency", "combined")
+    if needed and name is None:
+        raise InputError(f'The method "{method}" needs the column of DNA concentrations, as concentration=.')
+    if name is None:
+        return np.ones(study.shape[1])
+    if not needed:
+        raise InputError(f'The method "{method}" does not use concentrations. Choose "frequency" or "combined".')
+    amounts = sample_column(study.samples, name).cast(pl.Float64, strict=False).to_numpy()
+    unusable = ~((amounts > 0) & np.isfinite(amounts)) & ~is_control & (study.depths > 0)
+    if unusable.any():
+        raise InputError(
+            f"The column {name!r} must hold each specimen's DNA concentration as a positive number, "
+            f"but it does not for {listing(ids_where(study.samples, unusable))}."
+        )
+    return amounts
+
+
+def _batches(
+    study: Study, name: str | None, is_control: np.ndarray, screen: bool, *, needs_controls: bool
+) -> tuple[list[_Batch], Floats]:
+    """The batches, and the share of each control that leaked in from specimens."""
+    matrix, has_reads, leaked = study.to_sparse(), study.depths > 0, np.zeros(study.shape[1])
+    specimens, controls = has_reads & ~is_control, has_reads & is_control
+    members = {"": has_reads}
+    if name is not None:
+        groups = as_groups(complete_column(take_rows(study.samples, has_reads), name))
+        codes = np.full(study.shape[1], -1)
+        codes[has_reads] = groups.codes
+        members = {level: codes == code for code, level in enumerate(groups.levels)}
+    for own in members.values():
+        if (own & controls).any():
+            donors = own & specimens if (own & specimens).any() else specimens
+            leaked[own & controls] = Controls.of(matrix[:, own & controls], matrix[:, donors]).leaked_shares()
+
+    trusted = controls & (leaked < SUSPECT_FROM) if screen else controls
+    if needs_controls and not controls.any():
+        _warn("The controls have no reads, so they reveal no contaminant.")
+    elif needs_controls and not trusted.any():
+        _warn("Specimens have leaked into every control. Only what is far commoner in the controls is removed.")
+        trusted = controls
+    lacking = [level for level, own in members.items() if (own & specimens).any() and not (own & trusted).any()]
+    if needs_controls and lacking and trusted.any():
+        _warn(f"These batches have no usable control, and are cleaned by those of the others: {listing(lacking)}.")
+
+    def batch_of(level: str, own: np.ndarray) -> _Batch:
+        near = controls if level in lacking else own & controls
+        # Where most controls are suspect, the rest may only have escaped notice.
+        least = SUSPECT_FROM * ((leaked[near] >= SUSPECT_FROM).sum() > near.sum() / 2)
+        used = np.flatnonzero(near & trusted)
+        return _Batch(np.flatnonzero(own & specimens), used, np.maximum(leaked[used], least) * screen)
+
+    return [batch_of(level, own) for level, own in members.items() if (own & specimens).any()], leaked
+
+
+def _columns(matrix: Sparse, columns: Indices) -> tuple[Sparse, Indices]:
+    """Some columns, and the place of each of their cells among those of the whole matrix."""
+    return sparse(matrix[:, columns]), np.flatnonzero(np.isin(np.arange(matrix.shape[1]), columns)[matrix.indices])
+
+
+def _judge_cells(study: Study, batches: list[_Batch], cutoff: float | None) -> Findings:
+    """By the mixture, or without a cutoff by BARBI's rule."""
+    matrix = study.to_sparse()
+    reasons, score = np.zeros(matrix.nnz, dtype=np.uint8), np.full(matrix.nnz, np.nan if cutoff is None else 1.0)
+    contaminant, reads = Contaminant(np.zeros(matrix.nnz), np.ones(matrix.nnz)), np.zeros(study.shape[1])
+    for batch in (batch for batch in batches if len(batch.controls)):
+        specimens, cells = _columns(matrix, batch.specimens)
+        controls = Controls.of(matrix[:, batch.controls], specimens)
+        in_controls = np.isin(np.arange(study.shape[0]), controls.features)
+        rows, amounts = cell_rows(specimens), np.asarray(specimens.sum(axis=0))
+        if cutoff is not None or (batch.leaked >= SUSPECT_FROM).any():
+            controls = controls.without_leaks(batch.leaked)
+        mean, shape = np.zeros(study.shape[0]), np.ones(study.shape[0])
+        mean[controls.features], shape[controls.features] = controls.mean, 1 / controls.dispersions()
+        if cutoff is None:
+            relative = amounts[specimens.indices] / np.median(controls.depths)
+            own = Contaminant(mean[rows] * amounts[specimens.indices], shape[rows] * relative)
+            reasons[cells] = own.explains(specimens.data) * Reason.WITHIN_INTERVAL
+        else:
+            fit = fit_mixture(specimens, controls, in_controls)
+            own = Contaminant(mean[rows] * fit.known_reads[specimens.indices], shape[rows])
+            reasons[cells] = (fit.genuine < cutoff) * np.where(in_controls[rows], Reason.EXPLAINED, Reason.NEW)
+            score[cells], reads[batch.specimens] = fit.genuine, fit.contaminant_reads
+        contaminant.mean[cells], contaminant.shape[cells] = own.mean, own.shape
+    return Findings(reasons, score, contaminant, contaminant_reads=None if cutoff is None else reads)
+
+
+def _judge_features(study: Study, batches: list[_Batch], amounts: Floats, method: str, cutoff: float) -> Findings:
+    """A feature's score of each kind is the least among the batches."""
+    matrix, prevalence, frequency = study.to_sparse(), *np.full((2, study.shape[0]), np.nan)
+    for batch in batches:
+        specimens = matrix[:, batch.specimens]
+        if method != "frequency":
+            prevalence = np.fmin(prevalence, scores.prevalence_scores(matrix[:, batch.controls], specimens))
+        if method != "prevalence":
+            frequency = np.fmin(frequency, scores.frequency_scores(specimens, amounts[batch.specimens]))
+    score, rows = scores.combined_scores(prevalence, frequency), cell_rows(matrix)
+    reasons = ((score[rows] < cutoff) * Reason[method.upper()]).astype(np.uint8)
+    return Findings(reasons, score[rows], feature_scores=score)

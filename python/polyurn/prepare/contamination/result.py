@@ -1,0 +1,220 @@
+"""The result of `pu.decontaminate`."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from polyurn.arrays import Floats, Indices, cell_rows, sparse
+from polyurn.errors import InputError, counted, listing
+from polyurn.ids import ids_where, take_rows
+from polyurn.prepare.contamination.barbi import Contaminant
+from polyurn.prepare.contamination.controls import SUSPECT_FROM
+from polyurn.result import Result, aligned, feature_columns, feature_labels
+from polyurn.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Reason(enum.IntEnum):
+    KEPT = 0
+    ONLY_IN_CONTROLS = enum.auto()
+    EXPLAINED = enum.auto()
+    NEW = enum.auto()
+    WITHIN_INTERVAL = enum.auto()
+    PREVALENCE = enum.auto()
+    FREQUENCY = enum.auto()
+    COMBINED = enum.auto()
+
+
+_WORDS = {
+    Reason.KEPT: None,
+    Reason.ONLY_IN_CONTROLS: "only in controls",
+    Reason.EXPLAINED: "explained by the controls",
+    Reason.NEW: "only in contaminated specimens",
+    Reason.WITHIN_INTERVAL: "within the contaminant's interval",
+    Reason.PREVALENCE: "more prevalent in controls",
+    Reason.FREQUENCY: "falls as DNA concentration rises",
+    Reason.COMBINED: "prevalence in controls and DNA concentration",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What a method found. The first three have an entry for each stored cell of the study."""
+
+    reasons: np.ndarray
+    scores: Floats
+    contaminant: Contaminant | None = None
+    contaminant_reads: Floats | None = None
+    feature_scores: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decontamination(Result):
+    """`study` holds the cleaned specimens, and `table` has a row for each removal, the largest first.
+
+    `features` and `samples` sum these up, and `suspect_controls` are the controls that specimens leaked into.
+    """
+
+    study: Study
+    features: pl.DataFrame
+    samples: pl.DataFrame
+    suspect_controls: list[str]
+    _source: Study
+    _findings: Findings
+
+    def intervals(self) -> pl.DataFrame:
+        """For each positive count of a specimen, 95% intervals of its true and its contaminant intensity, in reads."""
+        if self._findings.contaminant is None:
+            raise InputError('Only the methods "mixture" and "barbi" give intervals.')
+        is_specimen = self.samples["role"].to_numpy() == "specimen"
+        cells = np.flatnonzero(is_specimen[self._source.to_sparse().indices])
+        return _cell_table(self._source, self._findings, cells)
+
+    def headline(self) -> str:
+        specimens = take_rows(self.samples, self.samples["role"].to_numpy() == "specimen")
+        removed, reads = specimens["removed"].to_numpy(), specimens["reads"].to_numpy()
+        shares = specimens["contaminated_share"].drop_nulls().to_numpy()
+        gone, touched = self._source.shape[0] - self.study.shape[0], (self.features["removed"].to_numpy() > 0).sum()
+        lines = [
+            f"Decontamination ({self.settings['method']}) of {counted(specimens.height, 'specimen')} by "
+            f"{counted(len(self.settings['controls']), 'control')}: removed {removed.sum() / reads.sum():.2%} of their "
+            f"reads, from {counted(touched, 'feature')}",
+            f"{self.study.shape[0]:,} features stay and {gone:,} are gone, counting those only in controls",
+            f"contaminated share: median {np.median(shares):.2%}, at most {shares.max():.1%}",
+        ]
+        if self.suspect_controls:
+            lines.append(f"controls that specimens leaked into: {listing(self.suspect_controls)}")
+        if emptied := ids_where(specimens, (removed > 0) & (self.study.depths == 0)):
+            lines.append(f"specimens with no reads left: {listing(emptied)}")
+        return "\n  ".join(lines)
+
+    def summary(self) -> str:
+        removed, reads = self.features["removed"].to_numpy(), self.features["reads"].to_numpy()
+        largest = [row for row in np.argsort(-removed, kind="stable")[:10] if removed[row] > 0]
+        if not largest:
+            return self.headline()
+        names = feature_labels(take_rows(self._source.taxonomy, largest))
+        rows = [[name, f"{removed[at]:,.8g}", f"{reads[at]:,.8g}"] for name, at in zip(names, largest, strict=True)]
+        return "\n".join([self.headline(), "", *aligned([["feature", "removed", "of"], *rows])])
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        summaries = {"by_feature": self.features, "by_sample": self.samples}
+        return {"table": self.table, "cleaned_counts": self.study.counts, **summaries}
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """Each feature's share of the controls against its share of the specimens, by what became of it."""
+        from polyurn.plot.contamination import features_plot
+
+        return features_plot(self.features, ax)
+
+    def plot_samples(self, *, ax: Axes | None = None) -> Figure:
+        """Each specimen's contaminated share, and each control's leaked share, against its depth."""
+        from polyurn.plot.contamination import samples_plot
+
+        return samples_plot(self.samples, ax)
+
+    def figures(self) -> dict[str, Figure]:
+        return {"plot": self.plot(), "by_sample": self.plot_samples()}
+
+
+def result_of(
+    study: Study, is_control: np.ndarray, leaked: Floats, findings: Findings, settings: dict[str, Any]
+) -> Decontamination:
+    matrix, depths, (height, width) = study.to_sparse(), study.depths, study.shape
+    rows, columns, in_specimen = cell_rows(matrix), matrix.indices, ~is_control[matrix.indices]
+    removed, whole = in_specimen & (findings.reasons > 0), study.is_counts
+
+    def by_feature(chosen: np.ndarray, values: Floats | None = None) -> np.ndarray:
+        return np.bincount(rows[chosen], None if values is None else values[chosen], height)
+
+    present, in_controls = by_feature(in_specimen), by_feature(~in_specimen)
+    only_in_controls = (present == 0) & (in_controls > 0)
+    stays = (by_feature(removed) < present) | (present + in_controls == 0)
+    if not (in_specimen & ~removed).any():
+        raise InputError("Every read of every specimen would be removed. Check which samples are named as controls.")
+    findings.reasons[~in_specimen] = only_in_controls[rows[~in_specimen]] * Reason.ONLY_IN_CONTROLS
+    findings.scores[~in_specimen] = np.nan
+    listed = np.flatnonzero(findings.reasons)
+    listed = listed[np.lexsort((-matrix.data[listed], ~in_specimen[listed]))]
+
+    shares, gone = matrix.data / depths[columns], by_feature(removed, matrix.data)
+    fates = np.select([only_in_controls, ~stays, gone > 0], [1, 2, 3])
+    features = {
+        "fate": pl.Series(["kept", "only in controls", "removed", "partly removed"]).gather(fates),
+        "reads": _reads(by_feature(in_specimen, matrix.data), whole),
+        "removed": _reads(gone, whole),
+        "specimens": present,
+        "controls": in_controls,
+        "specimen_share": by_feature(in_specimen, shares) / (~is_control & (depths > 0)).sum(),
+        "control_share": by_feature(~in_specimen, shares) / max((is_control & (depths > 0)).sum(), 1),
+    }
+    if findings.feature_scores is not None:
+        features["score"] = _nullable(findings.feature_scores)
+
+    lost = np.bincount(columns[removed], matrix.data[removed], width)
+    foreign = lost if findings.contaminant_reads is None else np.maximum(findings.contaminant_reads, lost)
+    suspect = leaked >= SUSPECT_FROM
+    samples = {
+        "sample": study.sample_ids,
+        "role": pl.Series(["specimen", "control", "suspect control"]).gather(is_control.astype(np.intp) + suspect),
+        "reads": _reads(depths, whole),
+        "removed": _reads(lost, whole),
+        "contaminated_share": _nullable(foreign / np.where(~is_control & (depths > 0), depths, np.nan)),
+        "leaked_share": _nullable(np.where(is_control & (depths > 0), leaked, np.nan)),
+    }
+    kept = sparse((np.where(removed, 0, matrix.data), columns, matrix.indptr), study.shape)
+    cleaned = study._with(
+        kept[stays][:, ~is_control], take_rows(study.samples, ~is_control), take_rows(study.taxonomy, stays)
+    )
+    return Decontamination(
+        _cell_table(study, findings, listed),
+        settings,
+        study=cleaned,
+        features=_beside(study.taxonomy, features),
+        samples=pl.DataFrame(samples),
+        suspect_controls=ids_where(study.samples, suspect),
+        _source=study,
+        _findings=findings,
+    )
+
+
+def _cell_table(study: Study, findings: Findings, cells: Indices) -> pl.DataFrame:
+    matrix = study.to_sparse()
+    counts, reasons = matrix.data[cells], findings.reasons[cells]
+    columns = {
+        "sample": pl.Series(study.sample_ids, dtype=pl.String).gather(matrix.indices[cells]),
+        "reads": _reads(counts, study.is_counts),
+        "reason": pl.Series([_WORDS[reason] for reason in Reason]).gather(reasons),
+        "score": _nullable(findings.scores[cells]),
+    }
+    if findings.contaminant is not None:
+        own = Contaminant(findings.contaminant.mean[cells], findings.contaminant.shape[cells])
+        names = ("lower", "upper", "contaminant", "contaminant_lower", "contaminant_upper")
+        # What no control holds has no estimate of its own.
+        unknown = np.isin(reasons, [Reason.ONLY_IN_CONTROLS, Reason.NEW])
+        is_barbi = findings.contaminant_reads is None
+        true = own.true_interval(counts) if is_barbi else own.wide_true_interval(counts, findings.scores[cells])
+        for name, values in zip(names, (*true, own.mean, *own.interval()), strict=True):
+            columns[name] = _nullable(np.where(unknown, np.nan, values))
+    return _beside(take_rows(study.taxonomy, cell_rows(matrix)[cells]), columns)
+
+
+def _beside(taxonomy: pl.DataFrame, columns: dict[str, Any]) -> pl.DataFrame:
+    ids, *ranks = feature_columns(taxonomy, columns).get_columns()
+    return pl.DataFrame([ids, *pl.DataFrame(columns).get_columns(), *ranks])
+
+
+def _reads(values: np.ndarray, whole: bool) -> pl.Series:
+    return pl.Series(values.astype(np.int64) if whole else values)
+
+
+def _nullable(values: Floats) -> pl.Series:
+    return pl.Series(values, nan_to_null=True)
