@@ -89,9 +89,7 @@ def speed() -> None:
         oral.counts.select("feature", *order).write_csv(Path(folder) / "counts.tsv", separator="\t")
         peer, *scores = run_r("prevalence.R", Path(folder) / "counts.tsv", oral.samples.filter(IS_CONTROL).height)
     own = pu.decontaminate(oral, IS_CONTROL, method="prevalence").features["score"].to_numpy()
-    print(
-        f"Prevalence scores take R {peer:.2f} s, and differ by at most {np.nanmax(np.abs(own - scores)):.1g}\n"
-    )
+    print(f"Prevalence scores take R {peer:.2f} s, and differ by at most {np.nanmax(np.abs(own - scores)):.1g}\n")
 
     # Ten copies of each sample, under new names.
     copies = [oral.counts.drop("feature").rename(lambda name, copy=copy: f"{name}_{copy}") for copy in range(10)]

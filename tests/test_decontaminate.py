@@ -52,6 +52,7 @@ def test_intervals_match_the_posterior_on_a_grid(count, relative):
     assert ends == pytest.approx([inside.min(), inside.max()], abs=reach / 50_000)
 
 
+@quietly
 def test_barbi_follows_its_formulas():
     counts = np.array([[3, 500, 40], [997, 1500, 960]])
     clean = pu.decontaminate(with_controls(counts, 2), "s2", method="barbi", screen_controls=False)

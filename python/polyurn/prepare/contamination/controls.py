@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 SUSPECT_FROM = 0.2
 # Over these ratios of its share in specimens to that in controls, a feature comes to count as the specimens'.
-_AS_COMMON = (0.65, 0.95)
+# Blanks far shallower than the specimens may be all cross-talk, where deep ones suggest specimens with little DNA.
+_AS_COMMON, _AS_COMMON_IF_SHALLOW = (0.85, 1.1), (0.65, 0.95)
 # A control with this many reads counts half as much as a deep one.
 _HALF_WEIGHT_READS = 50
 
@@ -39,7 +40,8 @@ class Controls:
     @classmethod
     def of(cls, controls: Sparse, specimens: Sparse) -> Self:
         """Both are features × samples, without empty samples."""
-        features, depths = np.flatnonzero(np.diff(controls.indptr)), np.asarray(controls.sum(axis=0))
+        features = np.flatnonzero(np.diff(controls.indptr))
+        depths: Floats = controls.sum(axis=0)
         relative = specimens[features]
         relative.data = relative.data / specimens.sum(axis=0)[relative.indices]
         return cls(features, controls[features].toarray() / depths, depths, relative)
@@ -62,7 +64,7 @@ class Controls:
     def specimen_most(self) -> Floats:
         return group_maxima(self.specimens.data, cell_rows(self.specimens), len(self.features))
 
-    def leaked_shares(self) -> Floats:
+    def leaked_shares(self, specimen_depth: float) -> Floats:
         """The share of each control that came from specimens.
 
         Reagent DNA is a larger part of a blank than of a specimen, so a feature that is as common in specimens is
@@ -72,10 +74,11 @@ class Controls:
         trusted = np.ones(len(self.depths), dtype=bool)
         possible = np.minimum(self.shares, self.specimen_most[:, None])
         alone = (self.shares > 0.8 * self.shares.sum(axis=1, keepdims=True)) & (len(trusted) > 1)
+        as_common = _AS_COMMON_IF_SHALLOW if np.median(self.depths) < specimen_depth / 4 else _AS_COMMON
         while True:
             weights = self.weights * trusted
             ratios = self.specimen_mean / (self.shares @ weights / weights.sum() + 1e-30)
-            theirs = np.interp(ratios, _AS_COMMON, [0, 1])
+            theirs = np.interp(ratios, as_common, [0, 1])
             leaked = theirs @ possible
             for control, own in enumerate(alone.T):
                 leaked[control] += self._from_one_specimen(control, own & (theirs == 0))

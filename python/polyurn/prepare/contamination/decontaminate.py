@@ -153,7 +153,8 @@ def _batches(
     study: Study, name: str | None, is_control: np.ndarray, screen: bool, *, needs_controls: bool
 ) -> tuple[list[_Batch], Floats]:
     """The batches, and the share of each control that leaked in from specimens."""
-    matrix, has_reads, leaked = study.to_sparse(), study.depths > 0, np.zeros(study.shape[1])
+    matrix, depths, leaked = study.to_sparse(), study.depths, np.zeros(study.shape[1])
+    has_reads = depths > 0
     specimens, controls = has_reads & ~is_control, has_reads & is_control
     members = {"": has_reads}
     if name is not None:
@@ -164,13 +165,17 @@ def _batches(
     for own in members.values():
         if (own & controls).any():
             donors = own & specimens if (own & specimens).any() else specimens
-            leaked[own & controls] = Controls.of(matrix[:, own & controls], matrix[:, donors]).leaked_shares()
+            blanks = Controls.of(matrix[:, own & controls], matrix[:, donors])
+            leaked[own & controls] = blanks.leaked_shares(float(np.median(depths[donors])))
 
     trusted = controls & (leaked < SUSPECT_FROM) if screen else controls
     if needs_controls and not controls.any():
         _warn("The controls have no reads, so they reveal no contaminant.")
     elif needs_controls and not trusted.any():
-        _warn("Specimens have leaked into every control. Only what is far commoner in the controls is removed.")
+        _warn(
+            "Specimens seem to have leaked into every control, so only what is far commoner in the controls is "
+            "removed. If instead the specimens are mostly contaminant, give screen_controls=False."
+        )
         trusted = controls
     lacking = [level for level, own in members.items() if (own & specimens).any() and not (own & trusted).any()]
     if needs_controls and lacking and trusted.any():
@@ -193,21 +198,21 @@ def _columns(matrix: Sparse, columns: Indices) -> tuple[Sparse, Indices]:
 
 def _judge_cells(study: Study, batches: list[_Batch], cutoff: float | None) -> Findings:
     """By the mixture, or without a cutoff by BARBI's rule."""
-    matrix = study.to_sparse()
+    matrix, all_depths = study.to_sparse(), study.depths
     reasons, score = np.zeros(matrix.nnz, dtype=np.uint8), np.full(matrix.nnz, np.nan if cutoff is None else 1.0)
     contaminant, reads = Contaminant(np.zeros(matrix.nnz), np.ones(matrix.nnz)), np.zeros(study.shape[1])
     for batch in (batch for batch in batches if len(batch.controls)):
         specimens, cells = _columns(matrix, batch.specimens)
         controls = Controls.of(matrix[:, batch.controls], specimens)
         in_controls = np.isin(np.arange(study.shape[0]), controls.features)
-        rows, amounts = cell_rows(specimens), np.asarray(specimens.sum(axis=0))
+        rows, depths = cell_rows(specimens), all_depths[matrix.indices[cells]]
         if cutoff is not None or (batch.leaked >= SUSPECT_FROM).any():
             controls = controls.without_leaks(batch.leaked)
         mean, shape = np.zeros(study.shape[0]), np.ones(study.shape[0])
         mean[controls.features], shape[controls.features] = controls.mean, 1 / controls.dispersions()
         if cutoff is None:
-            relative = amounts[specimens.indices] / np.median(controls.depths)
-            own = Contaminant(mean[rows] * amounts[specimens.indices], shape[rows] * relative)
+            relative = depths / np.median(controls.depths)
+            own = Contaminant(mean[rows] * depths, shape[rows] * relative)
             reasons[cells] = own.explains(specimens.data) * Reason.WITHIN_INTERVAL
         else:
             fit = fit_mixture(specimens, controls, in_controls)

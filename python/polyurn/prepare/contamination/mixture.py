@@ -45,8 +45,8 @@ class Mixture:
 def fit_mixture(specimens: Sparse, controls: Controls, in_controls: np.ndarray) -> Mixture:
     """`controls` are without their leaks, and `in_controls` marks the features that they held before."""
     rows, columns, counts = cell_rows(specimens), specimens.indices.astype(np.intp), specimens.data
-    depths, genuine = np.asarray(specimens.sum(axis=0)), np.ones(len(counts))
-    places = np.full(specimens.shape[0], -1)
+    depths: Floats = specimens.sum(axis=0)
+    genuine, places = np.ones(len(counts)), np.full(specimens.shape[0], -1)
     places[controls.features] = np.arange(len(controls.features))
     known, new = places[rows] >= 0, ~in_controls[rows]
     if not known.any():

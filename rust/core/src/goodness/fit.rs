@@ -130,14 +130,25 @@ impl<'a> Regression<'a> {
         }
     }
 
-    fn evaluate(&self, observed: &Observed, mut parameters: Vec<f64>) -> Fit {
-        let (width, size) = (self.design.width(), parameters.len());
+    /// The commonest designs get copies of the code whose inner loops are unrolled.
+    fn evaluate(&self, observed: &Observed, parameters: Vec<f64>) -> Fit {
+        match self.design.width() {
+            1 => self.evaluate_at_width(observed, parameters, 1),
+            2 => self.evaluate_at_width(observed, parameters, 2),
+            width => self.evaluate_at_width(observed, parameters, width),
+        }
+    }
+
+    #[inline(always)]
+    fn evaluate_at_width(&self, observed: &Observed, mut parameters: Vec<f64>, width: usize) -> Fit {
+        let size = width + 2;
         for (value, (least, most)) in parameters[width..].iter_mut().zip(self.bounds) {
             *value = value.clamp(least, most);
         }
         let spread = if self.model == Model::Poisson { 0.0 } else { parameters[width].exp() - self.unit };
         let (ln_kept, inflation) = (-parameters[width + 1], -(-parameters[width + 1]).exp_m1());
-        let predictor = |&sample: &usize| self.offsets[sample] + dot(self.design.row(sample), &parameters);
+        let predictor =
+            |&sample: &usize| self.offsets[sample] + dot(&self.design.row(sample)[..width], &parameters[..width]);
         let predictors: Vec<f64> = observed.samples.iter().map(predictor).map(|one| one.clamp(-200.0, 60.0)).collect();
         let cells = self.model.cells(observed, &predictors, spread);
 
@@ -146,7 +157,7 @@ impl<'a> Regression<'a> {
         let (spread_row, inflation_row) = last_rows.split_at_mut(size);
         let mut log_likelihood = 0.0;
         for (at, (&sample, &plain)) in observed.samples.iter().zip(&cells).enumerate() {
-            let row = self.design.row(sample);
+            let row = &self.design.row(sample)[..width];
             let mut cell = Cell { value: plain.value + ln_kept, ..plain };
             if inflation > 0.0 && at < observed.zeros {
                 let sampled = cell.value.exp();
