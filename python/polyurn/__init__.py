@@ -27,6 +27,7 @@ from polyurn.composition.mixture import DirichletMixture, dirichlet_mixture
 from polyurn.composition.power import DirichletPower, dirichlet_power
 from polyurn.diagnostics import mixing
 from polyurn.errors import (
+    ControlWarning,
     ConvergenceWarning,
     DesignError,
     DesignWarning,
@@ -37,6 +38,9 @@ from polyurn.errors import (
 )
 from polyurn.io.read import example, read
 from polyurn.planning.community import CommunityPower, community_power
+from polyurn.prepare.contamination.decontaminate import decontaminate
+from polyurn.prepare.contamination.result import Decontamination
+from polyurn.prepare.goodness import GoodnessOfFit, goodness_of_fit
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
 from polyurn.result import Result
@@ -49,7 +53,9 @@ __all__ = [
     "Blocks",
     "Clustering",
     "CommunityPower",
+    "ControlWarning",
     "ConvergenceWarning",
+    "Decontamination",
     "DesignError",
     "DesignWarning",
     "DifferentialAbundance",
@@ -62,6 +68,7 @@ __all__ = [
     "Diversity",
     "DiversityTest",
     "Draws",
+    "GoodnessOfFit",
     "GraphTest",
     "InputError",
     "Network",
@@ -81,6 +88,7 @@ __all__ = [
     "cluster",
     "community_power",
     "concat",
+    "decontaminate",
     "differential_abundance",
     "dirichlet_mixture",
     "dirichlet_power",
@@ -91,6 +99,7 @@ __all__ = [
     "diversity_test",
     "example",
     "fit_dirichlet",
+    "goodness_of_fit",
     "graph_test",
     "mixing",
     "network",

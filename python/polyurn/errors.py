@@ -34,6 +34,10 @@ class DesignWarning(PolyurnWarning):
     """Part of a design rests on very few samples."""
 
 
+class ControlWarning(PolyurnWarning):
+    """The negative controls are missing, empty or like the specimens, so they reveal less than they should."""
+
+
 def listing(values: Iterable[object], most: int = 8) -> str:
     """The first few values, quoted, and how many more there are."""
     shown = [repr(str(value)) for value in values]

@@ -26,6 +26,8 @@ app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
 app.command(subcommand(pu.dirichlet_power, takes_rows=True), name="dirichlet-power")
 app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-mixture")
 for analysis in (
+    pu.decontaminate,
+    pu.goodness_of_fit,
     pu.size_factors,
     pu.transform,
     pu.diversity,

@@ -38,10 +38,10 @@ def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0, ran
     return chosen.agglomerate(rank) if rank else chosen
 
 
-def _condition(study: Study, text: str) -> pl.Expr:
+def _condition(study: Study, text: str, option: str = "--where") -> pl.Expr:
     parts = re.fullmatch(r"(.+?)\s*(!=|==?)\s*(.*)", text.strip())
     if not parts:
-        raise InputError(f"Cannot read --where {text!r}. Write it as column=value or column!=value.")
+        raise InputError(f"Cannot read {option} {text!r}. Write it as column=value or column!=value.")
     column = sample_column(study.samples, parts[1])
     labels = column.cast(pl.String).fill_null("")
     if column.dtype.is_float():
@@ -100,7 +100,12 @@ def subcommand(analysis: Callable[..., Result], *, takes_rows: bool = False) -> 
             labels = [given[name] for name in ("group", "unit") if given.get(name)]
             rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None
             whole = rows or read(**options(read))
-            study = select(whole, **options(select))
+            study = whole
+            if given.get("controls"):
+                # Blanks are shallow by nature, so --min-depth spares them.
+                given["controls"] = _condition(whole, given["controls"], "--controls")
+                study = whole.filter_samples(given["controls"] | pl.Series(whole.depths >= given.pop("min_depth", 0)))
+            study = select(study, **options(select))
             for note in study.notes:
                 print(f"note: {note}", file=sys.stderr)
             if left_out := whole.shape[1] - study.shape[1]:

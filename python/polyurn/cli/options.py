@@ -46,6 +46,8 @@ _SHELL_FORMS = {
     "contrasts": ShellForm(Sequence[tuple[str, str, str]], "--contrasts group treated placebo"),
     "rarefy": ShellForm(str | None, "--rarefy 5000, --rarefy least or --rarefy no", _depth),
     "metrics": ShellForm(str | None, "--metrics shannon,richness", lambda text: text.split(",")),
+    "controls": ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2"),
+    "models": ShellForm(str | None, "--models poisson,negative_binomial", lambda text: re.split(r"\s*,\s*", text)),
     "sizes": ShellForm(str | None, "--sizes 4,8,12", _whole_numbers),
     "components": ShellForm(str | None, "--components 1-7", _whole_numbers),
     "alphas": ShellForm(Sequence[str] | None, "--alphas 20,20,20 --alphas 30,15,15", _rows),

@@ -7,6 +7,7 @@ mod delimited;
 mod diagnostics;
 mod dirichlet;
 mod exec;
+mod goodness;
 mod permute;
 mod poisson_lognormal;
 mod tree;
@@ -22,6 +23,7 @@ mod _core {
         dirichlet::{
             dirichlet_drivers, dirichlet_fit, dirichlet_goodness, dirichlet_mixtures, dirichlet_power, dirichlet_test,
         },
+        goodness::goodness_of_fit,
         permute::{permutation_p_value, permutation_sources},
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit},
         tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},

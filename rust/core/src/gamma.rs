@@ -34,7 +34,7 @@ pub fn ln(x: f64) -> f64 {
 
 /// `ln(1 + x)`, with the rounding of the sum put back.
 #[inline(always)]
-fn ln_1p(x: f64) -> f64 {
+pub fn ln_1p(x: f64) -> f64 {
     ln(1.0 + x) + (x - ((1.0 + x) - 1.0)) / (1.0 + x)
 }
 

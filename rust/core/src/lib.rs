@@ -12,6 +12,7 @@ pub mod dirichlet;
 mod error;
 mod exec;
 mod gamma;
+pub mod goodness;
 mod linalg;
 pub mod permute;
 pub mod poisson_lognormal;

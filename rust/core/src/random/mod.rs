@@ -24,6 +24,7 @@ pub(crate) enum Purpose {
     Simulations,
     Starts,
     Rarefying,
+    Goodness,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose, item: usize) -> Stream {
