@@ -31,6 +31,7 @@ from polyurn.composition.mixture import DirichletMixture, dirichlet_mixture
 from polyurn.composition.power import DirichletPower, dirichlet_power
 from polyurn.diagnostics import mixing
 from polyurn.errors import (
+    ControlWarning,
     ConvergenceWarning,
     DesignError,
     DesignWarning,
@@ -40,11 +41,14 @@ from polyurn.errors import (
     PolyurnWarning,
 )
 from polyurn.io.read import example, read
-from polyurn.planning.abundance import AbundancePower, abundance_power
-from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.latent.consensus import ConsensusOrdination, consensus_ordination
 from polyurn.latent.factor_model import BayesianOrdination, bayesian_ordination
+from polyurn.planning.abundance import AbundancePower, abundance_power
+from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.planning.community import CommunityPower, community_power
+from polyurn.prepare.contamination.decontaminate import decontaminate
+from polyurn.prepare.contamination.result import Decontamination
+from polyurn.prepare.goodness import GoodnessOfFit, goodness_of_fit
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
 from polyurn.result import Result
@@ -57,13 +61,15 @@ __version__: str = VERSION
 __all__ = [
     "AbundancePower",
     "Agreement",
-    "Benchmark",
     "BayesianOrdination",
+    "Benchmark",
     "Blocks",
     "Clustering",
     "CommunityPower",
     "ConsensusOrdination",
+    "ControlWarning",
     "ConvergenceWarning",
+    "Decontamination",
     "DesignError",
     "DesignWarning",
     "DifferentialAbundance",
@@ -77,6 +83,7 @@ __all__ = [
     "DiversityTest",
     "Draws",
     "Enrichment",
+    "GoodnessOfFit",
     "GraphTest",
     "InputError",
     "Network",
@@ -96,14 +103,15 @@ __all__ = [
     "Tree",
     "TreeTest",
     "abundance_power",
+    "bayesian_ordination",
     "benchmark",
     "block_bootstrap",
-    "bayesian_ordination",
     "blocks",
     "cluster",
     "community_power",
     "concat",
     "consensus_ordination",
+    "decontaminate",
     "differential_abundance",
     "dirichlet_mixture",
     "dirichlet_power",
@@ -115,6 +123,7 @@ __all__ = [
     "enrichment",
     "example",
     "fit_dirichlet",
+    "goodness_of_fit",
     "graph_test",
     "mixing",
     "network",

@@ -11,7 +11,8 @@ from polyurn.study import Study
 
 def unit_means(values: Floats, units: Indices) -> Floats:
     """Units × columns, from samples × columns."""
-    return np.asarray(indicator(units, units.max() + 1).T @ values) / np.bincount(units)[:, None]
+    sums: Floats = np.asarray(indicator(units, units.max() + 1).T @ values)
+    return sums / np.bincount(units)[:, None]
 
 
 def within_rank(matrix: Floats, units: Indices) -> int:

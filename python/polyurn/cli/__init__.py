@@ -10,7 +10,6 @@ from cyclopts import App, Parameter
 
 import polyurn as pu
 from polyurn.cli import annotated
-from polyurn.cli.analysis import subcommand
 from polyurn.cli.analysis import convert_command, subcommand, summary_command
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
@@ -30,6 +29,8 @@ app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
 app.command(subcommand(pu.dirichlet_power, takes_rows=True), name="dirichlet-power")
 app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-mixture")
 for analysis in (
+    pu.decontaminate,
+    pu.goodness_of_fit,
     pu.size_factors,
     pu.transform,
     pu.diversity,

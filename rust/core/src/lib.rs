@@ -16,6 +16,7 @@ mod exec;
 pub mod factor_model;
 mod gamma;
 pub mod glm;
+pub mod goodness;
 mod linalg;
 pub mod permute;
 pub mod poisson_lognormal;

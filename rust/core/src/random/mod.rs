@@ -25,6 +25,7 @@ pub(crate) enum Purpose {
     Starts,
     Rarefying,
     FactorChains,
+    Goodness,
 }
 
 pub(crate) fn stream(seed: u64, purpose: Purpose, item: usize) -> Stream {
