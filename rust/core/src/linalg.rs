@@ -115,6 +115,7 @@ impl Cholesky {
     /// `ln det L`.
     pub fn ln_determinant(&self) -> f64 {
         self.0.rows().enumerate().map(|(i, row)| row[i].ln()).sum()
+    }
     pub fn lower(&self) -> &Matrix {
         &self.0
     }
