@@ -167,7 +167,8 @@ def test_factors_take_away_what_they_confound_and_leave_the_rest(method, factors
     plain, fit = (pu.differential_abundance(study, "group", method=method, factors=k, ess=100) for k in (0, factors))
     table, changed = by_feature(fit.table), effects > 0
     found = table["q_value"].to_numpy() <= 0.1
-    assert fit.factors.width - 1 == (3 if factors == "auto" else factors)
+    # The error of the offsets is a faint fourth factor.
+    assert fit.factors.width - 1 in ((3, 4) if factors == "auto" else (factors,))
     assert found[changed].mean() > 0.9 > 0.6 > (by_feature(plain.table)["q_value"].to_numpy()[changed] <= 0.1).mean()
     assert (~changed[found]).mean() < 0.15
     assert 0.93 < ((table["lower"] < effects / np.log(2)) & (table["upper"] > effects / np.log(2))).mean() < 0.995

@@ -48,7 +48,7 @@ def test_any_callable_and_any_method_can_compete(pool, tmp_path):
         "name": "linear",
         "poisson": {"prior": "poisson", "ess": 100},
     }
-    result = pu.benchmark(pool, methods=methods, group_size=4, repeats=6)
+    result = pu.benchmark(pool, methods=methods, group_size=4, repeats=20)
     rows = {row.pop("method"): row for row in result.table.filter(overdispersion="all").iter_rows(named=True)}
     assert rows["array"] == rows["by id"]
     assert rows["fit"] == rows["name"]

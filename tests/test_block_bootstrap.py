@@ -35,7 +35,7 @@ def test_the_core_s_ratios_are_those_of_least_squares():
     basis = np.linalg.qr(np.column_stack([dummies, random.normal(size=(12, 3))]))[0][:, 3:]
     sources = _circular_blocks(np.array([5, 3, 4]), 2, 70, random)
     assert (dummies[sources] == dummies).all()
-    assert ((sources[:, 1] - sources[:, 0]) % 5 == 1).all()
+    assert ((sources[:, 1].astype(int) - sources[:, 0]) % 5 == 1).all()
     ratios = _core.resampled_ratios(basis, 2, [5, 3, 4], residuals, sources, Run()).reshape(70, 19)
     for row, source in zip(ratios, sources, strict=True):
         full, null = (
@@ -50,6 +50,7 @@ def test_the_core_s_ratios_are_those_of_least_squares():
     [
         ("group", {"subjects": 12, "length": 8}),
         ("phase", {"subjects": 3, "length": 50}),
+        ("phase", {"subjects": 1, "length": 80}),
         ("phase", {"subjects": 12, "length": 10, "slope_sd": 1}),
         ("phase", {"subjects": 14, "length": 2}),
         ("~ group * phase", {"subjects": 12, "length": 10, "slope_sd": 1}),
@@ -93,9 +94,11 @@ def test_labels_dealt_to_whole_real_subjects_give_no_more_small_p_values_than_ch
     subjects = study.samples["SubjectID"].unique().sort().to_numpy()
     for _ in range(12):
         samples = study.samples.with_columns(group=pl.col("SubjectID").is_in(random.permutation(subjects)[:7].tolist()))
-        p_values += bootstrap(pu.Study(study.counts, samples), "group", unit="SubjectID", time="GDColl").of_term()[
-            "p_value"
-        ]
+        p_values += (
+            bootstrap(pu.Study(study.counts, samples), "group", unit="SubjectID", time="GDColl")
+            .of_term()["p_value"]
+            .to_list()
+        )
     assert np.mean(np.less(p_values, 0.05)) < 0.08
 
 
@@ -104,6 +107,7 @@ def test_labels_dealt_to_whole_real_subjects_give_no_more_small_p_values_than_ch
     [
         ({"unit": "sample"}, "no series"),
         ({"time": "phase"}, "must hold numbers, or dates"),
+        ({"unit": "group"}, "several in a group"),
         ({"block_length": 0}, "block_length"),
     ],
 )
@@ -116,11 +120,6 @@ def test_the_command(tmp_path, capsys):
     study = series(4, 6, features=30)
     study.counts.write_csv(tmp_path / "counts.tsv", separator="\t")
     study.samples.write_csv(tmp_path / "samples.tsv", separator="\t")
-    main(
-        [
-            "block-bootstrap",
-            str(tmp_path),
-            *["--formula", "phase", "--unit", "subject", "--time", "day", "--resamples", "999"],
-        ]
-    )
+    options = "--formula phase --unit subject --time day --resamples 999"
+    main(["block-bootstrap", str(tmp_path), *options.split()])
     assert bootstrap(study, "phase").summary() in capsys.readouterr().out

@@ -12,11 +12,12 @@ from polyurn.abundance.logs import log_abundances
 from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
 from polyurn.abundance.result import DifferentialAbundance, design_settings
 from polyurn.abundance.series import Regressions, Series
-from polyurn.abundance.units import random_units, unit_means
+from polyurn.abundance.units import unit_means
 from polyurn.arrays import Floats, Indices
 from polyurn.design import Design, Formula
 from polyurn.design.variables import complete_column
 from polyurn.errors import DesignError, check_number, listing
+from polyurn.permutations import unit_codes
 from polyurn.result import settings_of
 from polyurn.running import Progress, Run, running
 from polyurn.spreading import spread
@@ -71,8 +72,8 @@ def block_bootstrap(
     if block_length is not None:
         check_number("block_length", block_length, 1, 100_000, whole=True)
     design = Design.of(formula, require_study(study).samples, reference)
-    units = random_units(study, design, unit)
-    if units is None:
+    units = unit_codes(study.samples, unit)
+    if units is None or units.max() + 1 == len(units):
         raise DesignError(
             f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
         )
@@ -123,7 +124,7 @@ class _Test:
 
     basis: Floats
     tested: int
-    runs: list[int]
+    part: Regressions
     residuals: Floats
     observed: Floats
 
@@ -155,12 +156,10 @@ class BlockBootstrap(Method):
                 statistics = wald_statistics(values, covariances)
                 basis, slot = part.basis(own), (part.features, column)
                 mean[slot], sd[slot] = values[:, 0], np.sqrt(covariances[:, 0, 0])
-                ln_p_value[slot], reach[slot] = _across_units(series, part, basis[:, : len(rows)], statistics)
+                ln_p_value[slot], reach[slot] = _across_units(series, part, basis, len(rows), statistics)
                 # A few units' residuals show their skew only if no effect is taken out of them first.
                 unexplained = 0 if part.runs else values @ np.linalg.pinv(own @ part.inverse).T
-                tests.append(
-                    _Test(basis, len(rows), part.runs, part.residuals + unexplained, statistics / part.freedom)
-                )
+                tests.append(_Test(basis, len(rows), part, part.residuals + unexplained, statistics / part.freedom))
                 slots.append((slot, part.freedom))
 
         counts = np.diff([*range(0, self.resamples, _RESAMPLES_A_PIECE), self.resamples])
@@ -189,20 +188,28 @@ def _covariances(part: Regressions, own: Floats) -> Floats:
     return np.asarray(part.variances[:, None, None] * (weights @ weights.T))
 
 
-def _across_units(series: Series, part: Regressions, tested: Floats, statistics: Floats) -> tuple[Floats, Floats]:
+def _across_units(
+    series: Series, part: Regressions, basis: Floats, tested: int, statistics: Floats
+) -> tuple[Floats, Floats]:
     """The log p-values of a term inside units, and its interval's reach in standard errors, with the units as the
     replicates. Blocks cannot see that each unit may have an effect of its own."""
-    shares = np.bincount(series.units, (tested**2).mean(axis=1)) if part.runs else np.ones(1)
-    informative = max(1 / (shares @ shares), 2)
+    shares = np.bincount(series.units, (basis[:, :tested] ** 2).mean(axis=1)) if part.runs else np.ones(1)
     if (shares > 1e-9).sum() < _MANY_UNITS:
         return np.full(len(statistics), -np.inf), np.zeros(len(statistics))
-    scores = [
-        unit_means(part.residuals.T * column[:, None], series.units) * series.lengths[:, None] for column in tested.T
-    ]
-    scales = np.mean(np.square(scores).sum(axis=1), axis=0) / part.variances * informative / (informative - 1) + 1e-12
-    return ln_f_tails(statistics / scales, tested.shape[1], informative - 1), t_intervals(
-        0 * scales, np.sqrt(scales), informative - 1
-    )[1]
+
+    def mean_square_score(values: Floats) -> Floats:
+        sums = [
+            unit_means(values * column[:, None], series.units) * series.lengths[:, None] for column in basis.T[:tested]
+        ]
+        return np.asarray(np.square(sums).sum(axis=1).mean(axis=0))
+
+    # The fit absorbs the rest of the scores' variance.
+    left = max(1 - mean_square_score(basis).sum(), 0.01)
+    scales, freedom = (
+        mean_square_score(part.residuals.T) / part.variances / left + 1e-12,
+        max(left / (shares @ shares), 1),
+    )
+    return ln_f_tails(statistics / scales, tested, freedom), t_intervals(0 * scales, np.sqrt(scales), freedom)[1]
 
 
 def _resample(shared: tuple[list[_Test], int, int], piece: tuple[int, int], threads: int) -> list[Floats]:
@@ -211,14 +218,16 @@ def _resample(shared: tuple[list[_Test], int, int], piece: tuple[int, int], thre
     sources: dict[bool, np.ndarray] = {}
     outcomes = []
     for test in tests:
-        if (inside := bool(test.runs)) not in sources:
+        if (inside := bool(test.part.runs)) not in sources:
             random = np.random.default_rng([seed, number, inside])
-            lengths = np.array(test.runs or [len(test.basis)])
+            lengths = np.array(test.part.runs or [len(test.basis)])
             sources[inside] = _circular_blocks(lengths, block_length if inside else 1, count, random)
         ratios = _core.resampled_ratios(
-            test.basis, test.tested, test.runs, test.residuals, sources[inside], Run(0, threads)
+            test.basis, test.tested, test.part.runs, test.residuals, sources[inside], Run(0, threads)
         )
         ratios = ratios.reshape(count, -1)
+        if inside:
+            ratios *= test.part.doubts(block_length, count, np.random.default_rng([seed, number, 2]))[:, None]
         outcomes.append(
             np.array([(ratios >= test.observed * (1 - 1e-4)).sum(axis=0), np.quantile(ratios, 0.95, axis=0)])
         )

@@ -58,8 +58,7 @@ def differential_abundance(
         method: The model. "linear" also takes proportions, and "presence" asks only whether a feature is there.
         prior: The model for the features' overdispersion. "trend" learns it as a function of abundance.
         normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        center: Whether to measure effects from their mode across features. On unless the sizes are known or the
-            method is "presence".
+        center: Whether to measure effects from their mode across features. On unless the sizes are known.
         effect_sd: A plain normal prior with this sd for natural-log effects; 10 is the paper's. The default
             prior is as wide, but keeps p-values valid for rare features.
         min_prevalence: The least share of samples in which a tested feature occurs.
@@ -86,7 +85,7 @@ def differential_abundance(
         study,
         design,
         normalization=normalization,
-        center=False if center is None and method == "presence" else center,
+        center=center,
         min_prevalence=min_prevalence,
         min_samples=min_samples,
         units=random_units(study, design, unit),

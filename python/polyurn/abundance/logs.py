@@ -14,7 +14,7 @@ def log_abundances(problem: Problem) -> Floats:
     """Tested features × samples, on the natural-log scale, with 0 for absent.
 
     Zeros damp a rare feature's answer to a change. Each feature is scaled to undo that for small changes, so
-    that a shift of all features is the same in all. A value that is not a count has half of its feature's least added.
+    that a shift of all features is the same in all. Among proportions, a zero is half of its feature's least value.
     """
     table = problem.counts
     require_memory(32 * table.shape[0] * table.shape[1], "A linear model of these features")
@@ -25,8 +25,7 @@ def log_abundances(problem: Problem) -> Floats:
     else:
         shares, least = table.data / sizes[table.indices], np.full(table.shape[0], np.inf)
         np.minimum.at(least, rows, shares)
-        values = np.log1p(2 * shares / least[rows])
-        slopes = -np.expm1(-values)
+        values, slopes = np.log(2 * shares / least[rows]), np.ones(len(rows))
     logs = np.zeros(table.shape)
     logs[rows, table.indices] = values * table.shape[1] / np.bincount(rows, slopes)[rows]
     return logs

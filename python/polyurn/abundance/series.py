@@ -11,6 +11,7 @@ from polyurn.errors import DesignError
 
 # Autocorrelations are rounded to these, so that many features share one whitened design.
 _CORRELATIONS = np.array([0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
+_NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Regressions:
     responses: Floats
     matrix: Floats
     runs: list[int]
+    correlation: float = 0
 
     @property
     def freedom(self) -> int:
@@ -41,6 +43,18 @@ class Regressions:
     @property
     def variances(self) -> Floats:
         return np.asarray((self.residuals**2).sum(axis=1) / self.freedom + 1e-12)
+
+    def doubts(self, block_length: int, count: int, random: np.random.Generator) -> Floats:
+        """Draws of how many times the true variance of an effect is that which blocks of these residuals show.
+
+        Fitting has taken some of the slow variation out of the residuals, and both the autocorrelation and the
+        blocks' variance are estimates. The authors' second, inner bootstrap serves the same end.
+        """
+        places = len(self.matrix)
+        lost = min((block_length - 1) * (places - self.freedom) / places, 0.5)
+        noise = 2 * (1 + self.correlation) / (1 - self.correlation) * (self.correlation > 0) + (block_length - 1) / 1.5
+        freedom = max(places / (noise + 1e-6), 2)
+        return freedom / random.chisquare(freedom, count) / (1 - lost)
 
     def basis(self, rows: Floats) -> Floats:
         """Orthonormal columns that span the design, of which the first carry the contrasts `rows`."""
@@ -67,11 +81,12 @@ class Series:
             raise DesignError("The units have too few samples for this formula: nothing is left to resample.")
 
         correlations = self._correlogram(plain.residuals, 1)[:, 0]
-        correlations += (1 + correlations) / max(self._usual_length - 1, 1)
+        # Every fitted mean or slope makes the residuals look less correlated than the errors are.
+        correlations += (1 + correlations) * (len(units) - plain.freedom) / plain.freedom
         classes = np.abs(correlations[:, None] - _CORRELATIONS).argmin(axis=1) * (self._usual_length > 3)
         self.within = [
             Regressions(
-                features, self._whitened(deviations[:, features], one).T, self._whitened(design, one), plain.runs
+                features, self._whitened(deviations[:, features], one).T, self._whitened(design, one), plain.runs, one
             )
             for place, one in enumerate(_CORRELATIONS)
             if len(features := np.flatnonzero(classes == place))
@@ -109,11 +124,12 @@ class Series:
 
     def block_length(self) -> int:
         """The length with the least squared error, given the correlation that whitening leaves."""
-        longest = max(int(self._usual_length / 2), 1)
-        lags = np.arange(1, min(longest, 20) + 1)
-        correlations = np.vstack([self._correlogram(part.residuals, len(lags)) for part in self.within]).mean(axis=0)
-        tapered = (correlations + 1 / self._usual_length) * np.minimum(2 - 2 * lags / (len(lags) + 1), 1)
-        bias = 2 * (lags @ np.abs(tapered)) / max(1 + 2 * tapered.sum(), 1)
+        longest = max(int(self._usual_length / 3), 1)
+        correlations = np.vstack([self._correlogram(part.residuals, min(longest, 20)) for part in self.within])
+        # Whitening has removed the first lag. The others count for as long as they stay positive.
+        later = correlations.mean(axis=0)[1:] + 1 - self.within[0].freedom / len(self.units)
+        later *= np.cumprod(later > _NEGLIGIBLE)
+        bias = 2 * later @ np.arange(2, len(later) + 2) / (1 + 2 * later.sum())
         return int(np.clip(np.ceil((1.5 * len(self.units) * bias**2) ** (1 / 3)), 1, longest))
 
     def parts(self, rows: Floats) -> list[tuple[Regressions, Floats, Floats, Floats]]:
@@ -124,6 +140,10 @@ class Series:
         if not between.any():
             own = rows @ self._inside
             return [(part, rows, own, part.coefficients @ own.T) for part in self.within]
+        if self.between.freedom < 1:
+            raise DesignError(
+                "A comparison between units needs several in a group. Leave that term out of the formula."
+            )
         rows = rows if between.sum() == len(rows) else mixes[:, between].T @ rows
         values = self.between.coefficients @ (rows @ self._across).T + self._slopes @ (rows @ self._inside).T
         return [(self.between, rows, rows @ self._across, values)]

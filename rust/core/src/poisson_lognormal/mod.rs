@@ -49,6 +49,7 @@ pub use families::{Family, VariancePrior};
 use fearless_simd_macros::simd;
 use feature::{Feature, Shared};
 pub use hierarchy::Hyperparameter;
+use laplace::Hypothesis;
 use nested::Units;
 pub use overdispersion::{FamilyFit, VarianceSummary};
 pub use summary::Effect;
@@ -259,8 +260,8 @@ impl<'a> Posterior<'a> {
                 RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
             };
             let effects = contrasts.iter().zip(&ranked).map(|(contrast, ranked)| {
-                let null = contrast.null(anchor);
-                effect(simd, &null, ranked, |side| whole.ln_tail(simd, &null, side))
+                let ln_tail = |null: &Hypothesis, side| whole.ln_tail(simd, null, side);
+                effect(simd, &contrast.null(anchor), ranked, self.units.is_some(), ln_tail)
             });
             let effects = effects.collect::<Result<_>>()?;
             let joint = joint.iter().map(|rows| whole.ln_joint_tail(simd, &rows.null(anchor)));

@@ -9,7 +9,7 @@ use super::marginal::GRID;
 use super::summary::{Contrasts, Draws};
 use super::tails::Whole;
 use super::{Family, Hyperparameter, Posterior, with_whole};
-use crate::diagnostics::{Mixing, Ranked};
+use crate::diagnostics::Mixing;
 use crate::error::require;
 use crate::random::Purpose;
 use crate::simd::*;
@@ -50,8 +50,7 @@ impl Posterior<'_> {
         let ranked = with_whole!(self, simd, index, whole => {
             let random = self.random(simd, Purpose::FeatureChains, index);
             let mut draws = Draws::new(simd, whole.transport(simd)?, baseline, random)?;
-            draws.run_until(simd, ess)?;
-            Ranked::new(simd, &draws.of_ln_variance, LANES)
+            draws.run_for_variance(simd, ess)?
         });
         Ok(VarianceSummary {
             quantiles: [0.025, 0.5, 0.975].map(|share| ranked.quantile(share).exp()),

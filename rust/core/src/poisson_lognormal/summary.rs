@@ -111,6 +111,21 @@ impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
         self.of_contrasts.iter().map(|draws| Ranked::new(simd, draws, LANES)).collect()
     }
 
+    /// Runs until the variance has half this effective sample size and an R-hat of at most 1.02, or patience runs out.
+    #[simd]
+    pub fn run_for_variance(&mut self, simd: S, ess: f64) -> Result<Ranked> {
+        let mut length = SHORTEST.max((ess / LANES as f64) as usize).next_multiple_of(2);
+        loop {
+            self.extend(simd, length)?;
+            let ranked = Ranked::new(simd, &self.of_ln_variance, LANES);
+            let mixed = ranked.mixing.ess >= ess / 2.0 && ranked.mixing.r_hat <= 2.0 * HIGHEST_R_HAT - 1.0;
+            if mixed || (length * LANES) as f64 >= PATIENCE * ess {
+                return Ok(ranked);
+            }
+            length *= 2;
+        }
+    }
+
     /// Runs until every contrast has this effective sample size and a good R-hat, or patience runs out.
     #[simd]
     pub fn run_until(&mut self, simd: S, ess: f64) -> Result<Vec<Ranked>> {
@@ -142,13 +157,15 @@ pub fn median(draws: &mut [f32]) -> Option<f64> {
 }
 
 /// Summarises the draws of one contrast. The error of the common shift widens them about their mean.
-/// `ln_tail(side)` integrates the probability below the null if `side` is 1, and above it if that is −1.
+/// `ln_tail(hypothesis, side)` integrates the probability below a target if `side` is 1, and above it if that is
+/// −1. If it is only `approximate`, it is scaled to agree with the draws where they stop counting.
 #[simd]
 pub fn effect<S: Simd>(
     simd: S,
     null: &Hypothesis,
     ranked: &Ranked,
-    ln_tail: impl FnOnce(f64) -> Result<f64>,
+    approximate: bool,
+    mut ln_tail: impl FnMut(&Hypothesis, f64) -> Result<f64>,
 ) -> Result<Effect> {
     let (target, count) = (null.target[0], ranked.sorted.len() as f64);
     let (mean, variance) = moments(simd, &ranked.sorted);
@@ -157,13 +174,17 @@ pub fn effect<S: Simd>(
     let threshold = (mean + (target - mean) / widening) as f32;
     let below = ranked.sorted.partition_point(|&draw| draw < threshold) as f64 / count;
     let counted = 2.0 * below.min(1.0 - below);
+    let widened = |probability: f64| mean + widening * (ranked.quantile(probability) - mean);
+    let side = if below < 0.5 { 1.0 } else { -1.0 };
     let ln_p_value = if counted > INTEGRATE_BELOW {
         counted.ln()
+    } else if approximate {
+        let landmark = Hypothesis { target: vec![widened(0.5 - side * (1.0 - INTEGRATE_BELOW) / 2.0)], ..*null };
+        (INTEGRATE_BELOW.ln() + ln_tail(null, side)? - ln_tail(&landmark, side)?).min(0.0)
     } else {
-        (2f64.ln() + ln_tail(if below < 0.5 { 1.0 } else { -1.0 })?).min(0.0)
+        (2f64.ln() + ln_tail(null, side)?).min(0.0)
     };
-    let [lower, upper] =
-        [0.025, 0.975].map(|probability| mean - target + widening * (ranked.quantile(probability) - mean));
+    let [lower, upper] = [0.025, 0.975].map(|probability| widened(probability) - target);
     Ok(Effect { mean: mean - target, sd, lower, upper, ln_p_value, mixing: ranked.mixing })
 }
 
