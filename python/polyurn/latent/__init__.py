@@ -1,0 +1,1 @@
+"""Latent communities: topic models and Bayesian ordination."""

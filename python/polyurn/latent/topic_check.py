@@ -1,0 +1,101 @@
+"""Posterior predictive checks of a topic model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+
+from polyurn import _core
+from polyurn.arrays import require_memory
+from polyurn.errors import check_choice, check_number
+from polyurn.ids import rows_for
+from polyurn.result import Result, feature_columns, settings_of
+from polyurn.running import Progress, running
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from polyurn.latent.topic_model import TopicModel
+
+STATISTICS = {
+    "maximum": "a feature's largest count",
+    "prevalence": "the samples that have a feature",
+    "richness": "the features that a sample has",
+}
+# A model that fits leaves about 5% outside, or fewer.
+_MISFIT = 0.1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TopicCheck(Result):
+    """Statistics of the table, beside those of tables simulated from the posterior.
+
+    Attributes:
+        table: A row for each feature's `maximum` and `prevalence` and each sample's `richness`, as `statistic`
+            says: the `observed` value, the simulations' median (`expected`) and central 95% (`lower`, `upper`),
+            and the two-sided posterior predictive `p_value`.
+    """
+
+    def outside(self) -> dict[str, tuple[float, float]]:
+        """For each statistic, the shares of the observed values that are below and above the simulated 95%."""
+        names, seen, low, high = (self.table[name].to_numpy() for name in ("statistic", "observed", "lower", "upper"))
+        return {
+            name: (float((seen < low)[names == name].mean()), float((seen > high)[names == name].mean()))
+            for name in STATISTICS
+        }
+
+    def headline(self) -> str:
+        outside = self.outside()
+        lines = [
+            "The model misses features of the table. Counts vary more than the topics explain, so read the "
+            "intervals as the least uncertainty."
+            if any(sum(shares) > _MISFIT for shares in outside.values())
+            else "The table looks like those that the model simulates.",
+            *(
+                f"{name} ({STATISTICS[name]}): {below:.0%} below the simulated 95%, {above:.0%} above"
+                for name, (below, above) in outside.items()
+            ),
+        ]
+        return "\n  ".join(lines)
+
+    def plot(
+        self, statistic: Literal["maximum", "prevalence", "richness"] | None = None, *, ax: Axes | None = None
+    ) -> Figure:
+        """The observed values against the simulated ones. On your own axes the default is the maximum."""
+        from polyurn.plot.topics import predictive
+
+        if statistic is not None:
+            check_choice("statistic", statistic, STATISTICS)
+        return predictive(self.table, [statistic] if statistic else list(STATISTICS), ax)
+
+
+def predictive_check(model: TopicModel, replicates: int, threads: int | None, progress: Progress) -> TopicCheck:
+    check_number("replicates", replicates, 40, 100_000, whole=True)
+    study, seed = model.study, model.settings["seed"]
+    (features, samples), counts = study.shape, study.to_sparse()
+    require_memory(32 * replicates * (2 * features + samples), "This predictive check")
+    # Fewer replicates than draws still take theirs from every chain.
+    taken = np.unique(np.linspace(0, len(model.theta_draws) - 1, replicates).round().astype(np.intp))
+    thetas, betas = (draws[taken].reshape(len(taken), -1) for draws in (model.theta_draws, model.beta_draws))
+    with running(seed, threads, progress) as run:
+        simulated = _core.topic_replicates(thetas, betas, study.depths.astype(np.int64).tolist(), replicates, run)
+
+    richness = np.bincount(counts.indices, minlength=samples)
+    observed = np.concatenate([counts.max(axis=1).toarray().ravel(), np.diff(counts.indptr), richness])
+    tail = np.minimum((simulated >= observed).sum(axis=0), (simulated <= observed).sum(axis=0))
+    columns = {
+        "sample": pl.Series([None] * (2 * features) + study.sample_ids, dtype=pl.String),
+        "statistic": np.repeat(list(STATISTICS), [features, features, samples]),
+        "observed": observed,
+        "expected": np.median(simulated, axis=0),
+        "lower": np.quantile(simulated, 0.025, axis=0, method="lower"),
+        "upper": np.quantile(simulated, 0.975, axis=0, method="higher"),
+        "p_value": np.minimum(2 * (tail + 1) / (replicates + 1), 1),
+    }
+    described = rows_for(study.feature_ids * 2, feature_columns(study.taxonomy, columns))
+    table = described.vstack(described.clear(samples)).hstack(pl.DataFrame(columns))
+    return TopicCheck(table, settings_of("topic_check", topics=model.settings["topics"], replicates=replicates, seed=seed))

@@ -1,0 +1,206 @@
+"""`pu.differential_topics`: which topics differ between groups or along a covariate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from polyurn.abundance.differential import differential_abundance
+from polyurn.arrays import Floats, sparse
+from polyurn.design import Design, Formula
+from polyurn.errors import InputError, check_choice, check_number, counted
+from polyurn.ids import sample_column, take_rows
+from polyurn.io.frames import Table
+from polyurn.io.output import Writer
+from polyurn.latent import topic_fit
+from polyurn.latent.topic_model import TopicModel
+from polyurn.result import Result, aligned, q_values, settings_of
+from polyurn.running import Progress, running
+from polyurn.spreading import spread
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+DISCOVERY = 0.1
+_ESTIMATES = ("log2_fold_change", "std_error", "lower", "upper")
+_LEAST_P = 1e-300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DifferentialTopics(Result):
+    """Each topic's fold changes, with intervals and q-values.
+
+    Attributes:
+        table: One row for each topic and term, the strongest evidence first, with the columns of
+            `differential_abundance`. `from_theta` is the share of the variance that the uncertainty of θ adds.
+        overall: For each term of several coefficients, the test that a topic differs along it at all.
+        model: The topic model.
+    """
+
+    overall: pl.DataFrame
+    model: TopicModel
+
+    def headline(self) -> str:
+        terms, found = self.table["term"].to_numpy(), self.table["q_value"].to_numpy() < DISCOVERY
+        count = counted(self.model.settings["topics"], "topic")
+        return "\n".join(
+            f"{term}: {found[terms == term].sum()} of {count} differ at q < {DISCOVERY}" for term in self.settings["terms"]
+        )
+
+    def summary(self) -> str:
+        def number(value: float | None, form: str) -> str:
+            return "" if value is None else format(value, form)
+
+        rows = [
+            [row["term"], str(row["topic"]), *(number(row[name], "+.2f") for name in ("log2_fold_change", "lower", "upper")), number(row["q_value"], ".2g")]
+            for row in self.table.head(20).rows(named=True)
+        ]
+        table = aligned([["term", "topic", "log2 FC", "lower", "upper", "q"], *rows])
+        return "\n".join([self.model.summary(), "", self.headline(), "", *table])
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {"table": self.table} | ({"overall": self.overall} if self.overall.height else {})
+
+    def writers(self, *, plots: bool) -> dict[str, Writer]:
+        of_model = {f"model_{name}": writer for name, writer in self.model.writers(plots=plots).items()}
+        return super().writers(plots=plots) | of_model
+
+    def plot(self, term: str | None = None, *, ax: Axes | None = None) -> Figure:
+        """Each topic's fold change with its interval, for one term or else for the last few."""
+        from polyurn.plot.topics import changes
+
+        terms = self.settings["terms"]
+        if term is not None:
+            check_choice("term", term, terms)
+        return changes(self.table, [term] if term else terms[-1 if ax else -6 :], DISCOVERY, ax)
+
+
+def differential_topics(
+    data: Study | TopicModel,
+    formula: Formula,
+    *,
+    topics: int | None = None,
+    reference: Mapping[str, object] | None = None,
+    unit: str | None = None,
+    method: str | None = None,
+    draws: int = 20,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> DifferentialTopics:
+    """Find the topics whose share of the reads differs between groups or along a covariate.
+
+    Each of several posterior draws of θ, times the samples' depths, is a table of counts for
+    differential_abundance. Rubin's rules pool the answers, so that they carry the uncertainty of θ.
+
+    Args:
+        data: A topic model, or a study to fit one to with the defaults.
+        formula: The design, such as "~ batch + group". A column's name, or a list of names, is never evaluated.
+        topics: The number of topics to fit to a study.
+        reference: For any factor, the level that the others are compared with. By default the first in order.
+        unit: The column of subjects, pairs or cages whose samples are dependent.
+        method: The method of differential abundance; by default its own.
+        draws: The posterior draws of θ to pool.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+
+    >>> import polyurn as pu
+    >>> pu.differential_topics(pu.example(), "group", topics=2, draws=5).table.height
+    2
+    """
+    study = data.study if isinstance(data, TopicModel) else require_study(data)
+    check_number("draws", draws, 2, 50, whole=True)
+    terms = Design.of(formula, study.samples, reference).names[1:]
+    if unit is not None:
+        sample_column(study.samples, unit)
+    if isinstance(data, TopicModel) and topics not in (None, data.settings["topics"]):
+        raise InputError(f"The model has {counted(data.settings['topics'], 'topic')}. Leave out topics={topics}.")
+    if (count := data.settings["topics"] if isinstance(data, TopicModel) else topics) is None:
+        raise InputError("Give the number of topics as topics= (--topics), or a model from pu.topics.")
+    check_number("The number of topics to compare", count, 2, whole=True)
+    given = {name: value for name, value in (("unit", unit), ("method", method)) if value is not None}
+    model = data if isinstance(data, TopicModel) else topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
+
+    taken = np.unique(np.linspace(0, len(model.theta_draws) - 1, draws).round().astype(np.intp))
+    with running(seed, threads, progress) as run:
+        items = [(model.theta_draws[place], (run.seed + number) % 2**64) for number, place in enumerate(taken.tolist())]
+        fits = spread(_fit, (study, formula, {"reference": reference, **given}), items, "testing draws of θ", None, run)
+    tables, overalls = zip(*fits, strict=True)
+    settings = settings_of(
+        "differential_topics",
+        formula=formula if isinstance(formula, str) else list(formula),
+        reference=dict(reference or {}),
+        terms=list(terms),
+        topics=count,
+        unit=unit,
+        method=method,
+        draws=len(taken),
+        seed=seed,
+    )
+    return DifferentialTopics(_pooled(tables, model, effects=True), settings, _pooled(overalls, model, effects=False), model)
+
+
+def _fit(shared: tuple[Study, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    (study, formula, options), (theta, seed) = shared, item
+    names = [str(topic + 1) for topic in range(theta.shape[1])]
+    counts = Table(sparse(np.rint(theta.T * study.depths)), names, study.sample_ids, "the topics")
+    # A few topics have no typical member to measure from, so a change is one in the share of all reads.
+    fit = differential_abundance(
+        Study(counts, study.samples, orientation="features_in_rows"),
+        formula,
+        normalization="total",
+        center=False,
+        min_prevalence=0,
+        seed=seed,
+        threads=threads or None,
+        progress=False,
+        **options,
+    )
+    return fit.table, fit.overall
+
+
+def _pooled(tables: Sequence[pl.DataFrame], model: TopicModel, *, effects: bool) -> pl.DataFrame:
+    """Rubin's rules for the estimates, and the same for the normal scores of the p-values (Licht 2010)."""
+    from scipy.special import ndtr, ndtri
+
+    ordered = [take_rows(one, np.lexsort((one["feature"].to_numpy(), one["term"].to_numpy()))) for one in tables]
+
+    def across(name: str) -> Floats:
+        return np.array([one[name].to_numpy() for one in ordered], dtype=np.float64)
+
+    def between(values: Floats) -> Floats:
+        return np.asarray((1 + 1 / len(values)) * values.var(axis=0, ddof=1))
+
+    columns: dict[str, Floats] = {}
+    tails = np.clip(across("p_value"), _LEAST_P, 1 - 1e-9)
+    if effects:
+        change, std_error, lower, upper = map(across, _ESTIMATES)
+        mean, within = change.mean(axis=0), (std_error**2).mean(axis=0)
+        total = within + between(change)
+        ends = (mean + np.sqrt(total / within) * (end - change).mean(axis=0) for end in (lower, upper))
+        columns = dict(zip(_ESTIMATES, (mean, np.sqrt(total), *ends), strict=True)) | {"from_theta": 1 - within / total}
+    scores = -ndtri(tails / 2) * np.where(change < 0, -1, 1) if effects else -ndtri(tails)
+    score = scores.mean(axis=0) / np.sqrt(1 + between(scores))
+    p_values, terms = 2 * ndtr(-np.abs(score)) if effects else ndtr(-score), ordered[0]["term"].to_numpy()
+    adjusted = np.full(len(terms), np.nan)
+    for term in set(terms):
+        tested = (terms == term) & ~np.isnan(p_values)
+        adjusted[tested] = q_values(p_values[tested])
+
+    numbers = np.array(ordered[0]["feature"].to_list(), dtype=np.int64)
+    notes = [next(filter(None, row), None) for row in zip(*(one["note"] for one in ordered), strict=True)]
+    table = [
+        pl.Series("topic", numbers),
+        model.overview["features"].gather(numbers - 1),
+        ordered[0]["term"],
+        *(pl.Series(name, values, nan_to_null=True) for name, values in (columns | {"p_value": p_values, "q_value": adjusted}).items()),
+        pl.Series("note", notes, dtype=pl.String),
+    ]
+    return take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable"))

@@ -1,0 +1,25 @@
+//! Latent Dirichlet allocation: a search for the best mode, and Hamiltonian Monte Carlo around it.
+//!
+//! Both work on *amounts*: one row for each sample and then one for each feature, with a column for each
+//! topic, in units of reads. A sample's row over its total is its θ, and a topic's column over the features
+//! is its β. Both are driven by one sweep over the non-zero cells, so neither visits a read or a zero.
+
+mod align;
+mod amounts;
+mod chain;
+mod model;
+mod predictive;
+mod sampler;
+mod search;
+#[cfg(test)]
+mod tests;
+
+pub use align::match_topics;
+pub use model::{MAX_TOPICS, Model};
+pub use predictive::{Replicate, replicates};
+pub use sampler::{Plan, Posterior, Summary};
+pub use search::Mode;
+
+pub(crate) fn tune(name: &str, default: f64) -> f64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
