@@ -32,7 +32,7 @@ def topics(
     *,
     alpha: float = 0.8,
     gamma: float = 0.5,
-    starts: int = 12,
+    starts: int = 16,
     chains: int = 4,
     ess: int = 400,
     max_sweeps: int = 100_000,

@@ -101,9 +101,9 @@ class TopicModel(Result):
         ranked = np.lexsort((-share, -score, owners))
         ranked = ranked[np.diff(self.study.to_sparse().indptr)[ranked] > 0]
         chosen = np.concatenate([ranked[owners[ranked] == topic][:count] for topic in range(topics)])
-        draws, own = self.beta_draws[:, :, chosen], np.arange(topics)[:, None] == owners[chosen]
+        draws, own = self.beta_draws[:, :, chosen].astype(np.float64), np.arange(topics)[:, None] == owners[chosen]
         rest = np.where(own & (topics > 1), 0, draws).max(axis=1)
-        ratios = np.log2(np.where(own, draws, 0).max(axis=1) / rest, dtype=np.float64)
+        ratios = np.log2(np.where(own, draws, 0).max(axis=1) / rest)
         columns = {
             "topic": owners[chosen] + 1,
             "share": share[chosen],

@@ -32,7 +32,7 @@ class Plan:
     def __post_init__(self) -> None:
         check_number("chains", self.chains, 2, 64, whole=True)
         check_number("ess", self.ess, 50, 1e5)
-        check_number("max_sweeps", self.max_sweeps, 1000, 1e9, whole=True)
+        check_number("max_sweeps", self.max_sweeps, 2000, 1e9, whole=True)
 
 
 def entries(posterior: _core.TopicPosterior, ids: pl.DataFrame, topics: int, first_row: int = 0) -> pl.DataFrame:

@@ -73,7 +73,11 @@ pub fn topic_modes<'py>(
 }
 
 #[pyfunction]
-pub fn match_topics(reference: PyReadonlyArray1<f32>, other: PyReadonlyArray1<f32>, topics: usize) -> PyResult<Vec<usize>> {
+pub fn match_topics(
+    reference: PyReadonlyArray1<f32>,
+    other: PyReadonlyArray1<f32>,
+    topics: usize,
+) -> PyResult<Vec<usize>> {
     topics::match_topics(reference.as_slice()?, other.as_slice()?, topics).map_err(raise)
 }
 
@@ -112,7 +116,8 @@ pub fn topic_replicates<'py>(
     run: Run,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (thetas, betas, seed) = (thetas.as_array(), betas.as_array(), run.seed);
-    let draws: Vec<_> = thetas.outer_iter().zip(betas.outer_iter()).filter_map(|(a, b)| a.to_slice().zip(b.to_slice())).collect();
+    let draws: Vec<_> =
+        thetas.outer_iter().zip(betas.outer_iter()).filter_map(|(a, b)| a.to_slice().zip(b.to_slice())).collect();
     let tables = exec::run(py, &run, |job| topics::replicates(&draws, &depths, count, seed, job))?.into_iter();
     let rows: Vec<_> = tables.map(|table| [table.maxima, table.prevalences, table.richness].concat()).collect();
     Ok(PyArray2::from_vec2(py, &rows)?)

@@ -11,15 +11,16 @@ pub fn match_topics(reference: &[f32], other: &[f32], topics: usize) -> Result<V
     let alike = !other.is_empty() && other.len() == reference.len() && other.len().is_multiple_of(topics);
     let positive = reference.iter().chain(other).all(|amount| (0.0..1e15).contains(amount));
     require(alike && positive, "only amounts of one shape can be matched")?;
-    let [reference, other] = [reference, other].map(|amounts| roots(amounts.iter().copied(), topics));
+    let [reference, other] = [reference, other].map(|amounts| roots(amounts, topics));
     Ok(dispatch!(simd => matching(simd, &reference, &other, topics)))
 }
 
 /// The square roots of the amounts, topic by topic.
-pub fn roots(amounts: impl ExactSizeIterator<Item = f32>, topics: usize) -> Vec<f32> {
-    let (rows, mut roots) = (amounts.len() / topics, vec![0.0; amounts.len()]);
-    let places = (0..rows).flat_map(|row| (0..topics).map(move |topic| topic * rows + row));
-    places.zip(amounts).for_each(|(place, amount)| roots[place] = amount.sqrt());
+pub fn roots<T: Copy + Into<f64>>(amounts: &[T], topics: usize) -> Vec<f32> {
+    let mut roots = Vec::with_capacity(amounts.len());
+    for topic in 0..topics {
+        roots.extend(amounts.chunks_exact(topics).map(|row| (row[topic].into() as f32).sqrt()));
+    }
     roots
 }
 

@@ -1,6 +1,6 @@
 //! One chain of Hamiltonian Monte Carlo, with the reads' topics summed out.
 //!
-//! Each amount is a smooth function of a position: exponential below a few reads, and a square above. On that
+//! Each amount is a smooth function of a position: exponential below a read or two, and a square above. On that
 //! scale every amount would have the same variance if the reads' topics were known, so no direction is stiff
 //! and there is no mass matrix to learn. The totals that θ and β leave free get gamma densities, each about
 //! as wide as a Poisson count of its reads.
@@ -16,8 +16,9 @@ use crate::{Job, Result};
 
 /// An amount is this many reads times the square of the softplus of its position.
 const SCALE: f32 = 2.0;
-/// Amounts stop falling at this position, 10⁻¹² of a read, which keeps their products normal numbers.
-const LOWEST: f32 = -14.0;
+/// Forces take an amount for no less than 10⁻¹² of a read, which keeps their products normal numbers.
+const LOWEST_IN_FORCES: f32 = -14.0;
+const LOWEST: f32 = -36.0;
 /// The kicks and drifts of the three-stage integrator of Blanes, Casas and Sanz-Serna (2014), for each sweep.
 const KICK: f32 = 0.118_880_11;
 const DRIFT: f32 = 0.296_195_04;
@@ -53,9 +54,18 @@ struct Softplus<S: Simd> {
 
 impl<S: Simd> Softplus<S> {
     #[inline(always)]
-    fn of(position: Lanes<S>) -> Self {
-        let decay = exp((-position.abs()).max(LOWEST));
-        let fit = [0.999_999_8, -0.499_974_34, 0.332_759_95, -0.244_986_83, 0.177_545_96, -0.107_819_8, 0.044_190_21, -0.008_567_909];
+    fn of(position: Lanes<S>, lowest: f32) -> Self {
+        let decay = exp((-position.abs()).max(lowest));
+        let fit = [
+            0.999_999_8,
+            -0.499_974_34,
+            0.332_759_95,
+            -0.244_986_83,
+            0.177_545_96,
+            -0.107_819_8,
+            0.044_190_21,
+            -0.008_567_909,
+        ];
         Self { decay, ratio: polynomial(decay, fit) }
     }
 }
@@ -73,13 +83,34 @@ impl<'a> Chain<'a> {
         let moving = if fixed { model.first_feature() } else { padded.len() };
         let mut position = Amounts::zeros(moving);
         model.pad(&amounts.iter().map(|&amount| position_of(amount)).collect::<Vec<_>>(), &mut position);
-        let centres = (!fixed).then(|| dispatch!(simd => column_sums(simd, &padded[..model.first_feature()], model.stride)));
+        let centres =
+            (!fixed).then(|| dispatch!(simd => column_sums(simd, &padded[..model.first_feature()], model.stride)));
         let (proposal, momentum, allocation) = (position.clone(), position.clone(), model.allocation());
         let (amounts, slopes, ln_density) = (padded, position.clone(), 0.0);
-        let mut chain =
-            Self { model, job, random, centres, position, exact, ln_density, proposal, momentum, amounts, slopes, allocation, sweeps: 0 };
+        let mut chain = Self {
+            model,
+            job,
+            random,
+            centres,
+            position,
+            exact,
+            ln_density,
+            proposal,
+            momentum,
+            amounts,
+            slopes,
+            allocation,
+            sweeps: 0,
+        };
         chain.settle();
         chain
+    }
+
+    #[cfg(test)]
+    pub fn centred_on(mut self, reads: f64) -> Self {
+        self.centres = Some(self.model.row_of(reads));
+        self.settle();
+        self
     }
 
     /// The current amounts, without padding.
@@ -159,7 +190,7 @@ impl<'a> Chain<'a> {
         let rows = rows.zip(blocks_mut(&mut self.amounts).iter_mut().zip(blocks_mut(&mut self.slopes)));
         for (at, ((proposal, momentum), (amounts, slopes))) in rows.enumerate() {
             let position = Lanes::load_array_ref(simd, momentum).mul_add(time, Lanes::load_array_ref(simd, proposal));
-            let Softplus { decay, ratio } = Softplus::of(position);
+            let Softplus { decay, ratio } = Softplus::of(position, LOWEST_IN_FORCES);
             let root = decay.mul_add(ratio, position.max(0.0));
             position.store_array(proposal);
             (position.simd_gt(0.0).select(splat(simd, 1.0), decay) / (decay + 1.0)).store_array(slopes);
@@ -206,7 +237,7 @@ impl<'a> Chain<'a> {
         let [mut tails, mut ln_roots, mut ln_slopes] = [0; 3].map(|_| vec![0.0; positions.len()]);
         for (at, position) in blocks(&positions).iter().enumerate() {
             let position = Lanes::load_array_ref(simd, position);
-            let (Softplus { decay, ratio }, below) = (Softplus::of(position), position.min(0.0));
+            let (Softplus { decay, ratio }, below) = (Softplus::of(position, LOWEST), position.min(0.0));
             let ln_root = ln(position.simd_gt(0.0).select(decay.mul_add(ratio, position), ratio)) + below;
             (decay * ratio).store_array(&mut blocks_mut(&mut tails)[at]);
             ln_root.store_array(&mut blocks_mut(&mut ln_roots)[at]);
@@ -223,7 +254,8 @@ impl<'a> Chain<'a> {
         let mut totals = vec![1.0; model.topics];
         if let Some(centres) = &self.centres {
             totals = model.exact_totals(&exact);
-            ln_density += totals.iter().zip(centres).map(|(total, &centre)| f64::from(centre) * total.ln()).sum::<f64>();
+            ln_density +=
+                totals.iter().zip(centres).map(|(total, &centre)| f64::from(centre) * total.ln()).sum::<f64>();
         }
         ln_density += model.ln_likelihoods(simd, &exact, &totals).iter().sum::<f64>();
         (exact, ln_density)

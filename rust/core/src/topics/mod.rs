@@ -9,6 +9,7 @@ mod amounts;
 mod chain;
 mod model;
 mod predictive;
+mod record;
 mod sampler;
 mod search;
 #[cfg(test)]
@@ -17,9 +18,6 @@ mod tests;
 pub use align::match_topics;
 pub use model::{MAX_TOPICS, Model};
 pub use predictive::{Replicate, replicates};
-pub use sampler::{Plan, Posterior, Summary};
+pub use record::Summary;
+pub use sampler::{Plan, Posterior};
 pub use search::Mode;
-
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}

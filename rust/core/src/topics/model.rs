@@ -89,7 +89,9 @@ impl Model {
     }
 
     pub(super) fn unpadded(&self, rows: &[f32]) -> Vec<f32> {
-        rows.chunks_exact(self.stride).flat_map(|row| &row[..self.topics]).copied().collect()
+        let mut values = Vec::with_capacity(rows.len() / self.stride * self.topics);
+        rows.chunks_exact(self.stride).for_each(|row| values.extend_from_slice(&row[..self.topics]));
+        values
     }
 
     /// A feature's samples and counts.
@@ -115,7 +117,11 @@ impl Model {
         let Allocation { reads, scaled, partial_sums } = into;
         let inverses: Vec<f32> = totals.iter().map(|&total| if total > 0.0 { total.recip() } else { 0.0 }).collect();
         for (scaled, row) in scaled.chunks_exact_mut(self.stride).zip(samples.chunks_exact(self.stride)) {
-            scaled.iter_mut().zip(row).zip(&inverses).for_each(|((scaled, amount), inverse)| *scaled = amount * inverse);
+            scaled
+                .iter_mut()
+                .zip(row)
+                .zip(&inverses)
+                .for_each(|((scaled, amount), inverse)| *scaled = amount * inverse);
         }
         let (sample_reads, mut rest) = reads.split_at_mut(self.first_feature());
         let mut parts = Vec::with_capacity(partial_sums.len());
@@ -130,7 +136,11 @@ impl Model {
             4 => self.sweep_part::<S, 4>(simd, first, scaled, features, reads, sums),
             _ => self.sweep_part::<S, 8>(simd, first, scaled, features, reads, sums),
         };
-        if parts.len() == 1 { parts.into_iter().for_each(sweep) } else { parts.into_par_iter().for_each(sweep) }
+        if parts.len() == 1 {
+            parts.into_iter().for_each(sweep)
+        } else {
+            parts.into_par_iter().for_each(sweep)
+        }
         sample_reads.fill(0.0);
         for sums in partial_sums.iter() {
             for ((reads, sum), scaled) in sample_reads.iter_mut().zip(sums.iter()).zip(scaled) {
@@ -189,19 +199,19 @@ impl Model {
     #[simd]
     pub(super) fn ln_likelihoods<S: Simd>(&self, _: S, amounts: &[f64], totals: &[f64]) -> Vec<f64> {
         let (samples, features) = amounts.split_at(self.samples * self.topics);
-        let (mut sums, mut beta, mut means) = (vec![0.0; self.samples], vec![0.0; self.topics], Vec::new());
-        for (row, feature) in features.chunks_exact(self.topics).zip(0..) {
-            beta.iter_mut().zip(row).zip(totals).for_each(|((share, amount), total)| *share = amount / total);
-            let cells = self.cells_of(feature);
-            means.resize(cells.len(), 0.0);
-            for (mean, &(sample, _)) in means.iter_mut().zip(cells) {
-                *mean = crate::linalg::dot(&samples[sample as usize * self.topics..][..self.topics], &beta);
+        let inverses: Vec<f64> = totals.iter().map(|total| total.recip()).collect();
+        let (mut sums, mut beta, mut terms) =
+            (vec![0.0; self.samples], vec![0.0; self.topics], vec![0.0; self.cells.len()]);
+        for (row, ends) in features.chunks_exact(self.topics).zip(self.starts.windows(2)) {
+            beta.iter_mut().zip(row).zip(&inverses).for_each(|((share, amount), inverse)| *share = amount * inverse);
+            for (term, &(sample, _)) in terms[ends[0]..ends[1]].iter_mut().zip(&self.cells[ends[0]..]) {
+                *term = crate::linalg::dot(&samples[sample as usize * self.topics..][..self.topics], &beta);
             }
-            for (mean, count) in means.iter_mut().zip(&self.exact_counts[self.starts[feature]..]) {
-                *mean = count * ln(mean.max(f64::MIN_POSITIVE));
-            }
-            cells.iter().zip(&means).for_each(|(&(sample, _), term)| sums[sample as usize] += term);
         }
+        for (term, count) in terms.iter_mut().zip(&self.exact_counts) {
+            *term = count * ln(term.max(f64::MIN_POSITIVE));
+        }
+        self.cells.iter().zip(&terms).for_each(|(&(sample, _), term)| sums[sample as usize] += term);
         sums
     }
 

@@ -1,26 +1,29 @@
-//! Several chains from around one mode: tuning them, running them until they have mixed, and their summaries.
+//! Several chains from around one mode: tuning them, and running them until they have mixed.
 
 use std::sync::{Mutex, PoisonError};
+
+use rand::RngExt;
 
 use super::align::{matching, roots};
 use super::chain::Chain;
 use super::model::Model;
-use super::tune;
-use crate::diagnostics::{Mixing, Ranked};
+use super::record::{Record, Summary, joint_draws, summarise, worst};
 use crate::error::require;
 use crate::random::{Purpose, stream};
 use crate::simd::dispatch;
 use crate::{Job, Result};
 
-/// Transitions of each chain between two looks at the length of the trajectories.
-const WINDOW: usize = 16;
-const SHORTEST: usize = 12;
-const LONGEST: usize = 768;
-const FEWEST_DRAWS: usize = 100;
+/// The draws of each chain in a round of the warm-up.
+const WINDOW: usize = 48;
+/// The mean sweeps of a trajectory at first. They double until a draw is worth `EFFICIENCY` of an independent one.
+const SHORTEST: usize = 24;
+const EFFICIENCY: f64 = 0.16;
+const ACCEPTANCE: f64 = 0.78;
 /// A little under the 1.05 that users are promised, so that stopping at the first success flatters nothing.
 const R_HAT: f64 = 1.04;
 /// Draws are thinned so as to keep about this many numbers of θ, and as many of β.
 const KEPT_NUMBERS: usize = 1 << 26;
+const FEWEST_KEPT: usize = 100;
 
 /// How long to sample.
 #[derive(Debug, Clone, Copy)]
@@ -29,21 +32,8 @@ pub struct Plan {
     pub chains: usize,
     /// The effective sample size that 95% of θ's entries are to reach.
     pub ess: f64,
-    /// The sweeps after which a chain stops, mixed or not.
+    /// The sweeps after which a chain stops, mixed or not. The shortest run takes about 2,000.
     pub max_sweeps: usize,
-}
-
-/// The posterior of one entry of θ or β.
-#[derive(Debug, Clone, Copy)]
-pub struct Summary {
-    /// The mean of all draws.
-    pub mean: f64,
-    /// The standard deviation.
-    pub std_error: f64,
-    /// The ends of the central 95% interval.
-    pub interval: [f64; 2],
-    /// ESS and R-hat.
-    pub mixing: Mixing,
 }
 
 /// What the chains found. Samples and features are rows, and topics are columns.
@@ -62,64 +52,42 @@ pub struct Posterior {
     pub acceptance: f64,
 }
 
-/// Every `stride`-th draw, with the stride doubling whenever they become too many.
-struct Kept {
-    draws: Vec<Vec<f32>>,
-    stride: usize,
-    most: usize,
+/// What a draw is of.
+enum Target {
+    /// θ and β, under the labels of the mode that has these [`roots`].
+    Joint(Vec<f32>),
+    /// θ, under one of these draws of β after another.
+    Given(Vec<Vec<f32>>),
 }
 
-impl Kept {
-    fn offer(&mut self, number: usize, draw: &[f64]) {
-        if self.draws.len() == self.most && number.is_multiple_of(self.stride) {
-            self.draws = std::mem::take(&mut self.draws).into_iter().step_by(2).collect();
-            self.stride *= 2;
-        }
-        if number.is_multiple_of(self.stride) {
-            self.draws.push(draw.iter().map(|&share| share as f32).collect());
-        }
-    }
-}
-
-/// A chain with its tuning and its record.
+/// A chain with its tuning, and its records of θ and β.
 struct Runner<'a> {
     chain: Chain<'a>,
     step: f32,
-    /// θ and β.
-    kept: [Kept; 2],
-    sums: Vec<f64>,
-    length: usize,
+    records: [Record; 2],
     accepted: f64,
 }
 
 struct Sampler<'a> {
     model: &'a Model,
     job: &'a Job,
+    target: Target,
+    plan: Plan,
     runners: Vec<Mutex<Runner<'a>>>,
     /// The mean sweeps of a trajectory.
     reach: usize,
 }
 
 impl Model {
-    /// Samples the posterior around the mode that has these amounts. Every draw gets the mode's labels.
+    /// Samples the posterior around the mode that has these amounts, and returns up to `kept` of the draws.
     pub fn sample(&self, mode: &[f32], plan: Plan, kept: usize, seed: u64, job: &Job) -> Result<Posterior> {
         self.require_fit(mode)?;
-        let mut sampler = Sampler::new(self, mode, false, plan, seed, job)?;
-        sampler.warm_up(plan)?;
-        let (reference, reach) = (roots(mode.iter().copied(), self.topics), sampler.reach);
-        sampler.draw(plan, kept, |runner| {
-            runner.accepted += runner.chain.transition(runner.step, reach)?;
-            let drawn = roots(runner.chain.amounts().iter().map(|&amount| amount as f32), self.topics);
-            let labels = dispatch!(simd => matching(simd, &reference, &drawn, self.topics));
-            let shares = self.shares(runner.chain.amounts());
-            Ok(shares.chunks_exact(self.topics).flat_map(|row| labels.iter().map(|&label| row[label])).collect())
-        })
+        let target = Target::Joint(roots(mode, self.topics));
+        Sampler::new(self, mode, target, plan, seed, job)?.run(kept)
     }
 
-    /// Samples θ under draws of β from another table. They may lack features, but their rows are this model's.
+    /// Samples θ under draws of β from another table, each cut down to this model's features.
     pub fn sample_given(&self, betas: &[f32], plan: Plan, seed: u64, job: &Job) -> Result<Posterior> {
-        // Enough transitions under each β for θ to forget the one before.
-        const SETTLING: usize = 4;
         let size = self.features * self.topics;
         let usable = betas.iter().all(|share| (0.0..=1.0).contains(share));
         require(usable && !betas.is_empty() && betas.len().is_multiple_of(size), "the draws of β must fit the model")?;
@@ -127,19 +95,7 @@ impl Model {
             betas.chunks_exact(size).map(|beta| beta.iter().map(|share| share.max(1e-20)).collect()).collect();
         // Sweeps must run on the job's own threads.
         let start = job.map(1, |_| self.fold_in(&betas[0], job))?;
-        let mut sampler = Sampler::new(self, &start[0], true, plan, seed, job)?;
-        sampler.warm_up(plan)?;
-        let reach = sampler.reach;
-        sampler.draw(plan, 0, |runner| {
-            let beta = &betas[rand::RngExt::random_range(&mut runner.chain.random, 0..betas.len())];
-            runner.chain.fix(beta);
-            for _ in 0..SETTLING {
-                runner.accepted += runner.chain.transition(runner.step, reach)? / SETTLING as f64;
-            }
-            let mut shares = self.shares(runner.chain.amounts());
-            shares.truncate(self.samples * self.topics);
-            Ok(shares)
-        })
+        Sampler::new(self, &start[0], Target::Given(betas), plan, seed, job)?.run(0)
     }
 
     /// Amounts near the mode of θ under this β, by expectation-maximisation.
@@ -158,163 +114,137 @@ impl Model {
 }
 
 impl<'a> Sampler<'a> {
-    fn new(model: &'a Model, start: &[f32], fixed: bool, plan: Plan, seed: u64, job: &'a Job) -> Result<Self> {
-        require(plan.chains > 0, "sampling needs a chain")?;
-        let kept = |rows: usize, wanted: f64| {
-            let most = (KEPT_NUMBERS / (rows * model.topics * plan.chains)).min(wanted as usize / plan.chains);
-            Kept { draws: Vec::new(), stride: 1, most: most.max(FEWEST_DRAWS / 2).next_multiple_of(2) }
-        };
-        let runner = |number: usize| {
-            let chain = Chain::new(model, start, fixed, stream(seed, Purpose::FeatureChains, number), job);
-            // θ decides when to stop, so its thinning must never hold the ESS under the target.
-            let mut theta = kept(model.samples, 20.0 * plan.ess);
-            theta.most = theta.most.max((4.0 * plan.ess) as usize / plan.chains).next_multiple_of(2);
-            let kept = [theta, kept(model.features, 4.0 * plan.ess)];
-            Ok(Mutex::new(Runner { chain, step: 0.0, kept, sums: Vec::new(), length: 0, accepted: 0.0 }))
-        };
-        Ok(Self { model, job, runners: job.map(plan.chains, runner)?, reach: SHORTEST })
-    }
-
-    fn each<T: Send>(&self, stage: &'static str, work: impl Fn(&mut Runner<'a>) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let lock = |number: usize| self.runners[number].lock().unwrap_or_else(PoisonError::into_inner);
-        self.job.stage(stage, self.runners.len(), |number| work(&mut lock(number)))
-    }
-
-    fn runners(&mut self) -> Vec<&mut Runner<'a>> {
-        self.runners.iter_mut().map(|runner| runner.get_mut().unwrap_or_else(PoisonError::into_inner)).collect()
-    }
-
-    /// Scatters the chains more widely than the posterior, then tunes the step and lengthens the trajectories
-    /// until even the slow entries of θ move freely.
-    fn warm_up(&mut self, plan: Plan) -> Result<()> {
-        let first_step = 0.12 / (1.0 + self.model.alpha.max(self.model.gamma) as f32).sqrt();
-        self.each("warming up", |runner| {
-            runner.step = first_step;
-            [2.0, 2.0, 2.0, 1.0, 1.0, 1.0].iter().try_for_each(|&heat| runner.chain.scatter(first_step, 4 * SHORTEST, heat))?;
-            self.window(runner, 1.0).map(drop)
+    fn new(model: &'a Model, start: &[f32], target: Target, plan: Plan, seed: u64, job: &'a Job) -> Result<Self> {
+        require(plan.chains > 0 && plan.ess >= 1.0, "sampling needs a chain and an ESS to reach")?;
+        let fixed = matches!(target, Target::Given(_));
+        let step = 0.12 / (1.0 + model.alpha.max(model.gamma) as f32).sqrt();
+        let runners = job.stage("warming up", plan.chains, |number| {
+            let mut chain = Chain::new(model, start, fixed, stream(seed, Purpose::FeatureChains, number), job);
+            // Doubled momenta scatter the chains more widely than the posterior, so that R-hat can see trouble.
+            for heat in [2.0, 2.0, 2.0, 1.0, 1.0, 1.0] {
+                chain.scatter(step, 2 * SHORTEST, heat)?;
+            }
+            Ok(Mutex::new(Runner { chain, step, records: [0; 2].map(Record::new), accepted: 0.0 }))
         })?;
-        let longest = LONGEST.min(plan.max_sweeps / (2 * FEWEST_DRAWS));
+        Ok(Self { model, job, target, plan, runners, reach: SHORTEST })
+    }
+
+    fn runners(&mut self) -> impl Iterator<Item = &mut Runner<'a>> {
+        self.runners.iter_mut().map(|runner| runner.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn forget(&mut self) {
+        let (model, plan) = (self.model, self.plan);
+        let each = |ess_times: f64| ((ess_times * plan.ess) as usize / plan.chains).max(FEWEST_KEPT);
+        let room = |rows: usize| KEPT_NUMBERS / (rows * model.topics * plan.chains);
+        // θ decides when to stop, so its thinning must never hold the ESS under the target.
+        let most =
+            [room(model.samples).clamp(each(4.0), each(20.0)), room(model.features).clamp(FEWEST_KEPT, each(4.0))];
+        self.runners().for_each(|runner| (runner.records, runner.accepted) = (most.map(Record::new), 0.0));
+    }
+
+    /// Draws until each chain has `length`. A `gain` tunes the steps on the way.
+    fn extend(&self, length: usize, gain: f64) -> Result<()> {
+        let stage = if gain > 0.0 { "warming up" } else { "sampling" };
+        let lock = |chain: usize| self.runners[chain].lock().unwrap_or_else(PoisonError::into_inner);
+        let work = |chain: usize| {
+            let mut runner = lock(chain);
+            while runner.records[0].length() < length {
+                let (draw, chance) = self.draw(&mut runner)?;
+                let (theta, beta) = draw.split_at(self.model.samples * self.model.topics);
+                runner.records[0].add(theta);
+                runner.records[1].add(beta);
+                runner.accepted += chance;
+                runner.step *= (gain * (chance - ACCEPTANCE)).exp() as f32;
+            }
+            Ok(())
+        };
+        self.job.stage(stage, self.runners.len(), work).map(drop)
+    }
+
+    /// The next θ and β, and the chance that their proposal had.
+    fn draw(&self, Runner { chain, step, .. }: &mut Runner) -> Result<(Vec<f64>, f64)> {
+        // With β given, a few short transitions make θ forget the β before.
+        const SETTLING: usize = 4;
+        let Model { samples, topics, .. } = *self.model;
+        match &self.target {
+            Target::Joint(reference) => {
+                let chance = chain.transition(*step, self.reach)?;
+                let drawn = roots(chain.amounts(), topics);
+                let labels = dispatch!(simd => matching(simd, reference, &drawn, topics));
+                let mut shares = self.model.shares(chain.amounts());
+                if !labels.is_sorted() {
+                    shares =
+                        shares.chunks_exact(topics).flat_map(|row| labels.iter().map(|&label| row[label])).collect();
+                }
+                Ok((shares, chance))
+            }
+            Target::Given(betas) => {
+                let chosen = chain.random.random_range(0..betas.len());
+                chain.fix(&betas[chosen]);
+                let chances =
+                    (0..SETTLING).map(|_| chain.transition(*step, self.reach / SETTLING)).sum::<Result<f64>>()?;
+                Ok((self.model.shares(chain.amounts())[..samples * topics].to_vec(), chances / SETTLING as f64))
+            }
+        }
+    }
+
+    /// The summaries of θ (`part` 0) or β (1).
+    fn summaries(&mut self, part: usize) -> Result<Vec<Summary>> {
+        let job = self.job;
+        summarise(&self.runners().map(|runner| &runner.records[part]).collect::<Vec<_>>(), job)
+    }
+
+    fn spent(&mut self) -> usize {
+        self.runners().map(|runner| runner.chain.sweeps).max().unwrap_or(0)
+    }
+
+    /// Tunes the step and the length of the trajectories. Returns the sweeps that a draw takes.
+    fn warm_up(&mut self) -> Result<usize> {
+        self.forget();
+        self.extend(WINDOW / 4, 1.0)?;
         loop {
-            let freedom = freedom(&self.each("warming up", |runner| self.window(runner, 0.3))?);
-            let steps: Vec<f32> = self.runners().iter().map(|runner| runner.step).collect();
-            if tune("SHOW", 0.0) > 0.0 { eprintln!("reach {} freedom {freedom:.3} steps {steps:?}", self.reach); }
-            let step = (steps.iter().map(|step| step.ln()).sum::<f32>() / steps.len() as f32).exp();
-            self.runners().into_iter().for_each(|runner| runner.step = step);
-            if freedom > tune("FREE", 0.5) || 2 * self.reach > longest {
-                return Ok(());
+            let before = self.spent();
+            self.forget();
+            self.extend(WINDOW, 0.15)?;
+            let (cost, chains) = ((self.spent() - before) / WINDOW, self.plan.chains);
+            let step = (self.runners().map(|runner| runner.step.ln()).sum::<f32>() / chains as f32).exp();
+            self.runners().for_each(|runner| runner.step = step);
+            let efficiency = worst(&self.summaries(0)?, 1.0).ess / (WINDOW * chains) as f64;
+            // Longer trajectories are of no use unless a few hundred of them can follow.
+            if efficiency >= EFFICIENCY || 2 * cost * 8 * WINDOW > self.plan.max_sweeps {
+                return Ok(cost);
             }
             self.reach *= 2;
         }
     }
 
-    /// Transitions that tune the step, and the square roots of θ along the way.
-    fn window(&self, runner: &mut Runner, gain: f64) -> Result<Vec<Vec<f64>>> {
-        let transition = |_| {
-            let chance = runner.chain.transition(runner.step, self.reach)?;
-            runner.step *= (gain * (chance - tune("ACC", 0.77))).exp() as f32;
-            let shares = self.model.shares(runner.chain.amounts());
-            Ok(shares[..self.model.samples * self.model.topics].iter().map(|share| share.sqrt()).collect())
-        };
-        (0..WINDOW).map(transition).collect()
-    }
-
-    /// Records draws of `next` in rounds, until θ has mixed or the sweeps are spent.
-    fn draw(
-        mut self,
-        plan: Plan,
-        kept: usize,
-        next: impl Fn(&mut Runner<'a>) -> Result<Vec<f64>> + Sync,
-    ) -> Result<Posterior> {
-        let (entries, job) = (self.model.samples * self.model.topics, self.job);
-        let mut wanted = FEWEST_DRAWS.max((plan.ess / plan.chains as f64) as usize);
-        wanted = wanted.min((plan.max_sweeps / self.reach).max(FEWEST_DRAWS / 4));
-        let mut summaries = loop {
-            self.each("sampling", |runner| {
-                while runner.length < wanted {
-                    let draw = next(runner)?;
-                    runner.record(&draw, entries);
+    /// Draws in rounds, until the chains have mixed or the sweeps are spent.
+    fn run(mut self, kept: usize) -> Result<Posterior> {
+        let (cost, plan) = (self.warm_up()?, self.plan);
+        let longest = (plan.max_sweeps.saturating_sub(self.spent()) / cost).max(WINDOW / 2);
+        let mut length = ((2.0 * plan.ess) as usize / plan.chains).max(FEWEST_KEPT).min(longest);
+        self.forget();
+        let summaries = loop {
+            self.extend(length, 0.0)?;
+            let theta = self.summaries(0)?;
+            let mixing = worst(&theta, 0.99);
+            if length == longest || (mixing.ess >= plan.ess && mixing.r_hat <= R_HAT) {
+                let beta = self.summaries(1)?;
+                if length == longest || worst(&beta, 0.95).r_hat <= R_HAT {
+                    break [theta, beta].concat();
                 }
-                Ok(())
-            })?;
-            let runners = self.runners();
-            let summaries = summarise(&runners, 0, 0, job)?;
-            let ess = quantile(summaries.iter().map(|summary| summary.mixing.ess), 0.05).unwrap_or(f64::INFINITY);
-            let r_hat = quantile(summaries.iter().map(|summary| summary.mixing.r_hat), 0.99).unwrap_or(1.0);
-            let spent = runners.iter().map(|runner| runner.chain.sweeps).max().unwrap_or(0);
-            let affordable = wanted * plan.max_sweeps / spent.max(1);
-            if tune("SHOW", 0.0) > 0.0 { eprintln!("draws {wanted} ess {ess:.0} rhat {r_hat:.3} spent {spent}"); }
-            if (ess >= plan.ess && r_hat <= R_HAT) || affordable < wanted + wanted / 10 {
-                break summaries;
             }
-            wanted = affordable.min((wanted as f64 * (1.1 * plan.ess / ess).clamp(1.25, 2.5)) as usize);
+            length = longest.min((length as f64 * (1.1 * plan.ess / mixing.ess).clamp(1.25, 2.5)) as usize);
         };
-        let runners = self.runners();
-        summaries.extend(summarise(&runners, 1, entries, job)?);
+        let runners: Vec<&Runner> = self.runners().map(|runner| &*runner).collect();
         Ok(Posterior {
             summaries,
-            draws: spread_draws(&runners, kept),
-            chain_means: runners.iter().map(|one| one.sums[..entries].iter().map(|sum| sum / wanted as f64).collect()).collect(),
-            length: wanted,
+            draws: joint_draws(&runners.iter().map(|runner| &runner.records).collect::<Vec<_>>(), kept),
+            chain_means: runners.iter().map(|runner| runner.records[0].means()).collect(),
+            length,
             sweeps: runners.iter().map(|runner| runner.chain.sweeps).sum(),
-            acceptance: runners.iter().map(|runner| runner.accepted).sum::<f64>() / (wanted * plan.chains) as f64,
+            acceptance: runners.iter().map(|runner| runner.accepted).sum::<f64>() / (length * plan.chains) as f64,
         })
     }
-}
-
-impl Runner<'_> {
-    fn record(&mut self, draw: &[f64], entries: usize) {
-        self.sums.resize(draw.len(), 0.0);
-        crate::linalg::add_scaled(&mut self.sums, 1.0, draw);
-        self.kept[0].offer(self.length, &draw[..entries]);
-        self.kept[1].offer(self.length, &draw[entries..]);
-        self.length += 1;
-    }
-}
-
-/// One less the correlation between successive draws, for the slowest twentieth of the entries.
-fn freedom(chains: &[Vec<Vec<f64>>]) -> f64 {
-    let of_entry = |entry: usize| {
-        let values: Vec<f64> = chains.iter().flatten().map(|draw| draw[entry]).collect();
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        let pairs = values.chunks_exact(WINDOW).flat_map(|chain| chain.windows(2));
-        let jumps: f64 = pairs.map(|pair| (pair[1] - pair[0]).powi(2)).sum();
-        jumps / (2.0 * values.iter().map(|value| (value - mean).powi(2)).sum::<f64>())
-    };
-    quantile((0..chains[0][0].len()).map(of_entry), 0.05).unwrap_or(1.0)
-}
-
-/// The quantile of the values that are numbers, rounded away from the middle.
-fn quantile(values: impl Iterator<Item = f64>, probability: f64) -> Option<f64> {
-    let mut values: Vec<f64> = values.filter(|value| !value.is_nan()).collect();
-    let place = probability * values.len().checked_sub(1)? as f64;
-    let place = if probability < 0.5 { place.floor() } else { place.ceil() };
-    Some(*values.select_nth_unstable_by(place as usize, f64::total_cmp).1)
-}
-
-/// The summaries of θ (`part` 0) or of β (1), whose entries start at `first`.
-fn summarise(runners: &[&mut Runner], part: usize, first: usize, job: &Job) -> Result<Vec<Summary>> {
-    let chains: Vec<&Vec<Vec<f32>>> = runners.iter().map(|runner| &runner.kept[part].draws).collect();
-    let sums: Vec<&[f64]> = runners.iter().map(|runner| &runner.sums[first..]).collect();
-    let count = (runners[0].length * runners.len()) as f64;
-    job.map(chains[0][0].len(), |entry| {
-        let mean = sums.iter().map(|sums| sums[entry]).sum::<f64>() / count;
-        let draws: Vec<f32> = (0..chains[0].len()).flat_map(|at| chains.iter().map(move |chain| chain[at][entry])).collect();
-        let squares: f64 = draws.iter().map(|&draw| (f64::from(draw) - mean).powi(2)).sum();
-        let ranked = dispatch!(simd => Ranked::new(simd, &draws, chains.len()));
-        let interval = [0.025, 0.975].map(|tail| ranked.quantile(tail));
-        Ok(Summary { mean, std_error: (squares / (draws.len() - 1) as f64).sqrt(), interval, mixing: ranked.mixing })
-    })
-}
-
-/// Up to `count` of the draws that were kept of both θ and β.
-fn spread_draws(runners: &[&mut Runner], count: usize) -> Vec<Vec<f32>> {
-    let stride = runners[0].kept[0].stride.max(runners[0].kept[1].stride);
-    let each = runners[0].length.div_ceil(stride);
-    let count = count.min(each * runners.len());
-    let draw = |place: usize| {
-        let place = place * each * runners.len() / count;
-        let parts = runners[place / each].kept.iter();
-        parts.flat_map(|kept| &kept.draws[place % each * stride / kept.stride]).copied().collect()
-    };
-    (0..count).map(draw).collect()
 }

@@ -69,7 +69,14 @@ impl Model {
     /// The modes that the numbered starts reach. Each depends on the seed and its number alone.
     ///
     /// They begin at the amounts `from`, or else at random.
-    pub fn search(&self, starts: &[usize], from: Option<&[f32]>, moves: usize, seed: u64, job: &Job) -> Result<Vec<Mode>> {
+    pub fn search(
+        &self,
+        starts: &[usize],
+        from: Option<&[f32]>,
+        moves: usize,
+        seed: u64,
+        job: &Job,
+    ) -> Result<Vec<Mode>> {
         from.map_or(Ok(()), |amounts| self.require_fit(amounts))?;
         let mut saturated = vec![0.0; self.samples];
         for &(sample, count) in (0..self.features).flat_map(|feature| self.cells_of(feature)) {
@@ -77,7 +84,8 @@ impl Model {
         }
         job.stage("searching for the best mode", starts.len(), |item| {
             let random = stream(seed, Purpose::Starts, starts[item]);
-            Search { model: self, job, random, allocation: self.allocation(), saturated: &saturated, sweeps: 0 }.run(from, moves)
+            Search { model: self, job, random, allocation: self.allocation(), saturated: &saturated, sweeps: 0 }
+                .run(from, moves)
         })
     }
 }
@@ -117,7 +125,8 @@ impl Search<'_> {
         for looks_left in (0..10).rev() {
             self.climb(&mut climb, LOOK_EVERY, level)?;
             let height = self.height(&climb);
-            if looks_left == 0 || climb.slope < level || height.ln_posterior + LOOK_EVERY as f64 * climb.slope < record {
+            if looks_left == 0 || climb.slope < level || height.ln_posterior + LOOK_EVERY as f64 * climb.slope < record
+            {
                 return Ok((height.ln_posterior > record).then_some((climb, height)));
             }
         }
