@@ -10,16 +10,17 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.arrays import require_memory
-from polyurn.errors import check_choice, check_number
+from polyurn.errors import check_choice
 from polyurn.ids import rows_for
+from polyurn.latent.topic_modes import Singles
+from polyurn.latent.topic_posterior import evenly
 from polyurn.result import Result, feature_columns, settings_of
-from polyurn.running import Progress, running
+from polyurn.running import Run
+from polyurn.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from polyurn.latent.topic_model import TopicModel
 
 STATISTICS = {
     "maximum": "a feature's largest count",
@@ -51,10 +52,9 @@ class TopicCheck(Result):
     def headline(self) -> str:
         outside = self.outside()
         lines = [
-            "The model misses features of the table. Counts vary more than the topics explain, so read the "
-            "intervals as the least uncertainty."
+            "The table is unlike those that the model simulates, so the intervals are the least uncertainty."
             if any(sum(shares) > _MISFIT for shares in outside.values())
-            else "The table looks like those that the model simulates.",
+            else "The table is like those that the model simulates.",
             *(
                 f"{name} ({STATISTICS[name]}): {below:.0%} below the simulated 95%, {above:.0%} above"
                 for name, (below, above) in outside.items()
@@ -73,16 +73,14 @@ class TopicCheck(Result):
         return predictive(self.table, [statistic] if statistic else list(STATISTICS), ax)
 
 
-def predictive_check(model: TopicModel, replicates: int, threads: int | None, progress: Progress) -> TopicCheck:
-    check_number("replicates", replicates, 40, 100_000, whole=True)
-    study, seed = model.study, model.settings["seed"]
+def predictive_check(study: Study, theta_draws: Singles, beta_draws: Singles, replicates: int, run: Run) -> TopicCheck:
     (features, samples), counts = study.shape, study.to_sparse()
     require_memory(32 * replicates * (2 * features + samples), "This predictive check")
-    # Fewer replicates than draws still take theirs from every chain.
-    taken = np.unique(np.linspace(0, len(model.theta_draws) - 1, replicates).round().astype(np.intp))
-    thetas, betas = (draws[taken].reshape(len(taken), -1) for draws in (model.theta_draws, model.beta_draws))
-    with running(seed, threads, progress) as run:
-        simulated = _core.topic_replicates(thetas, betas, study.depths.astype(np.int64).tolist(), replicates, run)
+    thetas, betas = (evenly(draws, replicates) for draws in (theta_draws, beta_draws))
+    depths = study.depths.astype(np.int64).tolist()
+    simulated = _core.topic_replicates(
+        thetas.reshape(len(thetas), -1), betas.reshape(len(betas), -1), depths, replicates, run
+    )
 
     richness = np.bincount(counts.indices, minlength=samples)
     observed = np.concatenate([counts.max(axis=1).toarray().ravel(), np.diff(counts.indptr), richness])
@@ -98,4 +96,4 @@ def predictive_check(model: TopicModel, replicates: int, threads: int | None, pr
     }
     described = rows_for(study.feature_ids * 2, feature_columns(study.taxonomy, columns))
     table = described.vstack(described.clear(samples)).hstack(pl.DataFrame(columns))
-    return TopicCheck(table, settings_of("topic_check", topics=model.settings["topics"], replicates=replicates, seed=seed))
+    return TopicCheck(table, settings_of("topic_check", topics=thetas.shape[2], replicates=replicates, seed=run.seed))

@@ -14,7 +14,7 @@ import polars as pl
 from polyurn.arrays import Floats, sparse, sparse_parts
 from polyurn.errors import InputError, check_choice, check_number, counted
 from polyurn.latent.topic_model import fitted_shares
-from polyurn.latent.topic_modes import Problem, Search, require_reads, search
+from polyurn.latent.topic_modes import Problem, Search, has_reads, require_reads, search
 from polyurn.result import Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
 from polyurn.spreading import spread
@@ -53,7 +53,9 @@ class TopicChoice(Result):
     def headline(self) -> str:
         tried, held_out, dispersion = (self.table[name].to_numpy() for name in ("topics", "held_out", "dispersion"))
         if self.topics is not None:
-            lines = [f"{counted(self.topics, 'topic')}: the fewest that predict held-out reads as well as any number tried"]
+            lines = [
+                f"{counted(self.topics, 'topic')}: the fewest that predict held-out reads as well as any number tried"
+            ]
             if self.topics == tried[0] > 1:
                 lines.append("That is the fewest that was tried, and fewer may do.")
             return "\n  ".join(lines)
@@ -175,8 +177,8 @@ def choose_topics(
 
 def _problems(study: Study, candidates: Iterable[int] | None, alpha: float, gamma: float) -> dict[int, Problem]:
     if candidates is None:
-        most = min(_USUAL_MOST, study.shape[1], np.count_nonzero(np.diff(study.to_sparse().indptr)))
-        candidates = range(1, max(int(most), 2) + 1)
+        most = min(_USUAL_MOST, study.shape[1], int(has_reads(study).sum()))
+        candidates = range(1, max(most, 2) + 1)
     listed = candidates if isinstance(candidates, Iterable) and not isinstance(candidates, str) else []
     problems = {problem.topics: problem for problem in (Problem.of(study, count, alpha, gamma) for count in listed)}
     if len(problems) < 2:
@@ -191,6 +193,6 @@ def _search(shared: tuple[Problem, int, int], topics: int, threads: int) -> Sear
 
 def _dispersion(counts: Sparse, theta: Floats, beta: Floats) -> float:
     """Pearson's χ² for each cell, from the non-zero cells alone."""
-    depths = counts.sum(axis=0)
+    depths = np.asarray(counts.sum(axis=0))
     chi_square = (counts.data**2 / (depths[counts.indices] * fitted_shares(counts, theta, beta))).sum() - depths.sum()
     return float(chi_square / (np.count_nonzero(np.diff(counts.indptr)) * np.count_nonzero(depths)))

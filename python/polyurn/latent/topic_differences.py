@@ -18,6 +18,7 @@ from polyurn.io.frames import Table
 from polyurn.io.output import Writer
 from polyurn.latent import topic_fit
 from polyurn.latent.topic_model import TopicModel
+from polyurn.latent.topic_posterior import evenly
 from polyurn.result import Result, aligned, q_values, settings_of
 from polyurn.running import Progress, running
 from polyurn.spreading import spread
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 DISCOVERY = 0.1
 _ESTIMATES = ("log2_fold_change", "std_error", "lower", "upper")
+_DETECTED_READS = 5
 _LEAST_P = 1e-300
 
 
@@ -50,7 +52,8 @@ class DifferentialTopics(Result):
         terms, found = self.table["term"].to_numpy(), self.table["q_value"].to_numpy() < DISCOVERY
         count = counted(self.model.settings["topics"], "topic")
         return "\n".join(
-            f"{term}: {found[terms == term].sum()} of {count} differ at q < {DISCOVERY}" for term in self.settings["terms"]
+            f"{term}: {found[terms == term].sum()} of {count} differ at q < {DISCOVERY}"
+            for term in self.settings["terms"]
         )
 
     def summary(self) -> str:
@@ -58,7 +61,12 @@ class DifferentialTopics(Result):
             return "" if value is None else format(value, form)
 
         rows = [
-            [row["term"], str(row["topic"]), *(number(row[name], "+.2f") for name in ("log2_fold_change", "lower", "upper")), number(row["q_value"], ".2g")]
+            [
+                row["term"],
+                str(row["topic"]),
+                *(number(row[name], "+.2f") for name in ("log2_fold_change", "lower", "upper")),
+                number(row["q_value"], ".2g"),
+            ]
             for row in self.table.head(20).rows(named=True)
         ]
         table = aligned([["term", "topic", "log2 FC", "lower", "upper", "q"], *rows])
@@ -68,8 +76,9 @@ class DifferentialTopics(Result):
         return {"table": self.table} | ({"overall": self.overall} if self.overall.height else {})
 
     def writers(self, *, plots: bool) -> dict[str, Writer]:
-        of_model = {f"model_{name}": writer for name, writer in self.model.writers(plots=plots).items()}
-        return super().writers(plots=plots) | of_model
+        """The model's files come too, with `model_` before the names that are taken."""
+        own = super().writers(plots=plots)
+        return own | {"model_" * (name in own) + name: one for name, one in self.model.writers(plots=plots).items()}
 
     def plot(self, term: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Each topic's fold change with its interval, for one term or else for the last few."""
@@ -112,7 +121,8 @@ def differential_topics(
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
-    >>> pu.differential_topics(pu.example(), "group", topics=2, draws=5).table.height
+    >>> model = pu.topics(pu.example(), 2, starts=2, ess=100)
+    >>> pu.differential_topics(model, "group", draws=3).table.height
     2
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
@@ -126,11 +136,16 @@ def differential_topics(
         raise InputError("Give the number of topics as topics= (--topics), or a model from pu.topics.")
     check_number("The number of topics to compare", count, 2, whole=True)
     given = {name: value for name, value in (("unit", unit), ("method", method)) if value is not None}
-    model = data if isinstance(data, TopicModel) else topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
+    model = (
+        data
+        if isinstance(data, TopicModel)
+        else topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
+    )
 
-    taken = np.unique(np.linspace(0, len(model.theta_draws) - 1, draws).round().astype(np.intp))
+    floor, thetas = _detection_limit(model), evenly(model.theta_draws, draws).astype(np.float64)
+    thetas = np.where(thetas > floor, thetas, 0) if method == "presence" else np.maximum(thetas, floor)
     with running(seed, threads, progress) as run:
-        items = [(model.theta_draws[place], (run.seed + number) % 2**64) for number, place in enumerate(taken.tolist())]
+        items = [(theta, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
         fits = spread(_fit, (study, formula, {"reference": reference, **given}), items, "testing draws of θ", None, run)
     tables, overalls = zip(*fits, strict=True)
     settings = settings_of(
@@ -141,13 +156,28 @@ def differential_topics(
         topics=count,
         unit=unit,
         method=method,
-        draws=len(taken),
+        draws=len(thetas),
+        detection_limit=floor,
         seed=seed,
     )
-    return DifferentialTopics(_pooled(tables, model, effects=True), settings, _pooled(overalls, model, effects=False), model)
+    return DifferentialTopics(
+        _pooled(tables, model, effects=True), settings, _pooled(overalls, model, effects=False), model
+    )
 
 
-def _fit(shared: tuple[Study, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _detection_limit(model: TopicModel) -> float:
+    """The share below which shallow samples cannot tell a topic from none.
+
+    The prior leaves an absent topic about α reads at any depth, so without a common floor it would seem
+    commoner in whichever group was sequenced less deeply.
+    """
+    reads = _DETECTED_READS * max(model.settings["alpha"], 0.5)
+    return float(min(reads / np.quantile(model.study.depths, 0.1), 0.1 / model.settings["topics"]))
+
+
+def _fit(
+    shared: tuple[Study, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     (study, formula, options), (theta, seed) = shared, item
     names = [str(topic + 1) for topic in range(theta.shape[1])]
     counts = Table(sparse(np.rint(theta.T * study.depths)), names, study.sample_ids, "the topics")
@@ -200,7 +230,10 @@ def _pooled(tables: Sequence[pl.DataFrame], model: TopicModel, *, effects: bool)
         pl.Series("topic", numbers),
         model.overview["features"].gather(numbers - 1),
         ordered[0]["term"],
-        *(pl.Series(name, values, nan_to_null=True) for name, values in (columns | {"p_value": p_values, "q_value": adjusted}).items()),
+        *(
+            pl.Series(name, values, nan_to_null=True)
+            for name, values in (columns | {"p_value": p_values, "q_value": adjusted}).items()
+        ),
         pl.Series("note", notes, dtype=pl.String),
     ]
     return take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable"))

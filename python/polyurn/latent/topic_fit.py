@@ -12,6 +12,7 @@ from polyurn import _core
 from polyurn.arrays import Floats, require_memory
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.errors import ConvergenceWarning, check_number, counted
+from polyurn.latent.topic_check import predictive_check
 from polyurn.latent.topic_model import TopicModel
 from polyurn.latent.topic_modes import TIE, Problem, search
 from polyurn.latent.topic_posterior import COLUMNS, Plan, entries, matrix, warn_if_poor
@@ -36,6 +37,7 @@ def topics(
     chains: int = 4,
     ess: int = 400,
     max_sweeps: int = 100_000,
+    replicates: int = 100,
     by: str | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -56,6 +58,7 @@ def topics(
         chains: The number of chains.
         ess: The effective sample size that the chains run until, for 95% of θ.
         max_sweeps: The passes over the table after which a chain stops, mixed or not.
+        replicates: The tables to simulate for the predictive check; 0 leaves it out.
         by: The column of the sample table that groups the samples in plots.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -63,12 +66,14 @@ def topics(
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
-    >>> model = pu.topics(pu.example(), 2)
+    >>> model = pu.topics(pu.example(), 2, starts=2, ess=100)
     >>> model.theta.shape, model.beta.shape
     ((16, 2), (2, 300))
     """
     problem, plan = Problem.of(study, topics, alpha, gamma), Plan(chains, ess, max_sweeps)
     check_number("starts", starts, 1, 10_000, whole=True)
+    if replicates != 0:
+        check_number("replicates, unless it is 0,", replicates, 40, 100_000, whole=True)
     if by is not None:
         as_groups(complete_column(study.samples, by))
     (features, samples), size = study.shape, sum(study.shape) * topics
@@ -77,23 +82,26 @@ def topics(
     with running(seed, threads, progress) as run:
         found = search(problem, starts, executor, run)
         posterior = _core.topic_posterior(problem, found.best.amounts.ravel(), plan, kept, run)
+        draws = posterior["draws"].reshape(-1, samples + features, topics)
+        thetas, betas = draws[:, :samples].copy(), draws[:, samples:].transpose(0, 2, 1).copy()
+        check = predictive_check(study, thetas, betas, replicates, run) if replicates else None
 
     table = entries(posterior, pl.DataFrame({"sample": study.sample_ids}), topics)
     profiles = entries(posterior, feature_columns(study.taxonomy, [*COLUMNS, "topic", "note"]), topics, samples)
     modes = found.table(study.sample_ids, (matrix(table, "lower"), matrix(table, "upper")))
     warn_if_poor(table, profiles, plan)
     _warn_about_modes(modes, found.found, starts)
-    draws = posterior["draws"].reshape(-1, samples + features, topics)
     options = {"alpha": alpha, "gamma": gamma, "starts": starts, "chains": chains, "ess": ess}
     return TopicModel(
         table,
-        settings_of("topics", topics=topics, **options, max_sweeps=max_sweeps, by=by, seed=seed),
+        settings_of("topics", topics=topics, **options, max_sweeps=max_sweeps, replicates=replicates, by=by, seed=seed),
         profiles=profiles,
         modes=modes,
         found=found.found,
+        check=check,
         agreement=_agreement(posterior["chain_means"].reshape(chains, samples, topics)),
-        theta_draws=np.ascontiguousarray(draws[:, :samples]),
-        beta_draws=np.ascontiguousarray(draws[:, samples:].transpose(0, 2, 1)),
+        theta_draws=thetas,
+        beta_draws=betas,
         effort={
             "search_sweeps": found.sweeps,
             "sampler_sweeps": posterior["sweeps"],

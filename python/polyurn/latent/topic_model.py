@@ -12,8 +12,8 @@ from polyurn.arrays import Floats, cell_rows
 from polyurn.errors import check_choice, check_number, counted
 from polyurn.ids import take_rows
 from polyurn.io.output import Writer
-from polyurn.latent.topic_check import TopicCheck, predictive_check
-from polyurn.latent.topic_modes import Singles
+from polyurn.latent.topic_check import TopicCheck
+from polyurn.latent.topic_modes import Singles, has_reads
 from polyurn.latent.topic_posterior import describe_mixing, matrix
 from polyurn.latent.topic_proportions import SAVED_DRAWS, Profiles, TopicProportions, topic_proportions
 from polyurn.result import Result, aligned, feature_columns, feature_labels
@@ -39,6 +39,7 @@ class TopicModel(Result):
         profiles: The same for β, with a row for each feature and topic.
         modes: The distinct modes that the search met, from the best down.
         found: How many independent starts reached the best mode, or one as high.
+        check: The posterior predictive check, unless there were no replicates.
         agreement: For each topic, the weakest correlation between two chains' means of θ.
         theta_draws: Draws × samples × topics: up to 200 draws, evenly spread over the chains.
         beta_draws: Draws × topics × features, paired with them.
@@ -48,6 +49,7 @@ class TopicModel(Result):
     profiles: pl.DataFrame
     modes: pl.DataFrame
     found: int
+    check: TopicCheck | None
     agreement: Floats
     theta_draws: Singles
     beta_draws: Singles
@@ -99,7 +101,7 @@ class TopicModel(Result):
         share, following = beta.max(axis=0), np.sort(beta, axis=0)[-min(2, topics)]
         score = share * np.log(share / following) + following - share
         ranked = np.lexsort((-share, -score, owners))
-        ranked = ranked[np.diff(self.study.to_sparse().indptr)[ranked] > 0]
+        ranked = ranked[has_reads(self.study)[ranked]]
         chosen = np.concatenate([ranked[owners[ranked] == topic][:count] for topic in range(topics)])
         draws, own = self.beta_draws[:, :, chosen].astype(np.float64), np.arange(topics)[:, None] == owners[chosen]
         rest = np.where(own & (topics > 1), 0, draws).max(axis=1)
@@ -113,10 +115,6 @@ class TopicModel(Result):
             **dict(zip(("lower", "upper"), np.quantile(ratios, [0.025, 0.975], axis=0), strict=True)),
         }
         return take_rows(feature_columns(self.study.taxonomy, columns), chosen).hstack(pl.DataFrame(columns))
-
-    def check(self, replicates: int = 200, *, threads: int | None = None, progress: Progress = True) -> TopicCheck:
-        """Compare the table with tables simulated from the posterior."""
-        return predictive_check(self, replicates, threads, progress)
 
     def predict(self, study: Study, *, threads: int | None = None, progress: Progress = True) -> TopicProportions:
         """The topic proportions of new samples; `pu.topic_proportions` has more options."""
@@ -135,9 +133,10 @@ class TopicModel(Result):
                 f" The runner-up is {rival['below_best']:,.0f} lower in log posterior and moves "
                 f"{rival['theta_distance']:.0%} of θ, most in topic {rival['most_changed_topic']}."
             )
-        if unseen := np.count_nonzero(np.diff(self.study.to_sparse().indptr) == 0):
+        if unseen := int((~has_reads(self.study)).sum()):
             lines.append(f"No reads in {counted(unseen, 'feature')}; filter_features(min_samples=1) leaves such out.")
-        return "\n  ".join([*lines, *describe_mixing(self.table)])
+        verdict = self.check.headline().splitlines()[:1] if self.check else []
+        return "\n  ".join([*lines, *describe_mixing(self.table), *verdict])
 
     def summary(self) -> str:
         overview = self.overview
@@ -148,7 +147,9 @@ class TopicModel(Result):
 
     def tables(self) -> dict[str, pl.DataFrame]:
         named = {"topics": self.overview, "distinctive": self.distinctive(), "modes": self.modes}
-        return {"table": self.table, "profiles": self.profiles, **named}
+        return {"table": self.table, "profiles": self.profiles, **named} | (
+            {"check": self.check.table} if self.check else {}
+        )
 
     def writers(self, *, plots: bool) -> dict[str, Writer]:
         return super().writers(plots=plots) | {SAVED_DRAWS: Profiles.of(self).save}
@@ -157,7 +158,8 @@ class TopicModel(Result):
         kinds: list[Kind] = ["proportions", "features"]
         kinds += ["groups"] if self.settings["by"] else []
         kinds += ["tree"] if self.study.tree else []
-        return {kind: self.plot(kind) for kind in kinds}
+        figures: dict[str, Figure] = {kind: self.plot(kind) for kind in kinds}
+        return figures | ({"check": self.check.plot()} if self.check else {})
 
     def plot(self, kind: Kind = "proportions", *, by: str | None = None, ax: Axes | None = None) -> Figure:
         """θ by sample, or by group; each topic's distinctive features; or the topics along the tree."""

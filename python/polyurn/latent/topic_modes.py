@@ -44,14 +44,24 @@ class Problem:
     def of(cls, study: Study, topics: int, alpha: float, gamma: float) -> Problem:
         require_reads(study)
         check_number("The number of topics", topics, 1, whole=True)
-        seen = np.count_nonzero(np.diff(study.to_sparse().indptr))
-        for most, what in ((study.shape[1], counted(study.shape[1], "sample")), (seen, f"{counted(seen, 'feature')} with reads")):
+        seen = int(has_reads(study).sum())
+        for most, what in (
+            (study.shape[1], counted(study.shape[1], "sample")),
+            (seen, f"{counted(seen, 'feature')} with reads"),
+        ):
             if topics > most:
-                raise InputError(f"{topics} topics are more than the {what}, so they cannot be told apart. Ask for fewer.")
+                raise InputError(
+                    f"{topics} topics are more than the {what}, so they cannot be told apart. Ask for fewer."
+                )
         check_number("The number of topics", topics, 1, _core.MAX_TOPICS, whole=True)
         check_number("alpha", alpha, 0.01, 100)
         check_number("gamma", gamma, 0.01, 100)
         return cls(sparse_parts(study.to_sparse()), int(topics), float(alpha), float(gamma))
+
+
+def has_reads(study: Study) -> NDArray[np.bool_]:
+    """Which features have any."""
+    return np.diff(study.to_sparse().indptr) > 0
 
 
 def require_reads(study: Study) -> None:
@@ -159,7 +169,9 @@ def _highest(modes: Sequence[Mode]) -> Mode:
     return max(modes, key=lambda mode: mode.log_posterior)
 
 
-def _climbs(problem: Problem, origin: Singles | None, numbers: range, executor: Executor | None, run: Run) -> list[Mode]:
+def _climbs(
+    problem: Problem, origin: Singles | None, numbers: range, executor: Executor | None, run: Run
+) -> list[Mode]:
     if executor is None:
         return _climb_here(problem, origin, list(numbers), run)
     return spread(_climb, (problem, origin, run.seed), numbers, "searching for the best mode", executor, run)
@@ -172,4 +184,4 @@ def _climb(shared: tuple[Problem, Singles | None, int], number: int, threads: in
 
 def _climb_here(problem: Problem, origin: Singles | None, numbers: list[int], run: Run) -> list[Mode]:
     ends = _core.topic_modes(problem, numbers, origin, _MOVES, run)
-    return [Mode(amounts.reshape(-1, problem.topics), problem.counts[3], *rest) for amounts, *rest in ends]
+    return [Mode(end[0].reshape(-1, problem.topics), problem.counts[3], *end[1:]) for end in ends]

@@ -12,6 +12,7 @@ import polars as pl
 from polyurn.arrays import Floats
 from polyurn.errors import ConvergenceWarning, check_number
 from polyurn.ids import take_rows
+from polyurn.latent.topic_modes import Singles
 
 if TYPE_CHECKING:
     from polyurn import _core
@@ -53,6 +54,11 @@ def entries(posterior: _core.TopicPosterior, ids: pl.DataFrame, topics: int, fir
 def matrix(table: pl.DataFrame, column: str) -> Floats:
     """A column of `entries`, with a column for each topic."""
     return table[column].to_numpy().reshape(-1, table["topic"][-1]).copy()
+
+
+def evenly(draws: Singles, count: int) -> Singles:
+    """Up to `count` of the draws, from every chain."""
+    return draws[np.unique(np.linspace(0, len(draws) - 1, count).round().astype(np.intp))]
 
 
 def _worst(table: pl.DataFrame, r_hat_share: float = 0.99) -> tuple[float, float] | None:

@@ -16,7 +16,7 @@ from polyurn.arrays import Floats, sparse, sparse_parts
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.errors import InputError, counted, listing
 from polyurn.ids import ids_where
-from polyurn.latent.topic_modes import Problem, Singles, require_reads
+from polyurn.latent.topic_modes import Problem, Singles, has_reads, require_reads
 from polyurn.latent.topic_posterior import Plan, describe_mixing, entries, matrix, warn_if_poor
 from polyurn.result import Result, settings_of
 from polyurn.running import Progress, running
@@ -136,10 +136,11 @@ def topic_proportions(
             f"The samples share no feature with the model. They have {listing(study.feature_ids, 3)}; "
             f"the model has {listing(known.features, 3)}. Agglomerate both at the same rank."
         )
-    rows = np.flatnonzero((found >= 0) & (np.diff(study.to_sparse().indptr) > 0))
+    rows = np.flatnonzero((found >= 0) & has_reads(study))
     rows = rows[np.argsort(found[rows])]
     counts = sparse(study.to_sparse()[rows])
-    if empty := ids_where(study.samples, (depths := counts.sum(axis=0)) == 0):
+    depths = np.asarray(counts.sum(axis=0))
+    if empty := ids_where(study.samples, depths == 0):
         raise InputError(f"These samples have no reads of the model's features: {listing(empty)}. Leave them out.")
 
     topics = known.draws.shape[1]

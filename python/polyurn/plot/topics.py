@@ -50,7 +50,9 @@ def proportions(theta: Floats, samples: pl.DataFrame, by: str | None, ax: Axes |
 
 def by_group(theta: Floats, samples: pl.DataFrame, by: str | None, ax: Axes | None) -> Figure:
     if by is None or ax is not None:
-        raise InputError("This plot needs by=, a column of the sample table, and draws its own axes, one for each topic.")
+        raise InputError(
+            "This plot needs by=, a column of the sample table, and draws its own axes, one for each topic."
+        )
     groups = as_groups(complete_column(samples, by))
     figure, axes = panels(theta.shape[1], size=(min(2.4 + 0.12 * len(groups.levels), 6), 2.8), most_across=4)
     for number, (panel, shares) in enumerate(zip(axes, theta.T, strict=True), 1):
@@ -121,7 +123,9 @@ def _name_clades(panel: Axes, taxonomy: pl.DataFrame) -> None:
         if name and size >= len(names) / 50:
             places.append(start + (size - 1) / 2)
             texts.append(shortened(str(name), 28))
-            panel.plot([1.01] * 2, [start, start + size - 1], color=GREY, transform=panel.get_yaxis_transform(), clip_on=False)
+            panel.plot(
+                [1.01] * 2, [start, start + size - 1], color=GREY, transform=panel.get_yaxis_transform(), clip_on=False
+            )
         start += size
     panel.yaxis.tick_right()
     panel.set_yticks(places, texts, fontsize=7, **TEXT)
@@ -143,7 +147,9 @@ def predictive(table: pl.DataFrame, statistics: Sequence[str], ax: Axes | None) 
             panel.set_xscale("symlog", linthresh=1, linscale=0.4)
             panel.set_yscale("symlog", linthresh=1, linscale=0.4)
         label(panel, f"{name}: {STATISTICS[name]}", "simulated median", "observed")
-        legend(panel, [ranges, *points], ["simulated 95%", "inside", f"outside ({outside.mean():.0%})"], loc="upper left")
+        legend(
+            panel, [ranges, *points], ["simulated 95%", "inside", f"outside ({outside.mean():.0%})"], loc="upper left"
+        )
     return figure
 
 
@@ -153,7 +159,9 @@ def held_out(table: pl.DataFrame, ax: Axes | None) -> Figure:
     panel.errorbar(topics, scores, 2 * errors, fmt="o-", color=BLUE, ms=4)
     panel.plot(topics[chosen], scores[chosen], "o", ms=12, mfc="none", color="black")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    label(panel, "" if chosen.any() else "still rising: no number is chosen", "topics", "held-out log likelihood per read")
+    label(
+        panel, "" if chosen.any() else "still rising: no number is chosen", "topics", "held-out log likelihood per read"
+    )
     return figure
 
 
@@ -175,7 +183,10 @@ def splits(table: pl.DataFrame, ax: Axes | None) -> Figure:
             middle, half = heights[old] + ease * (after[new] - heights[old]), 0.35 * flow[old, new]
             x = np.linspace(step + 0.1, step + 0.9, len(ease))
             panel.fill_between(x, middle - half, middle + half, color=colours[old], alpha=0.35, linewidth=0)
-        heights, colours = after, [colours[old] if heirs[old] == new else next(palette) for new, old in enumerate(parents)]
+        heights, colours = (
+            after,
+            [colours[old] if heirs[old] == new else next(palette) for new, old in enumerate(parents)],
+        )
         panel.bar(step + 1, 0.9 * shares, 0.2, heights - 0.45 * shares, color=colours)
     name_groups(panel, [str(len(flows[0])), *(str(flow.shape[1]) for flow in flows)], room=1000)
     panel.set(ylim=(1, 0), yticks=[])
@@ -189,7 +200,9 @@ def changes(table: pl.DataFrame, terms: Sequence[str], level: float, ax: Axes | 
     figure, axes = panels(len(terms), ax, (4.4, 1.6 + 0.24 * count))
     for panel, term in zip(axes, terms, strict=True):
         rows = take_rows(table, table["term"].to_numpy() == term)
-        topic, change, low, high, q = (rows[name].to_numpy() for name in ("topic", "log2_fold_change", "lower", "upper", "q_value"))
+        topic, change, low, high, q = (
+            rows[name].to_numpy() for name in ("topic", "log2_fold_change", "lower", "upper", "q_value")
+        )
         colours = np.where(q < level, RED, GREY).tolist()
         panel.axvline(0, color="black", linewidth=0.6)
         panel.hlines(topic, low, high, colors=colours)

@@ -118,8 +118,22 @@ impl<'a> Chain<'a> {
         &self.exact
     }
 
-    /// Replaces the β that is held fixed.
-    pub fn fix(&mut self, beta: &[f32]) {
+    /// Moves along the ridges of the likelihood this many times.
+    pub fn stretch(&mut self, times: usize) {
+        (0..times).for_each(|_| self.model.stretch(&mut self.exact, &mut self.random));
+        let positions: Vec<f32> = self.exact.iter().map(|&amount| position_of(amount as f32)).collect();
+        self.model.pad(&positions, &mut self.position);
+        self.settle();
+    }
+
+    /// Replaces the β that is held fixed. The chain keeps its place relative to the mode, which moves `from` one
+    /// set of amounts `to` another.
+    pub fn fix(&mut self, beta: &[f32], from: &[f32], to: &[f32]) {
+        let mut positions = self.model.unpadded(&self.position);
+        for (position, (&from, &to)) in positions.iter_mut().zip(from.iter().zip(to)) {
+            *position += position_of(to) - position_of(from);
+        }
+        self.model.pad(&positions, &mut self.position);
         self.model.pad(beta, &mut self.amounts[self.model.first_feature()..]);
         let first = self.exact.len() - beta.len();
         self.exact[first..].iter_mut().zip(beta).for_each(|(exact, &share)| *exact = f64::from(share));

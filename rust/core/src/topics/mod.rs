@@ -12,6 +12,7 @@ mod predictive;
 mod record;
 mod sampler;
 mod search;
+mod stretch;
 #[cfg(test)]
 mod tests;
 

@@ -56,7 +56,7 @@ pub struct Posterior {
 enum Target {
     /// θ and β, under the labels of the mode that has these [`roots`].
     Joint(Vec<f32>),
-    /// θ, under one of these draws of β after another.
+    /// θ, under one draw of β after another. Each comes as amounts: the mode of θ under it, and then itself.
     Given(Vec<Vec<f32>>),
 }
 
@@ -66,6 +66,8 @@ struct Runner<'a> {
     step: f32,
     records: [Record; 2],
     accepted: f64,
+    /// Which given β the chain is under.
+    given: usize,
 }
 
 struct Sampler<'a> {
@@ -91,23 +93,25 @@ impl Model {
         let size = self.features * self.topics;
         let usable = betas.iter().all(|share| (0.0..=1.0).contains(share));
         require(usable && !betas.is_empty() && betas.len().is_multiple_of(size), "the draws of β must fit the model")?;
-        let betas: Vec<Vec<f32>> =
-            betas.chunks_exact(size).map(|beta| beta.iter().map(|share| share.max(1e-20)).collect()).collect();
+        let fold_in =
+            |draw: usize, theta: &[f32], sweeps| self.fold_in(&betas[draw * size..][..size], theta, sweeps, job);
         // Sweeps must run on the job's own threads.
-        let start = job.map(1, |_| self.fold_in(&betas[0], job))?;
-        Sampler::new(self, &start[0], Target::Given(betas), plan, seed, job)?.run(0)
+        let first = job.map(1, |_| fold_in(0, &vec![1.0; self.samples * self.topics], 500))?.remove(0);
+        let modes = job.stage("placing the samples", betas.len() / size, |draw| fold_in(draw, &first, 60))?;
+        Sampler::new(self, &modes[0].clone(), Target::Given(modes), plan, seed, job)?.run(0)
     }
 
-    /// Amounts near the mode of θ under this β, by expectation-maximisation.
-    fn fold_in(&self, beta: &[f32], job: &Job) -> Result<Vec<f32>> {
+    /// Amounts near the mode of θ under this β, by expectation-maximisation from the samples' rows of `start`.
+    fn fold_in(&self, beta: &[f32], start: &[f32], sweeps: usize, job: &Job) -> Result<Vec<f32>> {
         let (mut amounts, mut allocation, first) = (self.zeros(), self.allocation(), self.first_feature());
-        self.pad(beta, &mut amounts[first..]);
+        self.pad(start, &mut amounts[..first]);
+        self.pad(&beta.iter().map(|share| share.max(1e-20)).collect::<Vec<_>>(), &mut amounts[first..]);
         let (ones, prior) = (self.row_of(1.0), self.row_of(self.alpha));
-        for _ in 0..500 {
+        for _ in 0..sweeps {
             job.check()?;
+            dispatch!(simd => self.sweep(simd, &amounts, &ones, &mut allocation));
             let updated = allocation.reads.iter().zip(prior.iter().cycle());
             amounts[..first].iter_mut().zip(updated).for_each(|(amount, (reads, prior))| *amount = reads + prior);
-            dispatch!(simd => self.sweep(simd, &amounts, &ones, &mut allocation));
         }
         Ok(self.unpadded(&amounts))
     }
@@ -124,7 +128,7 @@ impl<'a> Sampler<'a> {
             for heat in [2.0, 2.0, 2.0, 1.0, 1.0, 1.0] {
                 chain.scatter(step, 2 * SHORTEST, heat)?;
             }
-            Ok(Mutex::new(Runner { chain, step, records: [0; 2].map(Record::new), accepted: 0.0 }))
+            Ok(Mutex::new(Runner { chain, step, records: [0; 2].map(Record::new), accepted: 0.0, given: 0 }))
         })?;
         Ok(Self { model, job, target, plan, runners, reach: SHORTEST })
     }
@@ -163,12 +167,16 @@ impl<'a> Sampler<'a> {
     }
 
     /// The next θ and β, and the chance that their proposal had.
-    fn draw(&self, Runner { chain, step, .. }: &mut Runner) -> Result<(Vec<f64>, f64)> {
+    fn draw(&self, Runner { chain, step, given, .. }: &mut Runner) -> Result<(Vec<f64>, f64)> {
         // With β given, a few short transitions make θ forget the β before.
-        const SETTLING: usize = 4;
+        const SETTLING: usize = 6;
         let Model { samples, topics, .. } = *self.model;
         match &self.target {
             Target::Joint(reference) => {
+                // Short trajectories that mix well show that there is no long ridge.
+                if self.reach > SHORTEST && topics > 1 {
+                    chain.stretch(self.reach / 6);
+                }
                 let chance = chain.transition(*step, self.reach)?;
                 let drawn = roots(chain.amounts(), topics);
                 let labels = dispatch!(simd => matching(simd, reference, &drawn, topics));
@@ -179,11 +187,10 @@ impl<'a> Sampler<'a> {
                 }
                 Ok((shares, chance))
             }
-            Target::Given(betas) => {
-                let chosen = chain.random.random_range(0..betas.len());
-                chain.fix(&betas[chosen]);
-                let chances =
-                    (0..SETTLING).map(|_| chain.transition(*step, self.reach / SETTLING)).sum::<Result<f64>>()?;
+            Target::Given(modes) => {
+                let before = std::mem::replace(given, chain.random.random_range(0..modes.len()));
+                chain.fix(&modes[*given][samples * topics..], &modes[before], &modes[*given]);
+                let chances = (0..SETTLING).map(|_| chain.transition(*step, self.reach / 4)).sum::<Result<f64>>()?;
                 Ok((self.model.shares(chain.amounts())[..samples * topics].to_vec(), chances / SETTLING as f64))
             }
         }

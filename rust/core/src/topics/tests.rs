@@ -74,7 +74,7 @@ fn transitions_keep_the_joint_distribution() {
     const DEPTHS: [f64; 3] = [3.0, 12.0, 60.0];
     const CENTRE: f64 = 20.0;
     let (job, replicates) = (Job::new(1).unwrap(), 2500);
-    for (alpha, prior) in [(0.8, 0.5), (0.2, 3.0)] {
+    for (alpha, prior, stretches) in [(0.8, 0.5, 0), (0.2, 3.0, 0), (0.8, 0.5, 10), (3.0, 0.3, 10)] {
         let (mut changes, mut accepted) = (Vec::new(), 0.0);
         for replicate in 0..replicates {
             let mut random = stream(0, Purpose::Simulations, replicate);
@@ -101,6 +101,7 @@ fn transitions_keep_the_joint_distribution() {
             let mut chain = Chain::new(&model, &amounts, false, random, &job).centred_on(CENTRE);
             let before = statistics(&chain);
             accepted += (0..8).map(|_| chain.transition(0.36, 6).unwrap()).sum::<f64>();
+            chain.stretch(stretches);
             changes
                 .push(statistics(&chain).iter().zip(before).map(|(after, before)| after - before).collect::<Vec<_>>());
         }
