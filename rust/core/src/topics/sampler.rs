@@ -210,6 +210,7 @@ impl<'a> Sampler<'a> {
     fn warm_up(&mut self) -> Result<usize> {
         self.forget();
         self.extend(WINDOW / 4, 1.0)?;
+        let mut earlier = 0.0;
         loop {
             let before = self.spent();
             self.forget();
@@ -218,11 +219,13 @@ impl<'a> Sampler<'a> {
             let step = (self.runners().map(|runner| runner.step.ln()).sum::<f32>() / chains as f32).exp();
             self.runners().for_each(|runner| runner.step = step);
             let efficiency = worst(&self.summaries(0)?, 1.0).ess / (WINDOW * chains) as f64;
+            // Chains that do mix, and gained little from the last doubling, are not held up by the length.
+            let levelled = (EFFICIENCY / 2.5..1.6 * earlier).contains(&efficiency);
             // Longer trajectories are of no use unless a few hundred of them can follow.
-            if efficiency >= EFFICIENCY || 2 * cost * 8 * WINDOW > self.plan.max_sweeps {
+            if efficiency >= EFFICIENCY || levelled || 2 * cost * 8 * WINDOW > self.plan.max_sweeps {
                 return Ok(cost);
             }
-            self.reach *= 2;
+            (self.reach, earlier) = (2 * self.reach, efficiency);
         }
     }
 
