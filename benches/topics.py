@@ -117,7 +117,7 @@ def antibiotics() -> None:
 
 
 def hmp_large() -> None:
-    print_table(pl.DataFrame([fit(load("hmp_large").filter_samples(min_depth=1), 11)]))
+    print_table(pl.DataFrame([fit(load("hmp_large").filter_samples(min_depth=1), 11, max_sweeps=16_000, replicates=0)]))
 
 
 def recovery() -> None:

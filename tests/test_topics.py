@@ -31,10 +31,10 @@ def model(truth):
 
 @pytest.fixture(scope="module")
 def grouped():
-    """Topic 0 of the truth is four times as large in group b, and there is a factor that does nothing."""
+    """Each group has more of its own topic, and the sites do nothing."""
     random = np.random.default_rng(0)
-    beta = random.dirichlet([0.3] * 40, 3)
-    theta = np.vstack([random.dirichlet(weights, 18) for weights in ([2, 12, 12], [8, 9, 9])])
+    beta = random.dirichlet([0.3] * 40, 2)
+    theta = np.vstack([random.dirichlet(weights, 18) for weights in ([1, 4], [3, 2])])
     study = study_of(random.multinomial(2000, theta @ beta), group=["a"] * 18 + ["b"] * 18, site=list("xyz") * 12)
     return pu.topics(study, 2, starts=4)
 
@@ -232,7 +232,9 @@ def test_an_absent_topic_does_not_seem_commoner_in_a_shallow_group():
 
 def test_the_subcommands_write_their_tables_and_plots(grouped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    grouped.study.write("study")
+    (tmp_path / "study").mkdir()
+    grouped.study.counts.write_csv("study/counts.tsv", separator="\t")
+    grouped.study.samples.write_csv("study/samples.tsv", separator="\t")
     main(["topics", "study", "--topics", "2", "--starts", "4", "--by", "group", "--out", "model"])
     main(["topic-proportions", "study", "--model", "model", "--where", "site=x", "--out", "new"])
     main(["choose-topics", "study", "--candidates", "1-3", "--starts", "1", "--out", "choice"])
