@@ -156,7 +156,7 @@ def nulls(repeats: int = 20) -> None:
     warnings.simplefilter("ignore", pu.ConvergenceWarning)
     rows = []
     for kept in (1, 0.2):
-        p_values = []
+        p_values: list[float] = []
         for seed in range(repeats):
             groups = np.random.default_rng(seed).permutation(["a", "b"] * 43)
             study = study_of(roots().to_numpy().T, group=groups)

@@ -227,7 +227,10 @@ def test_an_absent_topic_does_not_seem_commoner_in_a_shallow_group():
     theta = np.column_stack([random.dirichlet([9, 9], 80), np.zeros(80)])
     theta[[0, 40]] = [0.4, 0.4, 0.2]
     study = study_of(random.multinomial(np.repeat([2000, 40_000], 40), theta @ beta), group=np.repeat(["a", "b"], 40))
-    assert pu.differential_topics(pu.topics(study, 3, **QUICK), "group", draws=5).table["p_value"].min() > 0.01
+    fit = pu.differential_topics(pu.topics(study, 3, **QUICK), "group", draws=5)
+    assert fit.table["p_value"].min() > 0.01
+    assert fit.settings["reads_kept"] == pytest.approx(4000 / 42_000, rel=0.02)
+    assert "thinned" in repr(fit)
 
 
 def test_the_subcommands_write_their_tables_and_plots(grouped, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from polyurn.ids import sample_column, take_rows
 from polyurn.io.frames import Table
 from polyurn.io.output import Writer
 from polyurn.latent import topic_fit
+from polyurn.latent.topic_depths import EvenDraws
 from polyurn.latent.topic_model import TopicModel
 from polyurn.latent.topic_posterior import evenly
 from polyurn.result import Result, aligned, q_values, settings_of
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 DISCOVERY = 0.1
 _ESTIMATES = ("log2_fold_change", "std_error", "lower", "upper")
-_DETECTED_READS = 5
 _LEAST_P = 1e-300
 
 
@@ -51,10 +51,13 @@ class DifferentialTopics(Result):
     def headline(self) -> str:
         terms, found = self.table["term"].to_numpy(), self.table["q_value"].to_numpy() < DISCOVERY
         count = counted(self.model.settings["topics"], "topic")
-        return "\n".join(
+        lines = [
             f"{term}: {found[terms == term].sum()} of {count} differ at q < {DISCOVERY}"
             for term in self.settings["terms"]
-        )
+        ]
+        if (kept := self.settings["reads_kept"]) < 1:
+            lines.append(f"Depth follows the design, so the tests use {kept:.0%} of the reads, thinned to even it out.")
+        return "\n".join(lines)
 
     def summary(self) -> str:
         def number(value: float | None, form: str) -> str:
@@ -127,7 +130,7 @@ def differential_topics(
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
     check_number("draws", draws, 2, 50, whole=True)
-    terms = Design.of(formula, study.samples, reference).names[1:]
+    design = Design.of(formula, study.samples, reference)
     if unit is not None:
         sample_column(study.samples, unit)
     if isinstance(data, TopicModel) and topics not in (None, data.settings["topics"]):
@@ -142,22 +145,25 @@ def differential_topics(
         else topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
     )
 
-    floor, thetas = _detection_limit(model), evenly(model.theta_draws, draws).astype(np.float64)
-    thetas = np.where(thetas > floor, thetas, 0) if method == "presence" else np.maximum(thetas, floor)
     with running(seed, threads, progress) as run:
-        items = [(theta, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
-        fits = spread(_fit, (study, formula, {"reference": reference, **given}), items, "testing draws of θ", None, run)
+        even = EvenDraws.of(model, design.matrix, run)
+        limit, thetas = even.detection_limit, evenly(even.thetas, draws).astype(np.float64)
+        thetas = np.where(thetas > limit, thetas, 0) if method == "presence" else np.maximum(thetas, limit)
+        items = [(theta.T * even.depths, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
+        shared = (study.samples, formula, {"reference": reference, **given})
+        fits = spread(_fit, shared, items, "testing draws of θ", None, run)
     tables, overalls = zip(*fits, strict=True)
     settings = settings_of(
         "differential_topics",
         formula=formula if isinstance(formula, str) else list(formula),
         reference=dict(reference or {}),
-        terms=list(terms),
+        terms=list(design.names[1:]),
         topics=count,
         unit=unit,
         method=method,
         draws=len(thetas),
-        detection_limit=floor,
+        detection_limit=limit,
+        reads_kept=float(even.depths.sum() / study.depths.sum()),
         seed=seed,
     )
     return DifferentialTopics(
@@ -165,25 +171,15 @@ def differential_topics(
     )
 
 
-def _detection_limit(model: TopicModel) -> float:
-    """The share below which shallow samples cannot tell a topic from none.
-
-    The prior leaves an absent topic about α reads at any depth, so without a common floor it would seem
-    commoner in whichever group was sequenced less deeply.
-    """
-    reads = _DETECTED_READS * max(model.settings["alpha"], 0.5)
-    return float(min(reads / np.quantile(model.study.depths, 0.1), 0.1 / model.settings["topics"]))
-
-
 def _fit(
-    shared: tuple[Study, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
+    shared: tuple[pl.DataFrame, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    (study, formula, options), (theta, seed) = shared, item
-    names = [str(topic + 1) for topic in range(theta.shape[1])]
-    counts = Table(sparse(np.rint(theta.T * study.depths)), names, study.sample_ids, "the topics")
+    (samples, formula, options), (reads, seed) = shared, item
+    names = [str(topic + 1) for topic in range(len(reads))]
+    counts = Table(sparse(np.rint(reads)), names, samples.to_series().to_list(), "the topics")
     # A few topics have no typical member to measure from, so a change is one in the share of all reads.
     fit = differential_abundance(
-        Study(counts, study.samples, orientation="features_in_rows"),
+        Study(counts, samples, orientation="features_in_rows"),
         formula,
         normalization="total",
         center=False,
