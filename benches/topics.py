@@ -14,7 +14,7 @@ import polyurn as pu
 from reporting import print_table
 from studies import load, roots
 
-# Not measured here: one gradient of the same model in Stan, on one core of the same processor.
+# Not measured here: an earlier timing of one gradient of the same model in Stan.
 STAN_MICROSECONDS = 12_000
 QUICK: dict[str, Any] = {"starts": 2, "chains": 2, "ess": 50, "max_sweeps": 2000, "replicates": 0}
 
