@@ -193,6 +193,6 @@ def _search(shared: tuple[Problem, int, int], topics: int, threads: int) -> Sear
 
 def _dispersion(counts: Sparse, theta: Floats, beta: Floats) -> float:
     """Pearson's χ² for each cell, from the non-zero cells alone."""
-    depths = np.asarray(counts.sum(axis=0))
+    depths: Floats = counts.sum(axis=0)
     chi_square = (counts.data**2 / (depths[counts.indices] * fitted_shares(counts, theta, beta))).sum() - depths.sum()
     return float(chi_square / (np.count_nonzero(np.diff(counts.indptr)) * np.count_nonzero(depths)))

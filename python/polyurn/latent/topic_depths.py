@@ -44,7 +44,8 @@ class EvenDraws:
         counts = study.to_sparse()
         thinned = np.random.default_rng(run.seed).binomial(counts.data.astype(np.int64), kept[counts.indices])
         counts = sparse((thinned, counts.indices.copy(), counts.indptr.copy()), counts.shape)
-        problem, depths = Problem(sparse_parts(counts), topics, alpha, gamma), np.asarray(counts.sum(axis=0))
+        problem = Problem(sparse_parts(counts), topics, alpha, gamma)
+        depths: Floats = counts.sum(axis=0)
 
         reads = model.theta * depths[:, None]
         start = np.vstack([reads + alpha, model.beta.T * reads.sum(axis=0) + gamma]).astype(np.float32)

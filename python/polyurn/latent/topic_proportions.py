@@ -139,7 +139,7 @@ def topic_proportions(
     rows = np.flatnonzero((found >= 0) & has_reads(study))
     rows = rows[np.argsort(found[rows])]
     counts = sparse(study.to_sparse()[rows])
-    depths = np.asarray(counts.sum(axis=0))
+    depths: Floats = counts.sum(axis=0)
     if empty := ids_where(study.samples, depths == 0):
         raise InputError(f"These samples have no reads of the model's features: {listing(empty)}. Leave them out.")
 
