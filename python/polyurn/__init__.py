@@ -36,6 +36,12 @@ from polyurn.errors import (
     PolyurnWarning,
 )
 from polyurn.io.read import example, read
+from polyurn.latent.topic_check import TopicCheck
+from polyurn.latent.topic_choice import TopicChoice, choose_topics
+from polyurn.latent.topic_differences import DifferentialTopics, differential_topics
+from polyurn.latent.topic_fit import topics
+from polyurn.latent.topic_model import TopicModel
+from polyurn.latent.topic_proportions import TopicProportions, topic_proportions
 from polyurn.planning.community import CommunityPower, community_power
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
@@ -53,6 +59,7 @@ __all__ = [
     "DesignError",
     "DesignWarning",
     "DifferentialAbundance",
+    "DifferentialTopics",
     "DirichletFit",
     "DirichletMixture",
     "DirichletPower",
@@ -75,13 +82,19 @@ __all__ = [
     "SizeFactors",
     "StrainSwitches",
     "Study",
+    "TopicCheck",
+    "TopicChoice",
+    "TopicModel",
+    "TopicProportions",
     "Transformed",
     "Tree",
     "blocks",
+    "choose_topics",
     "cluster",
     "community_power",
     "concat",
     "differential_abundance",
+    "differential_topics",
     "dirichlet_mixture",
     "dirichlet_power",
     "dirichlet_test",
@@ -100,5 +113,7 @@ __all__ = [
     "read",
     "size_factors",
     "strain_switches",
+    "topic_proportions",
+    "topics",
     "transform",
 ]

@@ -95,3 +95,25 @@ class Gower:
     def rearranged(self, vectors: Floats, sources: NDArray[np.uint32], run: Run) -> Floats: ...
 
 def permutation_p_value(observed: float, null: Floats, exact: bool) -> float: ...
+
+MAX_TOPICS: int
+
+class TopicPosterior(TypedDict):
+    summaries: dict[str, Floats]
+    draws: NDArray[np.float32]
+    chain_means: Floats
+    length: int
+    sweeps: int
+    acceptance: float
+
+def topic_modes(
+    problem: object, starts: list[int], origin: NDArray[np.float32] | None, moves: int, run: Run
+) -> list[tuple[NDArray[np.float32], float, float, int]]: ...
+def match_topics(reference: NDArray[np.float32], other: NDArray[np.float32], topics: int) -> list[int]: ...
+def topic_posterior(
+    problem: object, mode: NDArray[np.float32], plan: object, kept: int, run: Run
+) -> TopicPosterior: ...
+def topic_proportions(problem: object, betas: NDArray[np.float32], plan: object, run: Run) -> TopicPosterior: ...
+def topic_replicates(
+    thetas: NDArray[np.float32], betas: NDArray[np.float32], depths: list[int], count: int, run: Run
+) -> Floats: ...

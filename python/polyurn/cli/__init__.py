@@ -41,6 +41,10 @@ for analysis in (
     pu.blocks,
     pu.strain_switches,
     pu.community_power,
+    pu.topics,
+    pu.choose_topics,
+    pu.differential_topics,
+    pu.topic_proportions,
 ):
     app.command(subcommand(analysis), name=analysis.__name__.replace("_", "-"))
 

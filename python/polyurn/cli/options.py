@@ -48,6 +48,7 @@ _SHELL_FORMS = {
     "metrics": ShellForm(str | None, "--metrics shannon,richness", lambda text: text.split(",")),
     "sizes": ShellForm(str | None, "--sizes 4,8,12", _whole_numbers),
     "components": ShellForm(str | None, "--components 1-7", _whole_numbers),
+    "candidates": ShellForm(str | None, "--candidates 2-12", _whole_numbers),
     "alphas": ShellForm(Sequence[str] | None, "--alphas 20,20,20 --alphas 30,15,15", _rows),
 }
 

@@ -9,6 +9,7 @@ mod dirichlet;
 mod exec;
 mod permute;
 mod poisson_lognormal;
+mod topics;
 mod tree;
 
 #[pyo3::pymodule]
@@ -24,6 +25,7 @@ mod _core {
         },
         permute::{permutation_p_value, permutation_sources},
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit},
+        topics::{match_topics, topic_modes, topic_posterior, topic_proportions, topic_replicates},
         tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},
     };
 
@@ -33,4 +35,6 @@ mod _core {
     const CHAINS: usize = polyurn_core::poisson_lognormal::CHAINS;
     #[pymodule_export]
     const MAX_COUNT: f64 = polyurn_core::counts::MAX_COUNT;
+    #[pymodule_export]
+    const MAX_TOPICS: usize = polyurn_core::topics::MAX_TOPICS;
 }

@@ -18,6 +18,7 @@ pub mod poisson_lognormal;
 pub mod random;
 mod simd;
 pub mod special;
+pub mod topics;
 pub mod tree;
 
 pub use counts::{Counts, SparseRows};
