@@ -85,7 +85,9 @@ def test_the_linear_model_takes_proportions_and_the_count_models_say_so(total):
     shares = study_of(total * counts.to_numpy() / counts.depths, group=counts.samples["group"])
     table = by_feature(pu.differential_abundance(shares, "group", method="linear").table)
     assert (table["q_value"][:6] <= 0.1).all()
-    assert table["log2_fold_change"][:6].mean() == pytest.approx(2 / np.log(2), rel=0.15)
+    from_counts = by_feature(pu.differential_abundance(counts, "group").table)["log2_fold_change"]
+    whole = counts.to_numpy().min(axis=1) >= 5
+    np.testing.assert_allclose(table["log2_fold_change"].filter(whole), from_counts.filter(whole), atol=0.15)
     with pytest.raises(pu.InputError, match='"linear"'):
         pu.differential_abundance(shares, "group", method="negative_binomial")
 
