@@ -203,10 +203,10 @@ def changes(table: pl.DataFrame, terms: Sequence[str], level: float, ax: Axes | 
         topic, change, low, high, q = (
             rows[name].to_numpy() for name in ("topic", "log2_fold_change", "lower", "upper", "q_value")
         )
-        colours = np.where(q < level, RED, GREY).tolist()
+        colours = np.where(q <= level, RED, GREY).tolist()
         panel.axvline(0, color="black", linewidth=0.6)
         panel.hlines(topic, low, high, colors=colours)
         panel.scatter(change, topic, s=18, c=colours, zorder=3)
         panel.set(yticks=range(1, count + 1), ylim=(count + 0.6, 0.4))
-        label(panel, term, f"log₂ fold change (red: q < {level})", "topic", 44)
+        label(panel, term, f"log₂ fold change (red: q ≤ {level})", "topic", 44)
     return figure
