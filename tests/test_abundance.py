@@ -276,3 +276,18 @@ def test_proportions_and_empty_samples_are_refused():
     counts[:, 4] = 0
     with pytest.raises(pu.InputError, match="no reads: 's4'"):
         pu.differential_abundance(study_of(counts, group=group), "group")
+
+
+def test_a_fit_pickled_when_there_was_one_method_opens_whole():
+    fit = pu.differential_abundance(two_groups(mean=0), "group", prior="gamma")
+    problem, old = object.__new__(type(fit._problem)), object.__new__(type(fit))
+    vars(problem).update(
+        {name: getattr(fit._problem, name) for name in ("study", "design", "offsets", "tested", "center")}
+    )
+    vars(problem).update(why_untested="not tested: in fewer than 2 of the samples", prior="gamma", effect_sd=None)
+    vars(old).update(vars(fit), _problem=problem, _lengths=fit._method.lengths)
+    del vars(old)["_method"]
+    stored = pickle.dumps(old, 0).replace(b"abundance.problem\nProblem", b"abundance.poisson_lognormal\nProblem")
+    opened = pickle.loads(stored)
+    assert opened.summary() == fit.summary()
+    assert opened.contrast("group", "a", "b").equals(fit.contrast("group", "a", "b"))

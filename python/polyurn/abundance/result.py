@@ -16,6 +16,7 @@ from polyurn.abundance.draws import Draws
 from polyurn.abundance.factors import Adjusted
 from polyurn.abundance.poisson_lognormal import PoissonLognormal
 from polyurn.abundance.problem import Estimates, Method, Problem
+from polyurn.abundance.scaling import EFFECT_SD
 from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
 from polyurn.arrays import Floats
 from polyurn.design import Design, Formula
@@ -73,6 +74,16 @@ class DifferentialAbundance(Result):
         fit = _estimates(problem, method, list(rows.values()), list(overall.values()), run)
         tables = overall_table(problem, fit, overall), hyperparameter_table(fit)
         return cls(effects_table(problem, fit, list(rows)), settings, *tables, problem, rows, fit.method, fit.shift)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Opens fits that were pickled when the Poisson-lognormal was the only method."""
+        if "_lengths" in state:
+            old, ess = vars(state["_problem"]), state["settings"]["ess"]
+            untested = np.where(old["tested"], "", old["why_untested"]).astype(object)
+            parts = (old["study"], old["design"], old["offsets"], untested, old["center"])
+            state["_problem"] = Problem(*parts, effect_sd=old["effect_sd"] or EFFECT_SD)
+            state["_method"] = PoissonLognormal(old["prior"], old["effect_sd"] is None, ess, state.pop("_lengths"))
+        vars(self).update(state)
 
     @property
     def study(self) -> Study:

@@ -48,7 +48,7 @@ def rows_of(source: AnnotationSource) -> list[Sequence[str]]:
         text = load(path)
         if mappings := _GO_MAPPING.findall(text):
             return [(feature, term, name) for feature, name, term in mappings]
-        lines = rows(text, Layout.find(text, path).separator, path)
+        lines = rows(text, Layout.find(text, str(path)).separator, str(path))
         return [fields for _, fields in lines if len(fields) > 1 and not is_comment(fields)]
     if isinstance(source, pl.DataFrame) and source.width > 1:
         pairs = source.rows()

@@ -12,6 +12,7 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.abundance.offsets import log_offsets
+from polyurn.abundance.problem import untested_in
 from polyurn.arrays import Floats, sparse_parts
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted
@@ -126,10 +127,8 @@ def goodness_of_fit(
             f"Goodness of fit needs at least {design.shape[1] + 3} samples for this design, not {study.shape[1]}: "
             "with fewer, the models have a parameter for every count."
         )
-    tested = study.is_prevalent(min_samples=min_samples, min_prevalence=min_prevalence)
-    fewest = max(min_samples, int(np.ceil(min_prevalence * study.shape[1] - 1e-9)))
-    if not tested.any():
-        raise InputError(f"No feature occurs in {fewest} or more samples. Lower min_prevalence or min_samples.")
+    untested = untested_in(study, min_prevalence, min_samples)
+    tested = untested == ""
 
     counts, lengths = study.to_sparse()[tested], (int(simulations), _ENOUGH_EXTREME if stop_early else simulations + 1)
     with running(seed, threads, progress) as run:
@@ -152,8 +151,7 @@ def goodness_of_fit(
         seed=seed,
     )
     columns = _columns(found, problem)
-    why_untested = f"not tested: in fewer than {fewest} of the samples"
-    return GoodnessOfFit(_table(study, tested, names, columns, why_untested), settings, _models(names, columns))
+    return GoodnessOfFit(_table(study, tested, names, columns, max(untested)), settings, _models(names, columns))
 
 
 @dataclass(frozen=True, eq=False)
