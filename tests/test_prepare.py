@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import polyurn as pu
 import pytest
@@ -115,3 +117,10 @@ def test_the_diversity_test_is_not_fooled_by_depth_and_finds_a_real_loss():
 def test_an_empty_sample_is_named(analysis):
     with pytest.raises(pu.InputError, match="no reads: 's1'"):
         analysis(study_of(COUNTS * [1, 0, 1]))
+
+
+def test_richness_curves_are_the_mean_over_every_draw_of_reads():
+    reads = [0, 0, 0, 0, 1, 1, 2, 3]
+    table = pu.rarefaction_curves(study_of(np.bincount(reads)[:, None]), steps=9).table
+    expected = [np.mean([len(set(one)) for one in itertools.combinations(reads, depth)]) for depth in table["depth"]]
+    np.testing.assert_allclose(table["richness"], expected)

@@ -49,10 +49,15 @@ def _widened(rows: Floats) -> Floats:
 
 def _shrunken(coarse: Floats, means: Floats) -> tuple[Floats, float]:
     """Each feature's dispersion under a lognormal prior that follows abundance, and that prior's weight in samples."""
-    from scipy.interpolate import CubicSpline
-
     grid = np.linspace(_LN_DISPERSIONS[0], _LN_DISPERSIONS[-1], (len(_LN_DISPERSIONS) - 1) * _FINER + 1)
-    likelihoods = CubicSpline(_LN_DISPERSIONS, coarse - coarse.max(axis=1, keepdims=True), axis=1)(grid)
+
+    # A natural cubic spline, as one matrix for all features.
+    def basis(at: Floats) -> Floats:
+        return np.column_stack([np.abs(at[:, None] - _LN_DISPERSIONS) ** 3, np.ones(len(at)), at])
+
+    known = basis(_LN_DISPERSIONS)
+    system = np.vstack([known, np.pad(known[:, -2:].T, ((0, 0), (0, 2)))])
+    likelihoods = (coarse - coarse.max(axis=1, keepdims=True)) @ (basis(grid) @ np.linalg.inv(system)[:, :-2]).T
     ln_prior = normal_prior(likelihoods, grid, trend_basis(means), _LEAST_PRIOR_SD)
     prior_variance = -((grid[1] - grid[0]) ** 2) / np.diff(ln_prior[0, :3], 2)[0]
     return np.exp(normalized(likelihoods + ln_prior) @ grid), 2 / prior_variance

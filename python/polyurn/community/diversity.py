@@ -151,7 +151,7 @@ def rarefaction_curves(
         study: The counts.
         metric: One of richness, shannon, simpson and faith_pd.
         steps: How many depths to measure at.
-        repeats: How many rarefactions to average at each.
+        repeats: How many rarefactions to average at each. Richness needs none: its mean is known exactly.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
     """
@@ -163,7 +163,12 @@ def rarefaction_curves(
     grid = np.unique(np.maximum(np.linspace(0, 1, steps) ** 3 * depths.max(), 1).astype(np.int64))
     with running(seed, threads) as run:
         values = np.column_stack(
-            [_mean_diversity(study, table, [metric], int(depth), repeats, run)[0] for depth in grid]
+            [
+                _expected_richness(table, depths, depth)
+                if metric == "richness"
+                else _mean_diversity(study, table, [metric], int(depth), repeats, run)[0]
+                for depth in grid
+            ]
         )
     # Each curve ends at its sample's own depth, where rarefying keeps every read.
     samples, places = np.nonzero(np.append(0, grid[:-1]) < depths[:, None])
@@ -234,6 +239,19 @@ def diversity_test(
         measured,
         design.variables[-1],
     )
+
+
+def _expected_richness(table: Sparse, depths: np.ndarray, depth: int) -> Floats:
+    """Each sample's sum of the chances that its features are among `depth` of its reads."""
+    from scipy.special import gammaln
+
+    rows, spare = cell_rows(table), np.maximum(depths - depth, 0)
+    # A feature can be missed only if all its reads fit among the spare ones.
+    rare = table.data <= spare[rows]
+    rows, counts = rows[rare], table.data[rare]
+    whole = gammaln(spare + 1) - gammaln(depths + 1)
+    missed = np.exp(gammaln(depths[rows] - counts + 1) - gammaln(spare[rows] - counts + 1) + whole[rows])
+    return np.asarray(np.diff(table.indptr) - np.bincount(rows, missed, len(depths)))
 
 
 def _mean_diversity(study: Study, table: Sparse, metrics: Sequence[str], depth: int, repeats: int, run: Run) -> Floats:

@@ -7,6 +7,7 @@ use super::solve::{Coupling, Equation, Likelihood, maximise};
 use super::{Estimate, Samples};
 use crate::Counts;
 use crate::gamma::{ln_rising, rising_derivatives};
+use crate::linalg::dot;
 use crate::simd::dispatch;
 
 /// Pairs of a class and a count. Depths are the counts of one more class, whose `α` is the precision.
@@ -39,6 +40,8 @@ pub struct GammaPrior {
 pub struct Tallied {
     pairs: Pairs,
     weights: Vec<f64>,
+    /// Where the pairs of each class start, then those of the depths, and where those end.
+    bounds: Vec<usize>,
     classes: usize,
     ln_coefficient: f64,
     prior: GammaPrior,
@@ -113,7 +116,11 @@ impl Tallies {
         classes.truncate(kept);
         counts.truncate(kept);
         weights.truncate(kept);
-        Tallied { pairs: Pairs { classes, counts }, weights, classes: self.classes, ln_coefficient, prior }
+        let mut bounds = vec![0];
+        for class in 0..=self.classes {
+            bounds.push(classes.partition_point(|&own| own as usize <= class));
+        }
+        Tallied { pairs: Pairs { classes, counts }, weights, bounds, classes: self.classes, ln_coefficient, prior }
     }
 
     /// Each sample's log probability.
@@ -128,8 +135,15 @@ impl Tallied {
     /// The weighted sum of the pairs' values in each class, and last in the depths.
     fn by_class(&self, values: &[f64]) -> Vec<f64> {
         let mut sums = vec![0.0; self.classes + 1];
-        for ((&class, weight), value) in self.pairs.classes.iter().zip(&self.weights).zip(values) {
-            sums[class as usize] += weight * value;
+        for (sum, span) in sums.iter_mut().zip(self.bounds.windows(2)) {
+            let (weights, values) =
+                (self.weights[span[0]..span[1]].as_chunks::<4>(), values[span[0]..span[1]].as_chunks::<4>());
+            // Four sums at once do not wait for each other.
+            let mut parts = [dot(weights.1, values.1), 0.0, 0.0, 0.0];
+            for (weights, values) in weights.0.iter().zip(values.0) {
+                parts = std::array::from_fn(|k| parts[k] + weights[k] * values[k]);
+            }
+            *sum = parts.iter().sum();
         }
         sums
     }
@@ -179,6 +193,6 @@ impl Likelihood for Tallied {
 
     /// Without the prior.
     fn ln_likelihood(&self, alpha: &[f64]) -> f64 {
-        self.ln_coefficient + crate::linalg::dot(&self.pairs.terms(alpha), &self.weights)
+        self.ln_coefficient + self.by_class(&self.pairs.terms(alpha)).iter().sum::<f64>()
     }
 }
