@@ -5,22 +5,31 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
 from polyurn.arrays import Floats
+from polyurn.errors import check_choice
 from polyurn.io.output import Writer, tsv_writer, write_files
 from polyurn.lineages import RANKS
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+PlotFormat: TypeAlias = Literal["png", "svg", "pdf"]
+Plots: TypeAlias = bool | PlotFormat
+
+# No font draws these, and an SVG file may not hold them.
+_CONTROLS = re.compile("[\x00-\x1f\x7f]")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +48,8 @@ class Result(ABC):
         return self.headline()
 
     @abstractmethod
-    def plot(self) -> Figure:
-        """The analysis's main figure."""
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The analysis's main figure, on `ax` if that is given."""
 
     def tables(self) -> dict[str, pl.DataFrame]:
         """Every table of the result, by the name of its file."""
@@ -50,27 +59,38 @@ class Result(ABC):
         """The usual figures of the result, by the name of their files."""
         return {"plot": self.plot()}
 
-    def write(self, folder: str | os.PathLike[str], *, plots: bool = False) -> list[Path]:
-        """Writes the tables as TSV, `settings.json`, and on request the figures as PNG: all or none."""
+    def write(self, folder: str | os.PathLike[str], *, plots: Plots = False) -> list[Path]:
+        """Writes the tables as TSV, `settings.json`, and any `plots` ("png" or True, "svg", "pdf"): all or none."""
         return write_files(folder, self.writers(plots=plots))
 
-    def writers(self, *, plots: bool) -> dict[str, Writer]:
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
         """For each file that `write` makes, a function that writes it to a path."""
-        settings = json.dumps(self.settings, indent=2, ensure_ascii=False, default=_plain) + "\n"
+        settings = settings_json(self.settings)
         writers = {f"{name}.tsv": tsv_writer(table) for name, table in self.tables().items()}
         writers["settings.json"] = lambda path: path.write_text(settings, encoding="utf-8")
         if plots:
             from polyurn.plot.style import save
 
-            writers |= {f"{name}.png": functools.partial(save, figure) for name, figure in self.figures().items()}
+            kind = plots if isinstance(plots, str | list | tuple) else "png"
+            check_choice("plots", kind, get_args(PlotFormat))
+            writers |= {f"{name}.{kind}": functools.partial(save, figure) for name, figure in self.figures().items()}
         return writers
 
     def __repr__(self) -> str:
         return self.headline()
 
+    def _repr_html_(self) -> str:
+        from polyurn.report.display import card
+
+        return card(self.headline(), self.table)
+
 
 def settings_of(analysis: str, **options: Any) -> dict[str, Any]:
     return {"analysis": analysis, **options, "version": _core.VERSION}
+
+
+def settings_json(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False, default=_plain) + "\n"
 
 
 def _plain(value: object) -> object:
@@ -87,20 +107,28 @@ def feature_columns(taxonomy: pl.DataFrame, taken: Collection[str]) -> pl.DataFr
     return taxonomy.rename(dict(zip(taxonomy.columns, names, strict=True)))
 
 
-def feature_labels(taxonomy: pl.DataFrame, longest: int = 48) -> list[str]:
-    """Each feature's id with its name, or else with its lowest assigned rank."""
+def feature_names(taxonomy: pl.DataFrame) -> list[str | None]:
+    """Each feature's name, or else its lowest assigned rank; none if its id says that already."""
     texts = [column for column in taxonomy.get_columns()[1:] if column.dtype == pl.String]
     named = [column for column in texts if column.name.casefold() in ("name", "description")]
     ranked = [column for column in texts if column.name.casefold() in RANKS]
-    labels = []
-    for feature, *names in zip(taxonomy.to_series(), *(named or ranked or texts[:1]), strict=True):
+    columns, found = [taxonomy.to_series(), *(named or ranked or texts[:1])], []
+    for feature, *names in zip(*(column.to_list() for column in columns), strict=True):
         name = next((name for name in reversed(names) if name and not name.endswith("__")), None)
-        labels.append(shortened(f"{shortened(feature, 24)} {name}" if name and name != feature else feature, longest))
-    return labels
+        found.append(None if f" {name} " in f" {feature} " else name)
+    return found
+
+
+def feature_labels(taxonomy: pl.DataFrame, longest: int = 48) -> list[str]:
+    """Each feature's id with its name."""
+    return [
+        shortened(f"{shortened(feature, 24)} {name}" if name else feature, longest)
+        for feature, name in zip(taxonomy.to_series(), feature_names(taxonomy), strict=True)
+    ]
 
 
 def shortened(text: str, longest: int) -> str:
-    text = " ".join(text.split())
+    text = " ".join(_CONTROLS.sub(" ", text).split())
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 

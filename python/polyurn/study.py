@@ -318,6 +318,11 @@ class Study:
             lines += [f"{title}: {listing(table.columns[1:], 12)}"] * (table.width > 1)
         return "\n  ".join([*lines, *[repr(self._tree)] * (self._tree is not None), *self._notes])
 
+    def _repr_html_(self) -> str:
+        from polyurn.report.display import card
+
+        return card(repr(self), *(table for table in (self._samples, self._taxonomy) if table.width > 1), most_rows=5)
+
 
 def require_study(study: object) -> Study:
     if not isinstance(study, Study):

@@ -11,18 +11,20 @@ import polars as pl
 from cyclopts import Group
 
 from polyurn.cli.options import description_of, options_of, python_value
-from polyurn.errors import InputError, listing
+from polyurn.errors import InputError, OutputError, listing
 from polyurn.ids import sample_column
 from polyurn.io.locating import locate
 from polyurn.io.output import check_apart, check_writable, write_files
 from polyurn.io.read import read
 from polyurn.io.sample_rows import read_sample_rows
 from polyurn.io.writing import write_study
-from polyurn.result import Result
+from polyurn.report.standard import Report, checked_page, report
+from polyurn.result import PlotFormat, Result
 from polyurn.study import Study
 from polyurn.summary import summarize
 
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
+_PAGE = Path("report.html")
 
 
 def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0, rank: str | None = None) -> Study:
@@ -59,16 +61,24 @@ def _condition(study: Study, text: str, option: str = "--where") -> pl.Expr:
     return pl.nth(0).is_in(study.samples.to_series().filter(met).implode())
 
 
-def deliver(result: Result, inputs: Sequence[Path], *, out: Path | None = None, plots: bool = True) -> None:
+def deliver(
+    result: Result,
+    inputs: Sequence[Path],
+    *,
+    out: Path | None = None,
+    plots: bool = True,
+    plot_format: PlotFormat = "png",
+) -> None:
     """Writes the result, and prints its summary.
 
     Args:
         out: The folder for the tables, settings and plots. Without it only the summary is printed.
         plots: Whether to draw the plots.
+        plot_format: The kind of file for the plots.
     """
     summary = result.summary()
     if out is not None:
-        writers = result.writers(plots=plots)
+        writers = result.writers(plots=plots and plot_format)
         check_apart(out, writers, inputs)
         write_files(out, writers)
         summary += f"\n\nWrote to {out}: {', '.join(writers)}"
@@ -93,7 +103,7 @@ def convert_command() -> Callable[..., None]:
         """Write a study, or part of it, as BIOM 2, Parquet or TSV."""
         return study
 
-    return _command(convert, _write)
+    return _command(convert, _write, check_out=lambda out: _check_folder(out and out.parent))
 
 
 def _write(study: Study, inputs: Sequence[Path], *, out: Path) -> None:
@@ -106,6 +116,31 @@ def _write(study: Study, inputs: Sequence[Path], *, out: Path) -> None:
     print(f"{repr(study).splitlines()[0]}\nWrote {', '.join(map(str, written))}", flush=True)
 
 
+def report_command() -> Callable[..., None]:
+    return _command(report, _write_page, check_out=_check_page)
+
+
+def _check_page(out: Path | None) -> None:
+    if out is None and _PAGE.exists():
+        raise OutputError(f"{_PAGE} exists already. Name another file as --out, or this one to replace it.")
+    checked_page(out or _PAGE)
+
+
+def _write_page(result: Report, inputs: Sequence[Path], *, out: Path = _PAGE) -> None:
+    """Writes the report, and prints its findings.
+
+    Args:
+        out: The HTML file to write.
+    """
+    check_apart(out.parent, [out.name], inputs)
+    print(f"{result.summary()}\n\nWrote {result.save(out)}", flush=True)
+
+
+def _check_folder(out: Path | None) -> None:
+    if out is not None:
+        check_writable(out)
+
+
 def _command(
     analysis: Callable[..., Any],
     finish: Callable[..., None],
@@ -113,12 +148,16 @@ def _command(
     takes_rows: bool = False,
     defaults: Mapping[str, object] | None = None,
     prints_notes: bool = True,
+    check_out: Callable[[Path | None], None] = _check_folder,
 ) -> Callable[..., None]:
     changed = defaults or {}
+    # An analysis that has its own `rank` or `min_depth` applies it itself. The files are always written here.
+    own = [one for one in options_of(analysis, 1, _ANALYSIS) if one.name != "out"]
+    selecting = {one.name for one in options_of(select, 1, _INPUT)} - {one.name for one in own}
     steps: dict[Callable[..., Any], list[inspect.Parameter]] = {
         read: [one.replace(default=changed.get(one.name, one.default)) for one in options_of(read, 0, _INPUT)],
-        select: options_of(select, 1, _INPUT),
-        analysis: options_of(analysis, 1, _ANALYSIS),
+        select: [one for one in options_of(select, 1, _INPUT) if one.name in selecting],
+        analysis: own,
         finish: options_of(finish, 2, _OUTPUT),
     }
 
@@ -126,7 +165,7 @@ def _command(
         given = {name: python_value(name, value) for name, value in {**changed, **typed, "counts": counts}.items()}
         if given.get("out") is not None:
             given["out"] = given["out"].expanduser()
-            check_writable(given["out"] if finish is deliver else given["out"].parent)
+        check_out(given.get("out"))
 
         def options(step: Callable[..., Any]) -> dict[str, Any]:
             return {one.name: given[one.name] for one in steps[step] if one.name in given}
@@ -138,18 +177,20 @@ def _command(
             rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None
             whole = rows or read(**options(read))
             study = whole
-            if given.get("controls"):
-                # Blanks are shallow by nature, so --min-depth spares them.
+            if given.get("controls") is not None:
                 given["controls"] = _condition(whole, given["controls"], "--controls")
+            if given.get("controls") is not None and "min_depth" in selecting:
+                # Blanks are shallow by nature, so --min-depth spares them.
                 study = whole.filter_samples(given["controls"] | pl.Series(whole.depths >= given.pop("min_depth", 0)))
             study = select(study, **options(select))
+            if left_out := whole.shape[1] - study.shape[1]:
+                conditions = f" ({' and '.join(given['where'])})" if given.get("where") else ""
+                study._notes += (f"Left out {left_out:,} of {whole.shape[1]:,} samples, as asked{conditions}.",)
             for note in study.notes if prints_notes else ():
                 print(f"note: {note}", file=sys.stderr)
-            if left_out := whole.shape[1] - study.shape[1]:
-                print(f"note: Left out {left_out:,} of {whole.shape[1]:,} samples, as asked.", file=sys.stderr)
         finish(analysis(study, **options(analysis)), inputs, **options(finish))
 
-    first, *others = (parameter for own in steps.values() for parameter in own)
+    first, *others = (parameter for step in steps.values() for parameter in step)
     data = next(iter(inspect.signature(analysis).parameters.values()))
     several = Annotated[list[Path] | None, get_args(first.annotation)[1]]
     first = first.replace(kind=first.POSITIONAL_OR_KEYWORD, default=data.default, annotation=several)

@@ -8,6 +8,7 @@ import polyurn as pu
 from polyurn.abundance.enrichment import Selection
 from polyurn.cli.analysis import deliver
 from polyurn.io.text import Layout, load, restored, rows
+from polyurn.result import PlotFormat
 
 
 def enrichment(
@@ -21,6 +22,7 @@ def enrichment(
     min_size: int = 3,
     out: Path | None = None,
     plots: bool = True,
+    plot_format: PlotFormat = "png",
 ) -> None:
     """Test which annotation terms are commoner in a set of features than in the others, by Fisher's exact test.
 
@@ -34,6 +36,7 @@ def enrichment(
         min_size: The fewest features of the universe that a tested term has.
         out: The folder for the table, settings and plot. Without it only the summary is printed.
         plots: Whether to draw the plot.
+        plot_format: The kind of file for the plot.
     """
     lines = _lines(features)
     chosen = _table(features) if lines and "\t" in lines[0] else lines
@@ -41,10 +44,13 @@ def enrichment(
     result = pu.enrichment(
         chosen, annotation, universe=everything, select=select, term=term, names=names, min_size=min_size
     )
-    deliver(result, [path for path in (features, annotation, universe, names) if path], out=out, plots=plots)
+    inputs = [path for path in (features, annotation, universe, names) if path]
+    deliver(result, inputs, out=out, plots=plots, plot_format=plot_format)
 
 
-def agreement(first: Path, second: Path, *, out: Path | None = None, plots: bool = True) -> None:
+def agreement(
+    first: Path, second: Path, *, out: Path | None = None, plots: bool = True, plot_format: PlotFormat = "png"
+) -> None:
     """Compare the overdispersion of the features that two studies share.
 
     Args:
@@ -52,8 +58,11 @@ def agreement(first: Path, second: Path, *, out: Path | None = None, plots: bool
         second: The same for the other.
         out: The folder for the table, settings and plot. Without it only the summary is printed.
         plots: Whether to draw the plot.
+        plot_format: The kind of file for the plot.
     """
-    deliver(pu.Agreement.of(_table(first), _table(second)), [first, second], out=out, plots=plots)
+    deliver(
+        pu.Agreement.of(_table(first), _table(second)), [first, second], out=out, plots=plots, plot_format=plot_format
+    )
 
 
 def _lines(path: Path) -> list[str]:
@@ -62,7 +71,7 @@ def _lines(path: Path) -> list[str]:
 
 def _table(path: Path) -> pl.DataFrame:
     text = load(path)
-    (_, header), *body = rows(text, Layout.find(text, path).separator, path)
+    (_, header), *body = rows(text, Layout.find(text, str(path)).separator, str(path))
     if any(len(fields) != len(header) for _, fields in body) or len(set(header)) < len(header):
         raise pu.InputError(f"{path} is not a table of results: its rows and its header do not match.")
     return pl.DataFrame([[restored(field) for field in fields] for _, fields in body], schema=header, orient="row")

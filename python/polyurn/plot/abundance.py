@@ -43,10 +43,20 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
             f"down ({(found & (change < 0)).sum():,})",
             f"up ({(found & (change > 0)).sum():,})",
         ]
-        legend(panel, dots, names, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3, markerscale=5 / size)
+        legend(panel, dots, names, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3)
         if kind == "volcano":
             top = min(_NAMED, int(found.sum()))
             _name_points(panel, x[:top], y[:top], fit.labels(rows["feature"][:top], 32))
+    return figure
+
+
+def p_value_histograms(fit: DifferentialAbundance, terms: Sequence[str]) -> Figure:
+    figure, axes = panels(len(terms), size=(4.2, 3))
+    for term, panel in zip(terms, axes, strict=True):
+        heights, edges = np.histogram(fit.of_term(term)["p_value"].to_numpy(), 20, (0, 1))
+        panel.stairs(heights, edges, fill=True, color=BLUE)
+        panel.axhline(heights.mean(), color="black", linewidth=0.8, linestyle="--")
+        label(panel, term, "p-value", "features", 44)
     return figure
 
 

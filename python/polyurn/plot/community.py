@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from polyurn.arrays import Floats, Indices, cell_rows
 from polyurn.design import Variable
-from polyurn.plot.style import BLUE, RED, TEXT, label, panels, strips
+from polyurn.plot.style import BLUE, RED, TEXT, colour_bar, label, panels, strips
 from polyurn.result import feature_labels, shortened
 from polyurn.study import Study
 
@@ -54,7 +54,7 @@ def distance_heatmap(distances: Distances, order: Indices, ax: Axes | None) -> F
     names = [shortened(distances.sample_ids[k], 24) for k in shown] if len(order) <= _MOST_NAMED else []
     panel.set_xticks(range(len(names)), names, rotation=90, fontsize=6, **TEXT)
     panel.set_yticks(range(len(names)), names, fontsize=6, **TEXT)
-    figure.colorbar(image, ax=panel, shrink=0.7, label=f"{distances.settings['metric']} distance")
+    colour_bar(panel, image, f"{distances.settings['metric']} distance")
     return figure
 
 

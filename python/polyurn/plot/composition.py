@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -11,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from polyurn.arrays import Floats, Indices
 from polyurn.composition.classes import Classes
 from polyurn.ids import rows_for
-from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels
+from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels, percent
 from polyurn.result import feature_labels, shortened
 
 _MOST_SEPARATE_BARS = 80
@@ -32,24 +33,33 @@ def stacked(
         names, colours = [*names, "all others"], [*colours, GREY]
 
     order = np.lexsort((-layers[:, 0], codes))
-    left = np.arange(len(order)) + codes[order] * max(0.6, len(order) / 80)
-    edges = np.column_stack([left, left + (0.9 if len(order) <= _MOST_SEPARATE_BARS else 1)]).ravel()
-    bottom, areas = np.zeros(len(order)), []
-    for layer, colour in zip(layers[order].T, colours, strict=True):
-        # Every second step is the gap between two bars.
-        low, high = (np.column_stack([level, np.zeros(len(order))]).ravel()[:-1] for level in (bottom, bottom + layer))
-        areas.append(panel.stairs(high, edges, baseline=low, fill=True, color=colour, linewidth=0))
-        bottom = bottom + layer
-    present = np.unique(codes)
-    name_groups(
-        panel, [groups[code] for code in present], [left[codes[order] == code].mean() + 0.45 for code in present], 80
-    )
-    panel.set(xlim=(edges[0] - 0.3, edges[-1] + 0.3), ylim=(0, 1))
-    panel.yaxis.set_major_formatter(PercentFormatter(1))
-    panel.tick_params(axis="x", length=0)
+    areas = stack_bars(panel, layers[order], colours, codes[order], groups)
     label(panel, x=by, y="share of the sample")
     legend(panel, areas[::-1], names[::-1], loc="center left", bbox_to_anchor=(1.01, 0.5))
     return figure
+
+
+def stack_bars(
+    panel: Axes, layers: Floats, colours: Sequence[str], codes: Indices, groups: Sequence[str], room: int = 80
+) -> list[Artist]:
+    """A bar for each row of `layers`, whose `codes` are in order. Each group has its name, and a gap after it."""
+    present, places = np.unique(codes, return_inverse=True)
+    gap = 0 if len(present) == len(codes) else max(0.6, len(codes) / max(80, 4 * len(present)))
+    left = np.arange(len(codes)) + places * gap
+    edges = np.column_stack([left, left + (0.9 if len(codes) <= _MOST_SEPARATE_BARS else 1)]).ravel()
+    # Every second step is the gap between two bars.
+    levels = np.zeros((len(colours) + 1, len(edges)))
+    levels[1:, ::2] = layers.T.cumsum(axis=0)
+    areas: list[Artist] = [
+        panel.fill_between(edges, low, high, step="post", color=colour, linewidth=0, rasterized=len(codes) > 1000)
+        for low, high, colour in zip(levels, levels[1:], colours, strict=False)
+    ]
+    middles = np.bincount(places, left) / np.bincount(places) + 0.45
+    name_groups(panel, [groups[code] for code in present], middles.tolist(), room)
+    panel.set(xlim=(edges[0] - 0.3, edges[-1] + 0.3), ylim=(0, levels.max() or 1))
+    panel.yaxis.set_major_formatter(percent)
+    panel.tick_params(axis="x", length=0)
+    return areas
 
 
 def margins(classes: Classes, alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:

@@ -39,7 +39,7 @@ def _dots(panel: Axes, x: Floats, y: Floats, kinds: np.ndarray, colours: dict[st
     dots, names = [], []
     for kind, colour in colours.items():
         if (own := kinds == kind).any():
-            dots += panel.plot(x[own], y[own], "o", color=colour, ms=dot_size(len(x)) + 0.5, mew=0, alpha=0.7)
+            dots += panel.plot(x[own], y[own], "o", color=colour, ms=dot_size(own.sum()) + 0.5, mew=0, alpha=0.7)
             names.append(f"{kind} ({own.sum():,})")
     panel.set_yscale("symlog", linthresh=_least(y))
     panel.set_ylim(-_least(y) / 2, 1.5)

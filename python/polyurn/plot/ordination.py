@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from polyurn.arrays import Floats, Indices
 from polyurn.community.eigen import principal_coordinates
 from polyurn.ids import take_rows
-from polyurn.plot.style import BLUE, COLOURS, GREY, TEXT, dot_size, label, legend, panels
+from polyurn.plot.style import BLUE, COLOURS, GREY, TEXT, colour_bar, dot_size, label, legend, panels
 from polyurn.result import feature_labels
 
 if TYPE_CHECKING:
@@ -27,9 +27,7 @@ _FEATURES_NAMED = 8
 _MOST_RELAXED = 600
 
 
-def _draw_samples(
-    figure: Figure, panel: Axes, points: Floats, column: pl.Series | None, outlines: Floats | None = None
-) -> None:
+def _draw_samples(panel: Axes, points: Floats, column: pl.Series | None, outlines: Floats | None = None) -> None:
     """`outlines` holds a polygon for each sample; the dots are then small, so as not to hide it."""
     size = dot_size(len(points)) + 0.5 if outlines is None else dot_size(len(points)) / 2
     fills = to_rgba_array([BLUE if column is None else GREY] * len(points))
@@ -41,7 +39,7 @@ def _draw_samples(
         shades = np.array(values, dtype=np.float64)
         panel.plot(*points[np.isnan(shades)].T, "o", color=GREY, ms=size, mew=0)
         dots = panel.scatter(points[:, 0], points[:, 1], size**2, shades, cmap="viridis", linewidths=0, zorder=3)
-        figure.colorbar(dots, ax=panel, shrink=0.7).set_label(column.name, **TEXT)
+        colour_bar(panel, dots, column.name)
         fills[~np.isnan(shades)] = dots.to_rgba(shades[~np.isnan(shades)])
     else:
         levels = levels[: len(COLOURS) * len(_MARKERS)]
@@ -62,7 +60,6 @@ def _draw_samples(
             loc="center left",
             bbox_to_anchor=(1.01, 0.5),
             ncols=1 + len(names) // 18,
-            markerscale=1 if outlines is None else 2,
         )
     if outlines is not None:
         faces = fills * [1, 1, 1, 0.2]
@@ -95,7 +92,7 @@ def sample_map(
             scores *= 0.9 * np.abs(points).max() / np.abs(scores).max()
         panel.plot(*scores.T, ".", color=GREY, ms=2, mew=0, zorder=1, rasterized=len(scores) > 5000)
         _name_features(panel, result, scores, np.ptp(np.vstack([points, scores]), axis=0).max())
-    _draw_samples(figure, panel, points, column, outlines)
+    _draw_samples(panel, points, column, outlines)
     shares = [f" ({result.explained[axis - 1]:.1%})" if axis <= len(result.explained) else "" for axis in axes]
     title = result.settings["method"] + ("" if result.stress is None else f", stress {result.stress:.3f}")
     title += "" if outlines is None else f", with {100 * result.settings['level']:g}% regions"
@@ -135,7 +132,7 @@ def graph(distances: Distances, ends: Indices, column: pl.Series | None, ax: Axe
     for chosen, style in ((pure, "solid"), (~pure, "dashed")):
         lines = list(points[ends.T[chosen]])
         panel.add_collection(LineCollection(lines, colors="#707070", linewidths=0.6, linestyles=style, zorder=1))
-    _draw_samples(figure, panel, points, column)
+    _draw_samples(panel, points, column)
     panel.set_axis_off()
     return figure
 

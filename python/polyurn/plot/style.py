@@ -1,32 +1,31 @@
 """The one look of all figures."""
 
+import io
 import math
 import textwrap
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from polyurn.arrays import Floats
 from polyurn.design import Variable
 from polyurn.errors import InputError
 from polyurn.result import shortened
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, RED, GREEN, ORANGE, PURPLE, SKY, YELLOW = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-    "#F0E442",
-)
-COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, YELLOW, "#000000")
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart. Paul Tol's wine stands in for
+# their yellow, which is too faint on white.
+BLUE, RED, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
+COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#882255", "#000000")
 GREY = "#B0B0B0"
 # Paul Tol's muted colours and three of his light ones, for stacks of many classes.
 MANY_COLOURS = (
@@ -46,6 +45,18 @@ MANY_COLOURS = (
 
 # Names come from users' files, and a dollar sign in one must not start a formula.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+# Journals ask for text that can be edited, and for no Type 3 fonts. The salt makes an SVG file the same every time.
+_SAVED: dict[Any, Any] = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "polyurn"}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+# Those settings are global for as long as a figure is being saved.
+_SAVING = threading.Lock()
+
+
+class NotebookFigure(Figure):
+    """A figure that a notebook shows even though pyplot has never been imported."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return rendered(self), {"width": round(96 * self.get_figwidth())}
 
 
 def panels(
@@ -55,16 +66,31 @@ def panels(
     if ax is None:
         down = math.ceil(count / most_across)
         across = math.ceil(count / down)
-        figure = Figure(figsize=(size[0] * across, size[1] * down), layout="constrained")
+        figure: Figure = NotebookFigure(figsize=(size[0] * across, size[1] * down), layout="constrained")
         axes = [figure.add_subplot(down, across, place + 1) for place in range(count)]
     elif isinstance(ax, Axes) and (root := ax.get_figure(root=True)):
         figure, axes = root, [ax]
     else:
         raise InputError(f"ax must be matplotlib axes, not {type(ax).__name__}.")
+    return figure, _styled(axes)
+
+
+def divided(panel: Axes, count: int, across: int) -> list[Axes]:
+    """`count` panels in the place of one."""
+    if count == 1:
+        return [panel]
+    if (place := panel.get_subplotspec()) is None:
+        raise InputError("Facets divide the axes, so ax must be one of a grid, such as plt.subplots() makes.")
+    grid = place.subgridspec(math.ceil(count / across), across)
+    panel.set_subplotspec(grid[0])
+    return [panel, *_styled([panel.figure.add_subplot(grid[cell]) for cell in range(1, count)])]
+
+
+def _styled(axes: list[Axes]) -> list[Axes]:
     for one in axes:
         one.spines[["top", "right"]].set_visible(False)
-        one.tick_params(labelsize=8)
-    return figure, axes
+        one.tick_params(which="both", labelsize=8)
+    return axes
 
 
 def label(ax: Axes, title: str = "", x: str = "", y: str = "", width: int = 56) -> None:
@@ -74,13 +100,24 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "", width: int = 56) 
 
 
 def name_groups(ax: Axes, names: Sequence[str], positions: Sequence[float] | None = None, room: int = 36) -> None:
-    """Names along the x axis: wrapped, or slanted if their words need more than `room` characters side by side."""
-    short, width = [shortened(name, 30) for name in names], room // len(names)
-    places = range(len(names)) if positions is None else positions
+    """Names along an x axis that has `room` for so many characters: wrapped, slanted, or else upright and fewer."""
+    short = [shortened(name, 30) for name in names]
+    places = np.arange(len(names)) if positions is None else np.array(positions)
+    span = np.ptp(places) + np.diff(places).mean() if len(names) > 1 else 1
+    width = int(room * np.diff(places).min(initial=span) / span)
     if all(len(word) <= width for name in short for word in name.split()):
-        ax.set_xticks(places, [textwrap.fill(name, width) for name in short], **TEXT)
-    else:
+        ax.set_xticks(places, [textwrap.fill(name, max(width, 1)) for name in short], **TEXT)
+    elif width >= 3:
         ax.set_xticks(places, short, rotation=35, ha="right", rotation_mode="anchor", **TEXT)
+    else:
+        shown = [0]
+        for place in range(1, len(names)):
+            shown += [place] * bool(places[place] - places[shown[-1]] >= 1.1 * span / room)
+        ax.set_xticks(places[shown], [short[place] for place in shown], rotation=90, fontsize=6, **TEXT)
+
+
+def percent(share: float, _: object = None) -> str:
+    return f"{100 * share:g}%"
 
 
 def dot_size(count: int) -> float:
@@ -101,13 +138,32 @@ def strips(ax: Axes, by: Variable, values: Floats) -> None:
     name_groups(ax, by.levels)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:
-    box = ax.legend(handles, [shortened(name, 36) for name in names], frameon=False, fontsize=8, **options)
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> Legend:
+    short = [shortened(name, 36) for name in names]
+    box = ax.legend(handles, short, frameon=False, fontsize=8, title_fontsize=8, alignment="left", **options)
     for text in [*box.get_texts(), box.get_title()]:
         text.set(**TEXT)
+    for line in box.get_lines():
+        line.set_markersize(max(line.get_markersize(), 5))
+    return box
+
+
+def colour_bar(ax: Axes, shades: ScalarMappable, name: str, **options: Any) -> Colorbar:
+    bar = ax.figure.colorbar(shades, ax=ax, shrink=0.7, **options)
+    bar.set_label(shortened(name, 56), fontsize=9, **TEXT)
+    bar.ax.tick_params(labelsize=8)
+    bar.ax.spines[:].set_visible(False)
+    return bar
+
+
+def rendered(figure: Figure, kind: str = "png") -> bytes:
+    """The content of a PNG, SVG or PDF file. In the last two, dense layers are images at 300 dots an inch."""
+    content = io.BytesIO()
+    with _SAVING, rc_context(_SAVED), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(content, format=kind, dpi=150 if kind == "png" else 300, metadata=_UNDATED.get(kind))
+    return content.getvalue()
 
 
 def save(figure: Figure, path: Path) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(path, dpi=150)
+    path.write_bytes(rendered(figure, path.suffix[1:]))

@@ -47,7 +47,7 @@ def families(result: Overdispersion, ax: Axes | None) -> Figure:
     ]
     gaps = dict(zip(result.families["prior"], result.families["log_likelihood"], strict=True))
     names = [f"{name} ({gaps[name]:,.0f})" for name in result.densities.columns[1:]]
-    legend(panel, lines, names, title="prior (log likelihood)", title_fontsize=8)
+    legend(panel, lines, names, title="prior (log likelihood)")
     panel.set_xlim(logs.min() - 0.5, logs.max() + 0.5)
     label(panel, "The features' variances and the fitted priors", "log₁₀ σ²", "density")
     return figure

@@ -1,0 +1,151 @@
+"""The methods paragraph. It describes only the steps that ran, with the settings that they ran with."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+from polyurn import _core
+from polyurn.abundance.result import DISCOVERY
+from polyurn.errors import counted
+from polyurn.report.steps import Outcome
+
+_LIBRARIES = ("numpy", "scipy", "polars", "matplotlib")
+_DIVERSITY = {
+    "richness": "richness",
+    "shannon": "Shannon's index (in nats)",
+    "simpson": "Simpson's index (1 − Σp²)",
+    "faith_pd": "Faith's phylogenetic diversity",
+}
+_DISTANCES = {
+    "bray_curtis": "Bray-Curtis distances between proportions",
+    "euclidean": "Euclidean distances between proportions",
+    "chi_square": "chi-square distances",
+    "unifrac": "unweighted UniFrac distances",
+    "weighted_unifrac": "normalized weighted UniFrac distances",
+    "dpcoa": "DPCoA distances",
+}
+_MODELS = {
+    "poisson_lognormal": "a Bayesian Poisson-lognormal model (Jonsson et al. 2017), with a prior for the "
+    "overdispersion that follows abundance",
+    "negative_binomial": "a negative binomial regression",
+    "linear": "a linear model of log abundances with moderated variances (Smyth 2004)",
+    "presence": "a regression of presence and absence",
+}
+
+
+def versions() -> dict[str, str]:
+    own = {"polyurn": _core.VERSION, "Python": platform.python_version()}
+    return own | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+def paragraph(outcome: Outcome) -> str:
+    software = [f"{name} {version}" for name, version in versions().items()]
+    opening = (
+        f"The data were analysed with {software[0]} ({', '.join(software[1:])}), "
+        f"with random seed {outcome.options.seed}."
+    )
+    return " ".join([opening, *_preparation(outcome), *_communities(outcome), *_abundance(outcome)])
+
+
+def _preparation(outcome: Outcome) -> Iterator[str]:
+    options, (features, samples) = outcome.options, outcome.study.shape
+    if cleaned := outcome.results.get("decontaminate"):
+        used = cleaned.settings
+        controls = counted(len(used["controls"]), "negative control")
+        controls += f", within each {used['batch']}" * bool(used["batch"])
+        yield (
+            f"Contaminants were identified by a mixture model of the specimens and {controls}, and counts whose "
+            f"probability of being genuine was below {used['threshold']} were removed."
+            if used["method"] == "mixture"
+            else f"Contaminants were identified by their prevalence in {controls}, and features with a decontam score "
+            f"(Davis et al. 2018) below {used['threshold']} were removed."
+        )
+    reasons = [why for why in outcome.left_out["reason"].to_list() if why != "negative control"]
+    if reasons:
+        counts = [f"{reasons.count(why):,} ({why})" for why in dict.fromkeys(reasons)]
+        yield f"Of the samples, {_joined(counts)} {'was' if len(reasons) == 1 else 'were'} left out."
+    if options.rank:
+        yield f"Features were added up by {options.rank}."
+    references = [f"{one.levels[0]} for {one.name}" for one in outcome.design.variables if one.levels]
+    yield (
+        f"The analysis covered {counted(features, 'feature')} in {counted(samples, 'sample')}, with the design "
+        f"{outcome.formula}" + (f" (reference: {_joined(references)})." if references else ".")
+    )
+    if options.unit is None:
+        yield "Samples were taken as independent."
+    else:
+        yield f"The samples came from {counted(outcome.units, 'unit')} ({options.unit})."
+
+
+def _communities(outcome: Outcome) -> Iterator[str]:
+    results = outcome.results
+    if test := results.get("diversity_test"):
+        metrics = _joined([_DIVERSITY.get(name, name) for name in test.settings["metrics"]])
+        yield (
+            f"Diversity was measured as {metrics}{_rarefied(test.settings)}, and compared by permutation F tests "
+            f"({_shuffles(test.table.rows(named=True))})."
+        )
+    if either := results.get("permanova") or results.get("ordinate"):
+        used = either.settings["distance"]
+        name = _DISTANCES.get(used["metric"], f"{used['metric'].capitalize()} distances")
+        mapped = ", and mapped by principal coordinates analysis" * ("ordinate" in results)
+        yield f"Samples were compared by {name}{_rarefied(used)}{mapped}."
+    if test := results.get("permanova"):
+        yield (
+            "Each term was tested by PERMANOVA (Anderson 2001), adjusted for all terms that do not contain it "
+            f"({_shuffles(test.table.rows(named=True))})."
+        )
+    if test := results.get("dispersion_test"):
+        yield (
+            f"The spread of the groups of {test.settings['group']} was compared by a permutation test of the samples' "
+            "distances from their group's centroid, corrected for group size."
+        )
+
+
+def _abundance(outcome: Outcome) -> Iterator[str]:
+    fit = outcome.results.get("differential_abundance")
+    if fit is None:
+        return
+    used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(set(fit.table["term"]))
+    intercepts = f", and a random intercept for each {used['unit']}" * (outcome.units < outcome.study.shape[1])
+    yield (
+        f"Differential abundance was tested in {counted(tested, 'feature')}, each present in at least "
+        f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
+        f"{_MODELS[used['method']]}{intercepts}."
+    )
+    centred = ", and effects were measured from their mode across features" * bool(used["center"])
+    yield f"Samples were normalized by median ratios{centred}."
+    if len(ess := fit.table["ess"].drop_nulls().to_numpy()):
+        r_hat = fit.table["r_hat"].drop_nulls().to_numpy().max()
+        yield (
+            f"The posterior was sampled by {_core.CHAINS} Hamiltonian chains for each feature (effective sample size "
+            f"at least {ess.min():,.0f}, R-hat at most {r_hat:.3f}), and a p-value is twice the posterior probability "
+            "of the less likely sign."
+        )
+    yield (
+        "P-values were adjusted within each term by the Benjamini-Hochberg method, and features with "
+        f"q ≤ {DISCOVERY} were taken as differing."
+    )
+
+
+def _rarefied(settings: dict[str, Any]) -> str:
+    if not settings["rarefy"]:
+        return ""
+    without = f" (without {counted(len(settings['left_out']), 'shallower sample')})" * bool(settings["left_out"])
+    return f", averaged over {settings['repeats']} rarefactions to {settings['rarefy']:,} reads{without}"
+
+
+def _shuffles(rows: list[dict[str, Any]]) -> str:
+    """Such as `group: 9,999 permutations, shuffled within each pair`."""
+    terms: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if row["permutations"]:
+            terms.setdefault(f"{row['permutations']:,} permutations, shuffled {row['permuted']}", {})[row["term"]] = (
+                None
+            )
+    return "; ".join(f"{_joined(list(names))}: {how}" for how, names in terms.items()) or "all samples were equal"
+
+
+def _joined(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

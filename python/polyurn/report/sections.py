@@ -1,0 +1,251 @@
+"""What the report says and shows, section by section."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
+from polyurn.community.diversity import DiversityTest
+from polyurn.community.ordination import Ordination
+from polyurn.errors import counted, listing
+from polyurn.ids import rows_for, take_rows
+from polyurn.prepare.contamination.result import Decontamination
+from polyurn.report.steps import Outcome
+from polyurn.result import feature_columns, feature_names
+from polyurn.summary import Summary, summarize
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STEPS = {
+    "diversity_test": "The test of diversity",
+    "bar_plot": "The bar plot",
+    "heatmap": "The heatmap",
+    "ordinate": "The ordination",
+    "permanova": "PERMANOVA",
+    "dispersion_test": "The test of spread",
+    "differential_abundance": "Differential abundance",
+    "tree_plot": "The tree plot",
+}
+_MOST_TERMS = 6
+_EFFECTS = ("feature", "term", "log2_fold_change", "lower", "upper", "p_value", "q_value")
+
+
+@dataclass(frozen=True)
+class Text:
+    """`kind` is "prose", "lines" whose layout matters, a "heading", or a "notice" that stands out."""
+
+    text: str
+    kind: str = "prose"
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: pl.DataFrame
+    caption: str
+    page_rows: int = 12
+
+
+Block: TypeAlias = Text | Picture | Table
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    blocks: list[Block]
+
+
+def sections(outcome: Outcome) -> list[Section]:
+    parts = {
+        "input": ("What was read", _input),
+        "contaminants": ("Contaminants", _contaminants),
+        "diversity": ("Depth and diversity", _diversity),
+        "composition": ("Composition", _composition),
+        "ordination": ("Ordination", _ordination),
+        "permanova": ("PERMANOVA", _permanova),
+        "abundance": ("Differential abundance", _abundance),
+    }
+    made = [Section(name, title, list(blocks(outcome))) for name, (title, blocks) in parts.items()]
+    return [section for section in made if section.blocks]
+
+
+def findings(outcome: Outcome) -> list[str]:
+    """A line for each finding, and for each step that could not run."""
+    lines = []
+    if left_out := outcome.left_out["reason"].to_list():
+        lines.append("Left out: " + ", ".join(f"{left_out.count(why):,} ({why})" for why in dict.fromkeys(left_out)))
+    if cleaned := outcome.results.get("decontaminate"):
+        lines.append(cleaned.headline().splitlines()[0])
+    if diversity := outcome.results.get("diversity_test"):
+        rows = diversity.table.rows(named=True)
+        for term in list(dict.fromkeys(row["term"] for row in rows))[-_MOST_TERMS:]:
+            tests = ", ".join(f"{row['metric']} p = {row['p_value']:.2g}" for row in rows if row["term"] == term)
+            lines.append(f"Diversity by {term}: {tests}")
+    for step, name in (("permanova", "Composition (PERMANOVA)"), ("dispersion_test", "Spread")):
+        for row in outcome.results[step].table.rows(named=True)[-_MOST_TERMS:] if step in outcome.results else ():
+            lines.append(f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}")
+    if fit := outcome.result("differential_abundance", DifferentialAbundance):
+        for term in fit.terms[-_MOST_TERMS:]:
+            tested = fit.of_term(term)
+            found = tested["log2_fold_change"].to_numpy()[tested["q_value"].to_numpy() <= DISCOVERY]
+            lines.append(
+                f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
+                f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
+            )
+        if len(fit.terms) > _MOST_TERMS:
+            lines.append(f"and {counted(len(fit.terms) - _MOST_TERMS, 'earlier term')} of differential abundance")
+    return lines + [notice.text for step in outcome.skipped for notice in _why_not(outcome, step)]
+
+
+def _why_not(outcome: Outcome, *steps: str) -> list[Text]:
+    return [
+        Text(f"{STEPS[step]} could not run. {outcome.skipped[step]}", "notice")
+        for step in steps
+        if step in outcome.skipped
+    ]
+
+
+def _input(outcome: Outcome) -> Iterator[Block]:
+    read, unit = outcome.result("summarize", Summary), outcome.options.unit
+    assert read is not None
+    yield Text(read.headline(), "lines")
+    if read.unmatched.height:
+        yield Table("unmatched", read.unmatched, "Ids that only one of the inputs has.")
+    if outcome.left_out.height:
+        yield Table("left_out", outcome.left_out, "Samples that were left out of the analysis.")
+    yield Text("The design", "heading")
+    yield Text("\n".join([outcome.subject, *outcome.design.describe()]), "lines")
+    if unit is None:
+        yield Text("The samples are taken as independent. If some share a subject, pair or cage, name it as the unit.")
+    else:
+        yield Text(
+            f"The samples come from {counted(outcome.units, 'unit')} of {unit!r}, and every test allows for that."
+        )
+
+
+def _contaminants(outcome: Outcome) -> Iterator[Block]:
+    if cleaned := outcome.result("decontaminate", Decontamination):
+        yield Text(cleaned.headline(), "lines")
+        yield Picture("contaminants", cleaned.plot(), "Features above the line are commoner in the controls.")
+        yield Picture("contaminated", cleaned.plot_samples(), "How much of each sample came from elsewhere.")
+        removed = cleaned.features["removed"].to_numpy()
+        touched = np.flatnonzero(cleaned.features["fate"].to_numpy() != "kept")
+        features = take_rows(cleaned.features, touched[np.argsort(-removed[touched], kind="stable")])
+        yield Table("contaminants", features, "Features that lost reads, or were only in the controls.")
+        yield Table("contaminated", cleaned.samples, "The reads removed from each sample.")
+
+
+def _diversity(outcome: Outcome) -> Iterator[Block]:
+    depths, test = summarize(outcome.study), outcome.result("diversity_test", DiversityTest)
+    if outcome.study.is_counts:
+        yield Picture("depth", depths.plot(), "The features seen in each sample, against its reads.")
+    else:
+        yield Text("The values are not counts, so depths are unknown, and richness may reflect them.")
+    yield from _why_not(outcome, "diversity_test")
+    columns = depths.table.get_columns()
+    if test:
+        rarefied = test.settings["rarefy"]
+        yield Picture(
+            "diversity",
+            test.plot(),
+            f"Diversity at {rarefied:,} reads a sample." if rarefied else "Diversity, without rarefying.",
+        )
+        if shallow := test.settings["left_out"]:
+            text = f"Left out of the diversity, with fewer than {rarefied:,} reads: {listing(shallow, 20)}."
+            yield Text(text, "notice")
+        yield Table("diversity_tests", test.table, "Permutation F tests, with no adjustment across metrics.")
+        columns += rows_for(outcome.study.sample_ids, test.diversity.table).get_columns()[2:]
+    # A sample table may hold personal data, so the page gets only the columns that the formula names.
+    samples, taken = outcome.study.samples, [column.name for column in columns]
+    described = [samples.get_column(name).alias("sample_" * (name in taken) + name) for name in outcome.columns]
+    yield Table("samples", pl.DataFrame([columns[0], *described, *columns[1:]]), "The samples that were analysed.")
+
+
+def _composition(outcome: Outcome) -> Iterator[Block]:
+    yield from _why_not(outcome, "bar_plot", "heatmap")
+    for step in ("bar_plot", "heatmap"):
+        if chart := outcome.results.get(step):
+            yield Picture(step, chart.plot(), f"{chart.headline()}.")
+
+
+def _ordination(outcome: Outcome) -> Iterator[Block]:
+    yield from _why_not(outcome, "ordinate")
+    if found := outcome.result("ordinate", Ordination):
+        yield Text(found.headline(), "lines")
+        yield Picture("ordination", found.plot(), "Principal coordinates: similar samples lie close together.")
+        for place, column in enumerate(list(outcome.columns)[-3:-1], 2):
+            yield Picture(f"ordination_{place}", found.plot(color=column), f"The same map by {column}.")
+
+
+def _permanova(outcome: Outcome) -> Iterator[Block]:
+    yield from _why_not(outcome, "permanova")
+    if test := outcome.results.get("permanova"):
+        yield Text(f"{test.headline().splitlines()[0]}. Each term is adjusted for all that do not contain it.")
+        yield Table("permanova", test.table, "r2 is the share of the variation that only this term explains.")
+    yield from _why_not(outcome, "dispersion_test")
+    if spread := outcome.results.get("dispersion_test"):
+        yield Text("Groups that differ only in spread can also give a small p-value, so the spread is tested too.")
+        yield Table("dispersion", spread.table, "The test of equal spread.")
+        yield Picture("dispersion", spread.plot(), "How far each sample lies from the centre of its group.")
+
+
+def _abundance(outcome: Outcome) -> Iterator[Block]:
+    yield from _why_not(outcome, "differential_abundance")
+    fit = outcome.result("differential_abundance", DifferentialAbundance)
+    if fit is None:
+        return
+    from polyurn.plot.abundance import p_value_histograms
+
+    figures, tested = fit.figures(), fit.table["p_value"].to_numpy() > 0
+    yield Text(fit.headline(), "lines")
+    if fit.settings["center"]:
+        yield Text("Abundances are relative, so a fold change is measured against the typical feature.")
+    yield Picture("volcano", figures["volcano"], "Evidence against the size of the change.")
+    effects = _first(take_rows(fit.table, tested), outcome, *_EFFECTS)
+    yield Table("abundance", effects, "The strongest evidence first. lower and upper bound the 95% interval.", 25)
+    if fit.overall.height:
+        overall = _first(take_rows(fit.overall, fit.overall["p_value"].to_numpy() > 0), outcome, "feature", "term")
+        yield Table("overall", overall, "Whether a feature differs at all along a term of several coefficients.")
+    yield Picture("top_features", figures["top_features"], "The features with the strongest evidence.")
+    yield from _why_not(outcome, "tree_plot")
+    if tree := outcome.results.get("tree_plot"):
+        yield Picture("tree", tree.plot(), f"{tree.headline()}. These have the strongest evidence.")
+
+    yield Text("Diagnostics", "heading")
+    ess, r_hat = (fit.table[name].drop_nulls().to_numpy() for name in ("ess", "r_hat"))
+    if len(ess):
+        yield Text(
+            f"The chains' effective sample size has median {np.median(ess):,.0f} and is at least {ess.min():,.0f}. "
+            f"The largest R-hat is {r_hat.max():.3f}; above 1.05, a feature's numbers are imprecise."
+        )
+    caption = "Unchanged features spread evenly or lean to the right, and changed ones pile up on the left."
+    yield Picture("p_values", p_value_histograms(fit, fit.terms[-_MOST_TERMS:]), caption)
+    yield Picture("ma", figures["ma"], "The unchanged features should lie around zero at every abundance.")
+    untested = take_rows(fit.table, ~tested & (fit.table["term"].to_numpy() == fit.terms[-1]))
+    if untested.height:
+        ids, *ranks = rows_for(untested["feature"].to_list(), feature_columns(outcome.study.taxonomy, ["note"]))
+        yield Table("untested", pl.DataFrame([ids, untested["note"], *ranks]), "Features that were not tested.")
+
+
+def _first(table: pl.DataFrame, outcome: Outcome, *names: str) -> pl.DataFrame:
+    """A fit's table with each feature's name and these columns first, its lineage last, and no empty column."""
+    ids, *columns = table.get_columns()
+    lineage, numbers = columns[: outcome.study.taxonomy.width - 1], columns[outcome.study.taxonomy.width - 1 :]
+    numbers.sort(key=lambda column: names.index(column.name) if column.name in names else len(names))
+    named = pl.Series("name", feature_names(pl.DataFrame([ids, *lineage])), dtype=pl.String)
+    shown = [ids, named, *numbers, *(column for column in lineage if column.name != "name")]
+    return pl.DataFrame([column for column in shown if column.null_count() < len(column)])

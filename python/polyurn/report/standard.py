@@ -1,0 +1,181 @@
+"""`pu.report`: the standard analysis of a study, as one page."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import polars as pl
+
+from polyurn.abundance.differential import MethodName
+from polyurn.community.metrics import Metric
+from polyurn.design import Formula
+from polyurn.errors import InputError, OutputError, check_choice, check_number
+from polyurn.io.output import Writer, check_writable, write_files
+from polyurn.permutations import MOST_PERMUTATIONS
+from polyurn.report.steps import Options, Outcome, analyse
+from polyurn.result import Plots, Result, settings_of
+from polyurn.running import Progress, running
+from polyurn.study import Study, require_study
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Result):
+    """The standard analysis. `table` is that of differential abundance, and is empty if that could not run."""
+
+    _outcome: Outcome
+
+    @property
+    def study(self) -> Study:
+        """What was analysed: the specimens that were kept, after any decontamination and agglomeration."""
+        return self._outcome.study
+
+    @property
+    def results(self) -> dict[str, Result]:
+        """The result of each step, by the name of its function."""
+        return dict(self._outcome.results)
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """For each step that could not run on this study, the reason."""
+        return dict(self._outcome.skipped)
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, on the steps that ran."""
+        from polyurn.report.methods import paragraph
+
+        return paragraph(self._outcome)
+
+    def headline(self) -> str:
+        from polyurn.report.sections import findings
+
+        return "\n  ".join([f"Report on {self._outcome.subject}", *findings(self._outcome)])
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The volcano plot; or if there is none, the samples' depths."""
+        results = self._outcome.results
+        return results.get("differential_abundance", results["summarize"]).plot(ax=ax)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        tables = {"table": self.table, "left_out": self._outcome.left_out}
+        for step, result in self._outcome.results.items():
+            tables |= {f"{step}_{name}": table for name, table in result.tables().items() if table is not self.table}
+        return tables
+
+    def figures(self) -> dict[str, Figure]:
+        from polyurn.report.sections import Picture, sections
+
+        blocks = [block for section in sections(self._outcome) for block in section.blocks]
+        return {block.name: block.figure for block in blocks if isinstance(block, Picture)}
+
+    def html(self) -> str:
+        """The whole page."""
+        from polyurn.report.page import page
+
+        return page(self._outcome, self.settings)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the page to an HTML file, whole or not at all."""
+        target = checked_page(path)
+        return write_files(target.parent, {target.name: self._write_page})[0]
+
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
+        return super().writers(plots=plots) | {"report.html": self._write_page}
+
+    def _write_page(self, path: Path) -> None:
+        path.write_text(self.html(), encoding="utf-8", newline="\n")
+
+
+def report(
+    study: Study,
+    formula: Formula,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    reference: Mapping[str, object] | None = None,
+    unit: str | None = None,
+    controls: pl.Expr | str | Iterable[str] | None = None,
+    batch: str | None = None,
+    min_depth: float = 0,
+    rank: str | None = None,
+    rarefy: int | bool | None = None,
+    metric: Metric = "bray_curtis",
+    method: MethodName | None = None,
+    permutations: int = 9999,
+    title: str | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: Progress = True,
+) -> Report:
+    """Run the standard analysis, and write it as one HTML file that opens offline.
+
+    It covers depth, diversity, composition, ordination, PERMANOVA and differential abundance, and ends with a methods
+    paragraph. A step that cannot run on this study says why.
+
+    Args:
+        study: Counts or proportions, with the sample table.
+        formula: The design, such as "~ batch + group". The plots show its last variable.
+        out: The HTML file to write. Without it, the result's `save` writes one.
+        reference: For any factor, the level that the others are compared with. By default the first in order.
+        unit: The column of subjects, pairs or cages, if samples are not independent. Every test allows for it.
+        controls: Which samples are negative controls. What they reveal is removed first, and they are left out.
+        batch: The column of extraction batches, if each is to be cleaned by its own controls.
+        min_depth: Leave out specimens with fewer reads, counted after any decontamination.
+        rank: Add up the features at this rank of the taxonomy, after any decontamination.
+        rarefy: The depth at which diversity and depth-sensitive distances are measured. By default the least depth
+            that is at least a tenth of the median.
+        metric: The distance for the ordination and PERMANOVA.
+        method: The model of differential abundance; by default "poisson_lognormal", and "linear" for proportions.
+        permutations: How many to draw for each permutation test.
+        title: The page's heading.
+        seed: The seed of the random numbers.
+        threads: The number of threads; by default one for each core.
+        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
+
+    >>> import polyurn as pu
+    >>> pu.report(pu.example(), "~ batch + group").results["permanova"].table["term"].to_list()
+    ['batch', 'group']
+    """
+    # A mistaken option is an error here, so that no step takes it for a reason not to run.
+    is_counts = require_study(study).is_counts
+    method = method or ("poisson_lognormal" if is_counts else "linear")
+    check_choice("method", method, get_args(MethodName))
+    check_choice("metric", metric, get_args(Metric))
+    check_number("min_depth", min_depth, 0)
+    check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
+    if not isinstance(rarefy, bool | None):
+        check_number("rarefy", rarefy, 1, whole=True)
+    if rarefy:
+        study.require_counts("Rarefying")
+    if batch is not None and controls is None:
+        raise InputError("batch= tells which controls clean which specimens, so it needs controls=.")
+    with running(seed, threads, progress):
+        target = None if out is None else checked_page(out)
+
+    options = Options(formula, reference, unit, batch, min_depth, rank, rarefy, metric, method, permutations, seed)
+    outcome = analyse(study, controls, options, threads, progress)
+    steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
+    settings = settings_of("report", **vars(outcome.options), title=title, steps=steps, skipped=outcome.skipped)
+    fit = outcome.results.get("differential_abundance")
+    result = Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
+    if target is not None:
+        result.save(target)
+    return result
+
+
+def checked_page(path: str | os.PathLike[str]) -> Path:
+    """The path, once a page can be written there. The ending keeps a slip from replacing a table."""
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"The report is one HTML file. Name it such as report.html, not {str(path)!r}.")
+    target = Path(path).expanduser()
+    check_writable(target.parent)
+    if os.path.isdir(target):  # noqa: PTH112
+        raise OutputError(f"Cannot write the report to {target}: it is a folder.")
+    return target

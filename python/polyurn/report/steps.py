@@ -1,0 +1,181 @@
+"""Running the steps of the standard analysis, and keeping what each found, or why it could not run."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polyurn.abundance.differential import MethodName, differential_abundance
+from polyurn.community.distances import distance
+from polyurn.community.diversity import diversity_test
+from polyurn.community.metrics import DEPTH_SENSITIVE, Metric
+from polyurn.community.ordination import ordinate
+from polyurn.community.permanova import dispersion_test, permanova
+from polyurn.design import Design, Formula
+from polyurn.errors import PolyurnError, PolyurnWarning, counted
+from polyurn.ids import ids_where
+from polyurn.permutations import unit_codes
+from polyurn.plot.charts.bars import bar_plot
+from polyurn.plot.charts.heatmap import heatmap
+from polyurn.plot.charts.tree import tree_plot
+from polyurn.prepare.contamination.decontaminate import decontaminate
+from polyurn.result import Result
+from polyurn.running import Progress
+from polyurn.study import Study
+from polyurn.summary import summarize
+
+Found = TypeVar("Found", bound=Result)
+
+# A sample this far below the median depth has likely failed, and rarefying to it would cost all others their reads.
+_SHALLOW = 0.1
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `pu.report` that decide its numbers."""
+
+    formula: Formula
+    reference: Mapping[str, object] | None
+    unit: str | None
+    batch: str | None
+    min_depth: float
+    rank: str | None
+    rarefy: int | bool | None
+    metric: Metric
+    method: MethodName
+    permutations: int
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """`study` is what was analysed, and `left_out` has each other `sample` that was read, with the `reason`."""
+
+    options: Options
+    study: Study
+    design: Design
+    left_out: pl.DataFrame
+    results: dict[str, Result]
+    skipped: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def result(self, step: str, kind: type[Found]) -> Found | None:
+        found = self.results.get(step)
+        return found if isinstance(found, kind) else None
+
+    @property
+    def units(self) -> int:
+        """How many subjects, pairs or cages there are. Without `unit`, each sample is one."""
+        codes = unit_codes(self.study.samples, self.options.unit)
+        return self.study.shape[1] if codes is None else int(codes.max()) + 1
+
+    @property
+    def formula(self) -> str:
+        return "~ " + " + ".join(term.name for term in self.design.terms)
+
+    @property
+    def subject(self) -> str:
+        features, samples = self.study.shape
+        return f"{counted(features, 'feature')} in {counted(samples, 'sample')}, by {self.formula}"
+
+    @property
+    def columns(self) -> dict[str, bool]:
+        """The columns of the sample table that the formula uses, in its order, and whether each is a factor."""
+        known, used = self.study.samples.columns, {}
+        for one in self.design.variables:
+            if one.name in known:
+                used[one.name] = bool(one.levels)
+            else:
+                words = [quoted or plain for quoted, plain in re.findall(r"`([^`]+)`|(\w+)\b(?!\()", one.name)]
+                used |= {word: False for word in words if word in known and word not in used}
+        return used
+
+
+def analyse(
+    study: Study,
+    controls: pl.Expr | str | Iterable[str] | None,
+    options: Options,
+    threads: int | None,
+    progress: Progress,
+) -> Outcome:
+    """Several steps may give one warning. It is kept for the page, and given once."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PolyurnWarning)
+        outcome = _prepared(study, controls, options)
+        _run_steps(outcome, {"seed": options.seed, "threads": threads, "progress": progress})
+    for text, warning in {str(one.message): one for one in caught}.items():
+        outcome.warnings.extend([text] * issubclass(warning.category, PolyurnWarning))
+        warnings.warn(warning.message, stacklevel=3)
+    return outcome
+
+
+def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, options: Options) -> Outcome:
+    """The specimens to analyse, and their design. Whatever fails here is an error: no step would be right."""
+    results: dict[str, Result] = {"summarize": summarize(study)}
+    lacking = study._origin.mismatches.get("sample table")
+    reasons = dict.fromkeys(lacking.lacking if lacking else (), "not in the sample table")
+    empty = set(ids_where(study.samples, study.depths == 0))
+    if controls is not None:
+        results["decontaminate"] = cleaned = decontaminate(
+            study, controls, method="mixture" if study.is_counts else "prevalence", batch=options.batch
+        )
+        reasons |= dict.fromkeys(cleaned.settings["controls"], "negative control")
+        study = cleaned.study
+    for name, depth in zip(study.sample_ids, study.depths, strict=True):
+        if depth == 0:
+            reasons[name] = "no reads" if name in empty else "no reads after decontamination"
+        elif depth < options.min_depth:
+            reasons[name] = f"fewer than {options.min_depth:,.10g} reads"
+    study = study.filter_samples(min_depth=max(options.min_depth, np.finfo(np.float64).tiny))
+    study = study.agglomerate(options.rank) if options.rank else study
+
+    design = Design.of(options.formula, study.samples, options.reference)
+    unit_codes(study.samples, options.unit)  # Refuses a column that is unknown or has gaps.
+    if options.rarefy is None:
+        depths = study.depths
+        options = replace(options, rarefy=study.is_counts and int(depths[depths >= _SHALLOW * np.median(depths)].min()))
+    left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
+    return Outcome(options, study, design, left_out, results)
+
+
+def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
+    study, options, columns = outcome.study, outcome.options, outcome.columns
+    tests = {"unit": options.unit, "permutations": options.permutations, **run}
+
+    def attempt(step: Callable[..., Found], *arguments: Any, **named: Any) -> Found | None:
+        try:
+            outcome.results[step.__name__] = found = step(*arguments, **named)
+        except PolyurnError as error:
+            outcome.skipped[step.__name__] = str(error)
+            return None
+        return found
+
+    attempt(diversity_test, study, options.formula, rarefy=options.rarefy, **tests)
+
+    last = next(reversed(columns), None)
+    factor = next((name for name in reversed(columns) if columns[name]), None)
+    layout = {"by": last} if last == factor else {"order": last}
+    attempt(bar_plot, study, **layout)
+    attempt(heatmap, study, annotate=list(columns)[-3:], **layout)
+
+    try:
+        rarefy = options.metric in DEPTH_SENSITIVE and options.rarefy
+        distances = distance(study, options.metric, rarefy=rarefy or False, **run)
+    except PolyurnError as error:
+        outcome.skipped.update(dict.fromkeys(["ordinate", "permanova"], str(error)))
+    else:
+        attempt(ordinate, distances, color=last, **run)
+        attempt(permanova, distances, options.formula, **tests)
+        if factor is not None:
+            attempt(dispersion_test, distances, factor, **tests)
+
+    model = {"reference": options.reference, "unit": options.unit, "method": options.method}
+    fit = attempt(differential_abundance, study, options.formula, **model, **run)
+    if fit is not None and study.tree is not None:
+        attempt(tree_plot, fit)

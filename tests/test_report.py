@@ -1,0 +1,176 @@
+import json
+import pickle
+import subprocess
+import sys
+import warnings
+from html import escape
+
+import numpy as np
+import polars as pl
+import polyurn as pu
+import pytest
+from builders import simulate, study_of, two_groups
+from polars.testing import assert_frame_equal
+from polyurn.cli import main
+
+QUICK = {"permutations": 199}
+
+
+def with_blanks():
+    random = np.random.default_rng(0)
+    specimens = np.pad(two_groups().to_numpy(), [(0, 0), (0, 3)])
+    kit = random.poisson(random.lognormal(0, 0.3, (6, 15)) * [*range(5, 65, 5), 100, 100, 100])
+    kinds, groups = ["specimen"] * 12 + ["blank"] * 3, ["a"] * 6 + ["b"] * 6 + [None] * 3
+    return study_of(np.vstack([specimens, kit]), kind=kinds, group=groups, patient=["Private Name"] * 15)
+
+
+def test_the_steps_are_the_public_calls_with_their_defaults():
+    study, formula = pu.example(), "~ batch + group"
+    report = pickle.loads(pickle.dumps(pu.report(study, formula, seed=3, reference={"group": "treated"})))
+    assert_frame_equal(
+        report.table, pu.differential_abundance(study, formula, seed=3, reference={"group": "treated"}).table
+    )
+    assert_frame_equal(report.results["permanova"].table, pu.permanova(study, formula, seed=3).table)
+    assert_frame_equal(report.results["diversity_test"].table, pu.diversity_test(study, formula, seed=3).table)
+    assert report.skipped == {}
+    facts = [
+        "seed 3",
+        "treated for group",
+        f"to {study.depths.min():,.0f} reads",
+        "Jonsson et al. 2017",
+        pu.__version__,
+    ]
+    assert [fact for fact in facts if fact not in report.methods] == []
+
+
+def test_every_test_allows_for_units():
+    subjects = np.repeat(np.arange(8), 3)
+    effects = np.random.default_rng(1).normal(0, 1, (40, 8))[:, subjects]
+    study = simulate(effects, subject=[f"p{k}" for k in subjects], group=["ab"[k // 4] for k in subjects])
+    report = pu.report(study, "group", unit="subject", **QUICK)
+    for step in ("diversity_test", "permanova", "dispersion_test"):
+        assert set(report.results[step].table["permuted"]) <= {"by whole subject", "not needed: all equal"}
+    assert_frame_equal(report.table, pu.differential_abundance(study, "group", unit="subject").table)
+    assert "random intercept for each subject" in report.methods
+    assert "independent" not in report.methods
+
+
+def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tmp_path):
+    study, blanks = with_blanks(), pl.col("kind") == "blank"
+    report = pu.report(study, "group", controls=blanks, min_depth=1000, **QUICK)
+    assert_frame_equal(report.study.counts, pu.decontaminate(study, blanks).study.counts)
+    assert report.tables()["left_out"]["sample"].to_list() == ["s12", "s13", "s14"]
+    report.write(tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<h2>Contaminants</h2>" in page
+    assert escape(report.methods).replace("&#x27;", "&#39;") in page
+    assert "Private Name" not in page
+    assert json.loads((tmp_path / "settings.json").read_text())["steps"]["decontaminate"]["method"] == "mixture"
+
+
+def test_proportions_get_the_linear_model_and_no_rarefying():
+    counts = two_groups().to_numpy()
+    study = study_of(counts / counts.sum(axis=0), group=["a"] * 6 + ["b"] * 6)
+    report = pu.report(study, "group", **QUICK)
+    assert_frame_equal(report.table, pu.differential_abundance(study, "group", method="linear").table)
+    assert report.skipped == {}
+    assert "Smyth 2004" in report.methods
+    assert [word for word in ("Jonsson", "rarefaction", "chains") if word in report.methods] == []
+
+
+def test_failed_samples_are_named_and_do_not_set_the_depth():
+    counts = two_groups().to_numpy()
+    counts[:, 0], counts[:, 1] = 0, np.arange(60) < 3
+    report = pu.report(study_of(counts, group=["a"] * 6 + ["b"] * 6), "group", **QUICK)
+    assert report.tables()["left_out"].rows() == [("s0", "no reads")]
+    used = report.results["diversity_test"].settings
+    assert (used["rarefy"], used["left_out"]) == (counts[:, 2:].sum(axis=0).min(), ["s1"])
+    assert "1 (no reads)" in repr(report)
+
+
+def test_a_step_that_cannot_run_says_why_and_is_not_in_the_methods():
+    study = two_groups(size=2)
+    assert "fewer than three samples" in pu.report(study, "group").skipped["dispersion_test"]
+    halves = study_of(study.to_numpy() + 0.5, group=["a", "a", "b", "b"])
+    report = pu.report(halves, "group", metric="unifrac", method="poisson_lognormal")
+    assert set(report.skipped) == {"ordinate", "permanova", "differential_abundance"}
+    assert report.table.is_empty()
+    assert report.html().count("PERMANOVA could not run") == 2
+    assert "needs a tree" in repr(report)
+    assert [word for word in ("PERMANOVA", "Differential") if word in report.methods] == []
+
+
+def test_a_warning_is_given_once_and_is_in_the_page():
+    study = simulate(np.zeros((30, 9)), group=[*"aaaabbbbc"])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        report = pu.report(study, "group", method="linear", **QUICK)
+    assert [one.category for one in caught] == [pu.DesignWarning]
+    assert "have only one sample" in report.html()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"formula": "~ grup"}, "Did you mean 'group'"),
+        ({"formula": "~ group +"}, "Cannot read the formula"),
+        ({"unit": "subject"}, "'subject' is not a column"),
+        ({"reference": {"group": "placebo"}}, "not a level"),
+        ({"controls": ["B1"]}, "Cannot find the controls"),
+        ({"batch": "batch"}, "needs controls="),
+        ({"rank": "Phylum"}, "not a rank"),
+        ({"metric": "bray"}, "not a choice"),
+        ({"permutations": 0}, "permutations must be"),
+        ({"seed": -1}, "seed must be"),
+        ({"out": "counts.tsv"}, "one HTML file"),
+    ],
+)
+def test_a_mistake_is_an_error_and_writes_nothing(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(pu.PolyurnError, match=message):
+        pu.report(pu.example(), **{"formula": "group", "out": "new/report.html"} | options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_page_leaves_the_older_one(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "report.html").write_text("older")
+    monkeypatch.setattr("polyurn.plot.style.rendered", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        pu.report(two_groups(), "group", tmp_path / "report.html", **QUICK)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("report.html", "older")]
+
+
+def test_the_command_writes_one_file_that_says_what_was_selected(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with_blanks().write("study")
+    arguments = [
+        "report",
+        "study",
+        "--formula",
+        "group",
+        "--controls",
+        "kind=blank",
+        "--where",
+        "sample!=s3",
+        "--min-depth",
+        "1000",
+    ]
+    main(arguments)
+    assert "in 11 samples" in capsys.readouterr().out
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "study"]
+    assert "Left out 1 of 15 samples, as asked (sample!=s3)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    for more, message in (([], "exists already"), (["--out", "results"], "one HTML file")):
+        with pytest.raises(SystemExit):
+            main([*arguments, *more])
+        assert message in capsys.readouterr().err
+
+
+def test_the_function_keeps_its_name_after_any_import():
+    code = (
+        "import polyurn.report.page, sys, importlib, polyurn as pu; from polyurn.report import methods; "
+        "import polyurn.cli; importlib.import_module('polyurn.report'); from polyurn import report; "
+        "assert callable(pu.report) and report is pu.report and 'matplotlib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
