@@ -41,6 +41,15 @@ def test_bars_add_up_across_the_others_and_across_facets(small):
         assert totals["share"].to_list() == pytest.approx([1] * 4)
 
 
+@pytest.mark.parametrize("samples", [100, 2001])
+def test_a_taxon_s_area_is_its_total_share_however_many_bars_there_are(samples):
+    counts = np.random.default_rng(0).poisson([[90], [30], [5]], (3, samples))
+    panel = pu.bar_plot(study_of(counts, group=np.arange(samples) % 7), by="group").plot().axes[0]
+    outlines = [layer.get_paths()[0].vertices.T for layer in panel.collections]
+    areas = [abs(np.trapezoid(y, x)) for x, y in outlines]
+    np.testing.assert_allclose(areas, (counts / counts.sum(axis=0)).sum(axis=1))
+
+
 def test_a_heatmap_draws_each_value_beside_its_names(small):
     chart = pickle.loads(pickle.dumps(pu.heatmap(small, order="day", features=["y", "w"], annotate=["group"])))
     panel = chart.plot().axes[0]

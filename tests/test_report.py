@@ -16,6 +16,12 @@ from polyurn.cli import main
 QUICK = {"permutations": 199}
 
 
+@pytest.fixture
+def no_images(monkeypatch):
+    """Drawing takes most of a page's time, and the tests of the command and in the browser cover it."""
+    monkeypatch.setattr("polyurn.plot.style.rendered", lambda figure: b"")
+
+
 def with_blanks():
     random = np.random.default_rng(0)
     specimens = np.pad(two_groups().to_numpy(), [(0, 0), (0, 3)])
@@ -55,7 +61,7 @@ def test_every_test_allows_for_units():
     assert "independent" not in report.methods
 
 
-def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tmp_path):
+def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tmp_path, no_images):
     study, blanks = with_blanks(), pl.col("kind") == "blank"
     report = pu.report(study, "group", controls=blanks, min_depth=1000, **QUICK)
     assert_frame_equal(report.study.counts, pu.decontaminate(study, blanks).study.counts)
@@ -88,7 +94,7 @@ def test_failed_samples_are_named_and_do_not_set_the_depth():
     assert "1 (no reads)" in repr(report)
 
 
-def test_a_step_that_cannot_run_says_why_and_is_not_in_the_methods():
+def test_a_step_that_cannot_run_says_why_and_is_not_in_the_methods(no_images):
     study = two_groups(size=2)
     assert "fewer than three samples" in pu.report(study, "group").skipped["dispersion_test"]
     halves = study_of(study.to_numpy() + 0.5, group=["a", "a", "b", "b"])
@@ -100,7 +106,7 @@ def test_a_step_that_cannot_run_says_why_and_is_not_in_the_methods():
     assert [word for word in ("PERMANOVA", "Differential") if word in report.methods] == []
 
 
-def test_a_warning_is_given_once_and_is_in_the_page():
+def test_a_warning_is_given_once_and_is_in_the_page(no_images):
     study = simulate(np.zeros((30, 9)), group=[*"aaaabbbbc"])
     with warnings.catch_warnings(record=True, action="always") as caught:
         report = pu.report(study, "group", method="linear", **QUICK)

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
 from polyurn.arrays import Floats
@@ -15,6 +14,10 @@ from polyurn.ids import positions
 from polyurn.plot.style import BLUE, GREY, RED, TEXT, dot_size, label, legend, panels, strips
 
 _NAMED = 6
+
+
+def _plain(value: float, _: object) -> str:
+    return f"{value:,.10g}"
 
 
 def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axes | None) -> Figure:
@@ -30,14 +33,16 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
             x, y = rows["mean_count"].to_numpy(), change
             label(panel, term, "mean count", "log₂ fold change")
             panel.set_xscale("log")
+            if x.max() > 100 * x.min():
+                # Minor ticks and typeset powers take most of the time that a panel takes to draw.
+                panel.minorticks_off()
+                panel.xaxis.set_major_formatter(_plain)
             panel.axhline(0, color="black", linewidth=0.6)
-        size = dot_size(len(rows))
-        dots = [
-            panel.plot(x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=len(rows) > 5000)[
-                0
-            ]
-            for shown, colour in ((~found, GREY), (found & (change < 0), BLUE), (found & (change > 0), RED))
-        ]
+        dots, dense = [], len(rows) > 5000
+        for shown, colour in ((~found, GREY), (found & (change < 0), BLUE), (found & (change > 0), RED)):
+            # A few discoveries among very many features need larger dots than the rest.
+            size = dot_size(len(rows) if colour == GREY else min(len(rows), 1000 + found.sum()))
+            dots += panel.plot(x[shown], y[shown], "o", color=colour, ms=size, mew=0, alpha=0.75, rasterized=dense)
         names = [
             f"q > {DISCOVERY}",
             f"down ({(found & (change < 0)).sum():,})",
@@ -80,11 +85,11 @@ def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: A
     if counts.max() < 10 * counts.min():
         panel.set_yscale("linear")
         panel.set_ylim(0, 1.1 * counts.max())
-    panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    panel.yaxis.set_major_formatter(_plain)
     own = fit.table.filter(pl.col("feature") == feature, pl.col("term").str.starts_with(by.name)).drop_nulls("q_value")
     title = fit.labels([feature], 40)[0]
     for term, change, q in own.head(1).select("term", "log2_fold_change", "q_value").iter_rows():
-        title += f"\n{term.removeprefix(by.name).strip('[]') or 'slope'}: log₂ FC {change:+.2g}, q = {q:.2g}"
+        title += f"\n{term.removeprefix(by.name).strip('[]') or 'slope'}: log₂ FC {change:+.2g}, q\xa0=\xa0{q:.2g}"
     label(panel, title, by.name, "normalized count", 40)
     return figure
 

@@ -1,5 +1,6 @@
 """Stacked compositions, a fit's margins, and the evidence for mixtures."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from polyurn.ids import rows_for
 from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels, percent
 from polyurn.result import feature_labels, shortened
 
-_MOST_SEPARATE_BARS = 80
+_MOST_SEPARATE_BARS, _MOST_BARS = 80, 800
 
 
 def stacked(
@@ -46,12 +47,16 @@ def stack_bars(
     present, places = np.unique(codes, return_inverse=True)
     gap = 0 if len(present) == len(codes) else max(0.6, len(codes) / max(80, 4 * len(present)))
     left = np.arange(len(codes)) + places * gap
-    edges = np.column_stack([left, left + (0.9 if len(codes) <= _MOST_SEPARATE_BARS else 1)]).ravel()
-    # Every second step is the gap between two bars.
-    levels = np.zeros((len(colours) + 1, len(edges)))
-    levels[1:, ::2] = layers.T.cumsum(axis=0)
+    # Neighbours that would share a pixel are drawn as one bar, their mean.
+    in_group = np.arange(len(codes)) - np.searchsorted(codes, codes)
+    starts = np.flatnonzero(in_group % math.ceil(len(codes) / _MOST_BARS) == 0)
+    sizes = np.diff(starts, append=len(codes))
+    edges = np.column_stack([left[starts], left[starts] + sizes - 0.1 * (len(codes) <= _MOST_SEPARATE_BARS)]).ravel()
+    # Every second step is the gap between two bars. Drawing those that have no width would be slow.
+    levels, steps = np.zeros((len(colours) + 1, len(edges))), np.append(np.diff(edges) > 1e-9, True)
+    levels[1:, ::2] = (np.add.reduceat(layers, starts).T / sizes).cumsum(axis=0)
     areas: list[Artist] = [
-        panel.fill_between(edges, low, high, step="post", color=colour, linewidth=0, rasterized=len(codes) > 1000)
+        panel.fill_between(edges[steps], low[steps], high[steps], step="post", color=colour, linewidth=0)
         for low, high, colour in zip(levels, levels[1:], colours, strict=False)
     ]
     middles = np.bincount(places, left) / np.bincount(places) + 0.45

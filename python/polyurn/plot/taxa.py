@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from polyurn.abundance.result import DISCOVERY
 from polyurn.arrays import Floats
@@ -50,10 +50,11 @@ _RAMPS = ("Greys", "Purples", "Oranges", "Greens")
 def bars(chart: Bars, ax: Axes | None) -> Figure:
     count, widest = len(chart.facets), max(len(facet.codes) for facet in chart.facets)
     across = min(count, 3) if widest <= 24 else 1 if count <= 4 else 2
-    width = 9.5 if widest > 8 or count > 1 else 6.5
+    width = 9.5 if widest > 8 or count > 1 else 7.5
     figure, (whole,) = panels(1, ax, (width, max(4.4, 2.7 * math.ceil(count / across))))
     axes, room = divided(whole, count, across), int(14 * (width - 3) / across)
-    colours = [GREY if name == OTHERS else MANY_COLOURS[place] for place, name in enumerate(chart.taxa)]
+    colours = [*MANY_COLOURS[: len(chart.taxa)], *[GREY] * chart.has_others]
+    names = [*chart.taxa, *[OTHERS] * chart.has_others]
     for place, (panel, facet) in enumerate(zip(axes, chart.facets, strict=True)):
         stack_bars(panel, facet.shares, colours, facet.codes, chart.groups.levels, room)
         if not chart.groups.name and not chart.mean and len(facet.codes) <= _MOST_NAMED / across:
@@ -62,7 +63,7 @@ def bars(chart: Bars, ax: Axes | None) -> Figure:
         label(panel, facet.title, chart.groups.name * (place >= count - across), share * (place % across == 0), room)
     keys = [Patch(color=colour) for colour in colours]
     corner = axes[across - 1]
-    box = legend(corner, keys[::-1], chart.taxa[::-1], title=chart.rank, loc="upper left", bbox_to_anchor=(1.01, 1))
+    box = legend(corner, keys[::-1], names[::-1], title=chart.rank, loc="upper left", bbox_to_anchor=(1.01, 1))
     if count > across:
         # The key is taller than one facet, so the layout is only told how wide it is.
         box.set_in_layout(False)
@@ -121,11 +122,9 @@ def tiles(chart: Tiles, ax: Axes | None) -> Figure:
     taxa = key.colours_of(chart.rows.taxa, MANY_COLOURS) if chart.rows.taxa else None
     figure, (panel,) = panels(1, ax, (10, 1.9 + max(_ROW_INCHES * (height + len(strips)), key.inches, 1)))
 
-    scale = Normalize()
-    if chart.transform is None:
-        present = chart.values[chart.values > 0]
-        most = present.max(initial=1e-6)
-        scale = LogNorm(np.clip(present.min(initial=most), most / 1e5, most / 10), most)
+    most = chart.values.max(initial=1e-6)
+    least = np.clip(chart.values[chart.values > 0].min(initial=most), most / 1e5, most / 10)
+    scale = Normalize() if chart.transform else LogNorm(least, most)
     # Each cell keeps its own colour: smoothing would blend neighbouring rows.
     cells = {"aspect": "auto", "interpolation": "nearest"}
     shades = colormaps["viridis_r"].with_extremes(bad=_ABSENT)
@@ -150,7 +149,9 @@ def tiles(chart: Tiles, ax: Axes | None) -> Figure:
     bar = colour_bar(panel, image, name, location="bottom", aspect=30, pad=0.01)
     if chart.transform is None:
         bar.ax.xaxis.set_major_formatter(percent)
-        bar.ax.xaxis.set_minor_formatter(NullFormatter())
+        bar.minorticks_off()
+        if most < 300 * least:
+            bar.ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     return figure
 
 

@@ -37,6 +37,7 @@ class Facet:
 class Bars(Drawing):
     facets: list[Facet]
     taxa: list[str]
+    has_others: bool
     rank: str
     groups: Track
     mean: bool
@@ -83,30 +84,31 @@ def bar_plot(
 
     weights = np.bincount(codes, totals * np.any([features for _, features, _ in parts], axis=0))
     coloured = largest(weights, top)
-    names = feature_labels(take_rows(study.taxonomy, coloured)) if taxa is None else [taxa.levels[k] for k in coloured]
-    names += [OTHERS] * bool(np.count_nonzero(weights) > len(coloured))
-    layer_of = np.full(len(weights), len(names) - 1)
+    own_taxonomy, rest = take_rows(study.taxonomy, coloured), [OTHERS] * bool(np.count_nonzero(weights) > len(coloured))
+    names = own_taxonomy.to_series().to_list() if taxa is None else [taxa.levels[code] for code in coloured]
+    labels = feature_labels(own_taxonomy) if taxa is None else names
+    layer_of = np.full(len(weights), len(coloured))
     layer_of[coloured] = np.arange(len(coloured))
 
     keys, ids, facets = Track.of_column(study.samples, order).values if order else None, study.sample_ids, []
     for title, features, samples in parts:
-        layers = (indicator(layer_of[codes[features]], len(names)).T @ shares[features]).toarray().T
+        layers = (indicator(layer_of[codes[features]], len(coloured) + 1).T @ shares[features]).toarray().T
         within = -layers[:, layers.sum(axis=0)[: len(coloured)].argmax()] if keys is None else keys
         places = samples[np.lexsort((within[samples], groups.codes[samples]))]
-        layers, own = layers[places], groups.codes[places]
+        layers, own = layers[places, : len(names + rest)], groups.codes[places]
         if mean:
             own, starts, sizes = np.unique(own, return_index=True, return_counts=True)
             layers = np.add.reduceat(layers, starts) / sizes[:, None]
         facets.append(Facet(title, layers, own, [None] * len(own) if mean else [ids[place] for place in places]))
 
-    drawing = Bars(facets, names, rank, groups, mean)
+    drawing = Bars(facets, labels, bool(rest), rank, groups, mean)
     title = f"Bar plot of {counted(study.shape[1], 'sample')} by {rank}: "
     title += (
         f"{len(coloured)} of {np.count_nonzero(weights):,} {'features' if taxa is None else 'taxa'} have a colour, "
     )
     title += f"and hold {weights[coloured].sum() / study.shape[1]:.1%} of a sample on average"
     settings = settings_of("bar_plot", rank=rank, by=by, facet=facet, order=order, mean=mean, top=top)
-    return Chart(_table(drawing), settings, title, drawing)
+    return Chart(_table(drawing, names + rest), settings, title, drawing)
 
 
 def _parts(study: Study, facet: str | None, totals: Floats) -> list[tuple[str, np.ndarray, Indices]]:
@@ -127,13 +129,13 @@ def _parts(study: Study, facet: str | None, totals: Floats) -> list[tuple[str, n
     return [(split.levels[code], split.codes == code, np.arange(study.shape[1])) for code in shown]
 
 
-def _table(bars: Bars) -> pl.DataFrame:
+def _table(bars: Bars, taxa: list[str]) -> pl.DataFrame:
     labels = [
         (facet.title or None, bars.groups.levels[code] or None, sample)
         for facet in bars.facets
         for code, sample in zip(facet.codes, facet.samples, strict=True)
     ]
     each = pl.DataFrame(labels, dict.fromkeys(["facet", "group", "sample"], pl.String), orient="row")
-    places, layers = np.divmod(np.arange(len(labels) * len(bars.taxa)), len(bars.taxa))
+    places, layers = np.divmod(np.arange(len(labels) * len(taxa)), len(taxa))
     shares = pl.Series("share", np.vstack([facet.shares for facet in bars.facets]).ravel())
-    return pl.DataFrame([*take_rows(each, places), pl.Series("taxon", bars.taxa).gather(layers), shares])
+    return pl.DataFrame([*take_rows(each, places), pl.Series("taxon", taxa).gather(layers), shares])
