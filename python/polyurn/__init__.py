@@ -46,11 +46,16 @@ from polyurn.latent.factor_model import BayesianOrdination, bayesian_ordination
 from polyurn.planning.abundance import AbundancePower, abundance_power
 from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.planning.community import CommunityPower, community_power
+from polyurn.plot.charts.bars import bar_plot
+from polyurn.plot.charts.chart import Chart
+from polyurn.plot.charts.heatmap import heatmap
+from polyurn.plot.charts.tree import tree_plot
 from polyurn.prepare.contamination.decontaminate import decontaminate
 from polyurn.prepare.contamination.result import Decontamination
 from polyurn.prepare.goodness import GoodnessOfFit, goodness_of_fit
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
+from polyurn.report.standard import Report, report
 from polyurn.result import Result
 from polyurn.study import Study
 from polyurn.summary import Summary, summarize
@@ -64,6 +69,7 @@ __all__ = [
     "BayesianOrdination",
     "Benchmark",
     "Blocks",
+    "Chart",
     "Clustering",
     "CommunityPower",
     "ConsensusOrdination",
@@ -94,6 +100,7 @@ __all__ = [
     "PolyurnError",
     "PolyurnWarning",
     "RarefactionCurves",
+    "Report",
     "Result",
     "SizeFactors",
     "StrainSwitches",
@@ -103,6 +110,7 @@ __all__ = [
     "Tree",
     "TreeTest",
     "abundance_power",
+    "bar_plot",
     "bayesian_ordination",
     "benchmark",
     "block_bootstrap",
@@ -125,6 +133,7 @@ __all__ = [
     "fit_dirichlet",
     "goodness_of_fit",
     "graph_test",
+    "heatmap",
     "mixing",
     "network",
     "ordinate",
@@ -132,9 +141,11 @@ __all__ = [
     "permanova",
     "rarefaction_curves",
     "read",
+    "report",
     "size_factors",
     "strain_switches",
     "summarize",
     "transform",
+    "tree_plot",
     "tree_test",
 ]

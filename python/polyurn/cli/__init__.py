@@ -10,7 +10,7 @@ from cyclopts import App, Parameter
 
 import polyurn as pu
 from polyurn.cli import annotated
-from polyurn.cli.analysis import convert_command, subcommand, summary_command
+from polyurn.cli.analysis import convert_command, report_command, subcommand, summary_command
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
 
@@ -21,6 +21,7 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
+app.command(report_command(), name="report")
 app.command(summary_command(), name="summary")
 app.command(convert_command(), name="convert")
 app.command(subcommand(pu.differential_abundance), name="abundance")
@@ -31,6 +32,9 @@ app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-m
 for analysis in (
     pu.decontaminate,
     pu.goodness_of_fit,
+    pu.bar_plot,
+    pu.heatmap,
+    pu.tree_plot,
     pu.size_factors,
     pu.transform,
     pu.diversity,
