@@ -52,11 +52,16 @@ from polyurn.latent.topic_proportions import TopicProportions, topic_proportions
 from polyurn.planning.abundance import AbundancePower, abundance_power
 from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.planning.community import CommunityPower, community_power
+from polyurn.plot.charts.bars import bar_plot
+from polyurn.plot.charts.chart import Chart
+from polyurn.plot.charts.heatmap import heatmap
+from polyurn.plot.charts.tree import tree_plot
 from polyurn.prepare.contamination.decontaminate import decontaminate
 from polyurn.prepare.contamination.result import Decontamination
 from polyurn.prepare.goodness import GoodnessOfFit, goodness_of_fit
 from polyurn.prepare.size_factors import SizeFactors, size_factors
 from polyurn.prepare.transform import Transformed, transform
+from polyurn.report.standard import Report, report
 from polyurn.result import Result
 from polyurn.study import Study
 from polyurn.summary import Summary, summarize
@@ -70,6 +75,7 @@ __all__ = [
     "BayesianOrdination",
     "Benchmark",
     "Blocks",
+    "Chart",
     "Clustering",
     "CommunityPower",
     "ConsensusOrdination",
@@ -101,6 +107,7 @@ __all__ = [
     "PolyurnError",
     "PolyurnWarning",
     "RarefactionCurves",
+    "Report",
     "Result",
     "SizeFactors",
     "StrainSwitches",
@@ -114,6 +121,7 @@ __all__ = [
     "Tree",
     "TreeTest",
     "abundance_power",
+    "bar_plot",
     "bayesian_ordination",
     "benchmark",
     "block_bootstrap",
@@ -138,6 +146,7 @@ __all__ = [
     "fit_dirichlet",
     "goodness_of_fit",
     "graph_test",
+    "heatmap",
     "mixing",
     "network",
     "ordinate",
@@ -145,11 +154,13 @@ __all__ = [
     "permanova",
     "rarefaction_curves",
     "read",
+    "report",
     "size_factors",
     "strain_switches",
     "summarize",
     "topic_proportions",
     "topics",
     "transform",
+    "tree_plot",
     "tree_test",
 ]
