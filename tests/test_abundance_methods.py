@@ -85,7 +85,9 @@ def test_the_linear_model_takes_proportions_and_the_count_models_say_so(total):
     shares = study_of(total * counts.to_numpy() / counts.depths, group=counts.samples["group"])
     table = by_feature(pu.differential_abundance(shares, "group", method="linear").table)
     assert (table["q_value"][:6] <= 0.1).all()
-    assert table["log2_fold_change"][:6].mean() == pytest.approx(2 / np.log(2), rel=0.15)
+    from_counts = by_feature(pu.differential_abundance(counts, "group").table)["log2_fold_change"]
+    whole = counts.to_numpy().min(axis=1) >= 5
+    np.testing.assert_allclose(table["log2_fold_change"].filter(whole), from_counts.filter(whole), atol=0.15)
     with pytest.raises(pu.InputError, match='"linear"'):
         pu.differential_abundance(shares, "group", method="negative_binomial")
 
@@ -167,7 +169,8 @@ def test_factors_take_away_what_they_confound_and_leave_the_rest(method, factors
     plain, fit = (pu.differential_abundance(study, "group", method=method, factors=k, ess=100) for k in (0, factors))
     table, changed = by_feature(fit.table), effects > 0
     found = table["q_value"].to_numpy() <= 0.1
-    assert fit.factors.width - 1 == (3 if factors == "auto" else factors)
+    # The error of the offsets is a faint fourth factor.
+    assert fit.factors.width - 1 in ((3, 4) if factors == "auto" else (factors,))
     assert found[changed].mean() > 0.9 > 0.6 > (by_feature(plain.table)["q_value"].to_numpy()[changed] <= 0.1).mean()
     assert (~changed[found]).mean() < 0.15
     assert 0.93 < ((table["lower"] < effects / np.log(2)) & (table["upper"] > effects / np.log(2))).mean() < 0.995

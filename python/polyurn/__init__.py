@@ -43,6 +43,12 @@ from polyurn.errors import (
 from polyurn.io.read import example, read
 from polyurn.latent.consensus import ConsensusOrdination, consensus_ordination
 from polyurn.latent.factor_model import BayesianOrdination, bayesian_ordination
+from polyurn.latent.topic_check import TopicCheck
+from polyurn.latent.topic_choice import TopicChoice, choose_topics
+from polyurn.latent.topic_differences import DifferentialTopics, differential_topics
+from polyurn.latent.topic_fit import topics
+from polyurn.latent.topic_model import TopicModel
+from polyurn.latent.topic_proportions import TopicProportions, topic_proportions
 from polyurn.planning.abundance import AbundancePower, abundance_power
 from polyurn.planning.benchmark import Benchmark, benchmark
 from polyurn.planning.community import CommunityPower, community_power
@@ -73,6 +79,7 @@ __all__ = [
     "DesignError",
     "DesignWarning",
     "DifferentialAbundance",
+    "DifferentialTopics",
     "DirichletFit",
     "DirichletMixture",
     "DirichletPower",
@@ -99,6 +106,10 @@ __all__ = [
     "StrainSwitches",
     "Study",
     "Summary",
+    "TopicCheck",
+    "TopicChoice",
+    "TopicModel",
+    "TopicProportions",
     "Transformed",
     "Tree",
     "TreeTest",
@@ -107,12 +118,14 @@ __all__ = [
     "benchmark",
     "block_bootstrap",
     "blocks",
+    "choose_topics",
     "cluster",
     "community_power",
     "concat",
     "consensus_ordination",
     "decontaminate",
     "differential_abundance",
+    "differential_topics",
     "dirichlet_mixture",
     "dirichlet_power",
     "dirichlet_test",
@@ -135,6 +148,8 @@ __all__ = [
     "size_factors",
     "strain_switches",
     "summarize",
+    "topic_proportions",
+    "topics",
     "transform",
     "tree_test",
 ]

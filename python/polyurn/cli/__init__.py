@@ -53,6 +53,10 @@ for analysis in (
     pu.block_bootstrap,
     pu.benchmark,
     pu.abundance_power,
+    pu.topics,
+    pu.choose_topics,
+    pu.differential_topics,
+    pu.topic_proportions,
 ):
     app.command(subcommand(analysis), name=analysis.__name__.replace("_", "-"))
 

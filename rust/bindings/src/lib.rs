@@ -12,6 +12,7 @@ mod goodness;
 mod permute;
 mod poisson_lognormal;
 mod regression;
+mod topics;
 mod tree;
 
 #[pyo3::pymodule]
@@ -30,6 +31,7 @@ mod _core {
         permute::{permutation_p_value, permutation_sources},
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit, poisson_lognormal_variances},
         regression::{common_shift, dispersion_likelihoods, glm_tests, resampled_ratios},
+        topics::{match_topics, topic_modes, topic_posterior, topic_proportions, topic_replicates},
         tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},
     };
 
@@ -39,4 +41,6 @@ mod _core {
     const CHAINS: usize = polyurn_core::poisson_lognormal::CHAINS;
     #[pymodule_export]
     const MAX_COUNT: f64 = polyurn_core::counts::MAX_COUNT;
+    #[pymodule_export]
+    const MAX_TOPICS: usize = polyurn_core::topics::MAX_TOPICS;
 }
