@@ -35,7 +35,7 @@ def compare(data: Path, quick: bool) -> Iterator[Comparison]:
     yield count_model(study, quick)
     yield ordinations(study, core, quick)
     yield pair_tests(study.filter_samples(PAIRED))
-    yield strain_switching(100 if quick else 1000)
+    yield strain_switching(200 if quick else 1000)
     yield topics(core if quick else study, quick)
 
 
@@ -67,8 +67,10 @@ def contaminants(everything: pu.Study, kept: set[str]) -> Comparison:
 
 
 def count_model(study: pu.Study, quick: bool) -> Comparison:
+    # The supplement tests these features only.
+    study = study.filter_features(min_count=26, min_samples=5)
     if quick:
-        study = study.filter_features(ids=study.feature_ids[::10])
+        study = study.filter_features(ids=study.feature_ids[::5])
     fit = pu.goodness_of_fit(study, models="negative_binomial", simulations=99 if quick else 1000)
     shares = fit.models.row(0, named=True)
     return Comparison(
@@ -78,10 +80,11 @@ def count_model(study: pu.Study, quick: bool) -> Comparison:
             ("features with too many zeros", "2.3%", f"{shares['excess_zeros']:.1%}"),
         ],
         [
-            "The paper's statistic is a χ². Ours also asks whether the positive counts have the fitted shape, and "
-            "denoised counts are either zero or well above it.",
-            "We count a feature only if a simulation test finds the excess of zeros at q ≤ 0.1. The paper does not "
-            "give its rule.",
+            "Denoised counts are either zero or well above it, where the fitted distribution expects small ones. The "
+            "authors' χ² has 30 equal bins over the whole range, too wide to see that, and its simulations are not "
+            "refitted, which raises its p-values. Our statistic looks at every count.",
+            "The same gap leaves more zeros than the fit expects. We count any excess, however small, that a "
+            "simulation test finds at q ≤ 0.1; the paper does not give its rule. We also allow for each sample's size.",
         ],
     )
 
@@ -138,7 +141,7 @@ def pair_tests(paired: pu.Study) -> Comparison:
 
 
 def strain_switching(simulations: int) -> Comparison:
-    table = pu.community_power(sizes=[50], switching=0.25, simulations=simulations).table
+    table = pu.community_power(sizes=[50], changed=0.05, fold_change=5, switching=0.05, simulations=simulations).table
     power = dict(table.select("analysis", "power").rows())
     return Comparison(
         "PERMANOVA's power when strains switch (section 8.1)",
@@ -148,8 +151,10 @@ def strain_switching(simulations: int) -> Comparison:
             ("with switching, by weighted UniFrac", "-", f"{power['weighted_unifrac']:.2f}"),
         ],
         [
-            "The figures are from the authors' supplement. We share its 100 samples, 20 features and noise, but the "
-            "changes are ours: a quarter of the features rise threefold, and those switch. Compare the fall."
+            "The figures and the design are from the authors' supplement: in 100 samples, one of 20 features rises "
+            "fivefold, and then switches. They take distances between raw counts and we between proportions; their "
+            "second strain replaces another feature, and ours is added. From 1,000 simulations, each figure has a "
+            "standard error near 0.015."
         ],
     )
 
@@ -157,24 +162,26 @@ def strain_switching(simulations: int) -> Comparison:
 def topics(study: pu.Study, quick: bool) -> Comparison:
     effort = {"starts": 2, "chains": 2, "ess": 50, "max_sweeps": 2000, "replicates": 0} if quick else {}
     model = pu.topics(study, 11, alpha=0.8, gamma=0.5, **effort)
-
-    def differing(formula: str, unit: str | None = None) -> str:
-        table = pu.differential_topics(model, formula, unit=unit, draws=3 if quick else 20).table
-        return str(table.filter(pl.col("term").str.starts_with("pna"), pl.col("q_value") <= 0.1).height)
-
+    differences = pu.differential_topics(model, "pna", draws=3 if quick else 20).table
+    reads = np.rint(np.median(model.theta_draws, axis=0).T * study.depths)
+    medians = pu.Study(reads, study.samples, feature_ids=list(map(str, range(11))), sample_ids=study.sample_ids)
+    recipe = pu.differential_abundance(medians, "pna", method="negative_binomial").table
     return Comparison(
         f"Eleven topics, on {study.shape[0]:,} features (section 9)",
         [
             ("shares with R-hat ≤ 1.05", "good mixing", f"{(model.table['r_hat'] <= 1.05).mean():.0%}"),
             ("starts that found the best mode", "-", f"{model.found} of {model.settings['starts']}"),
-            ("topics that differ between O and M", "3", differing("~ pna")),
-            ("the same, given the plant", "-", differing("~ plant + pna")),
+            ("topics that differ between O and M", "3", str((differences["q_value"] <= 0.1).sum())),
+            ("the same, by the paper's recipe", "3", str((recipe["q_value"] <= 0.1).sum())),
         ],
         [
             "The posterior has modes far apart. The paper starts four chains at random and aligns their labels; we "
             "search for the best mode first. So the topics, and their numbers, are not the paper's.",
             "The paper gives DESeq2 each topic's median share times the depth. We carry the shares' uncertainty, "
-            "even out depth, and count q ≤ 0.1. The plants differ in how often they got M, hence the last row.",
+            "even out depth, and count q ≤ 0.1. The last row follows the paper, with our negative binomial test in "
+            "place of DESeq2. Both rows take the 86 specimens as independent.",
+            "DESeq2 itself finds differences in our topics too, but about as many once the labels are shuffled "
+            "(docs/papers.md).",
         ],
     )
 
