@@ -47,7 +47,8 @@ def compare(data: Path, quick: bool) -> Iterator[Comparison]:
             "The paper's statistic is the likelihood, which a fit matches by construction: its p-value is near 0.5 "
             "for any data, and differs from ours by simulation.",
             "Our test looks at each class's margin and at the correlations between classes, and so can reject. The "
-            "permutation p-values above are valid either way.",
+            "tiny value that stands for zero in soil_arg and sheep_bac may itself spoil their fit. The permutation "
+            "p-values above are valid either way.",
         ],
     )
     yield power(tables, 100 if quick else 500)
