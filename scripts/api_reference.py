@@ -32,11 +32,11 @@ SECTIONS = {
     "community": "Communities",
     "latent": "Topics and latent factors",
     "planning": "Planning",
-    "report": "Reports and plots",
+    "reporting": "Reports and plots",
     "result": "What all analyses share",
     "errors": "Errors and warnings",
 }
-HOUSED_WITH = {"study": "io", "combine": "io", "tree": "io", "summary": "io", "plot": "report"}
+HOUSED_WITH = {"study": "io", "combine": "io", "tree": "io", "summary": "io", "plot": "reporting"}
 # Members that serve polyurn's own modules.
 PLUMBING = {"of", "from_edges", "is_prevalent", "nodes_of", "path_sums", "totals_below", "writers"}
 WIDTH = 110

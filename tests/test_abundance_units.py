@@ -96,7 +96,8 @@ def test_overall_tests_and_contrasts_honour_units(method):
 def test_units_of_one_sample_change_nothing_and_threads_do_not_matter():
     study = pairs(features=30)
     plain = pu.differential_abundance(study, "group").table
-    assert pu.differential_abundance(study, "group", unit="sample").table.equals(plain)
+    with pytest.warns(pu.DesignWarning, match="No two samples share"):
+        assert pu.differential_abundance(study, "group", unit="sample").table.equals(plain)
     one, two = (pu.differential_abundance(study, "group", unit="unit", threads=n).table for n in (1, 2))
     assert one.equals(two)
 

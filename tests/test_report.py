@@ -1,7 +1,5 @@
 import json
 import pickle
-import subprocess
-import sys
 import warnings
 from html import escape
 
@@ -171,12 +169,3 @@ def test_the_command_writes_one_file_that_says_what_was_selected(tmp_path, monke
         with pytest.raises(SystemExit):
             main([*arguments, *more])
         assert message in capsys.readouterr().err
-
-
-def test_the_function_keeps_its_name_after_any_import():
-    code = (
-        "import polyurn.report.page, sys, importlib, polyurn as pu; from polyurn.report import methods; "
-        "import polyurn.cli; importlib.import_module('polyurn.report'); from polyurn import report; "
-        "assert callable(pu.report) and report is pu.report and 'matplotlib' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -127,3 +127,20 @@ def test_diagnostics_match_arviz(shape, kind):
     assert ess == pytest.approx(float(arviz.ess(draws)), rel=0.02)
     if shape[0] > 1:
         assert r_hat == pytest.approx(float(arviz.rhat(draws)), abs=1e-3)
+
+
+def test_each_public_name_can_be_the_first_that_is_used(tmp_path):
+    code = """
+import importlib, pkgutil, sys, polyurn
+for name in polyurn.__all__:
+    for module in [one for one in sys.modules if one.startswith("polyurn") and one != "polyurn._core"]:
+        del sys.modules[module]
+    assert callable(getattr(importlib.import_module("polyurn"), name))
+    assert "matplotlib" not in sys.modules
+assert not {module.name for module in pkgutil.iter_modules(polyurn.__path__)} & set(polyurn.__all__)
+"""
+    subprocess.run(
+        [sys.executable, "-X", f"pycache_prefix={tmp_path}", "-c", code],
+        check=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""},
+    )

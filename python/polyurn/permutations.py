@@ -1,5 +1,6 @@
 """Choosing the shuffle that is valid for a design."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from polyurn import _core
 from polyurn.arrays import Floats, Indices, as_array, require_memory
 from polyurn.design.variables import complete_column
-from polyurn.errors import InputError, check_number
+from polyurn.errors import DesignWarning, InputError, check_number
 from polyurn.running import Run
 
 Permutations: TypeAlias = int | ArrayLike
@@ -70,7 +71,13 @@ def unit_codes(samples: pl.DataFrame, unit: str | None) -> Indices | None:
     if unit is None:
         return None
     codes: dict[object, int] = {}
-    return np.array([codes.setdefault(value, len(codes)) for value in complete_column(samples, unit).to_list()])
+    units = np.array([codes.setdefault(value, len(codes)) for value in complete_column(samples, unit).to_list()])
+    if len(codes) == len(units):
+        message = (
+            f"No two samples share a value of {unit!r}, so they are taken as independent. Are its ids spelt alike?"
+        )
+        warnings.warn(message, DesignWarning, stacklevel=4)
+    return units
 
 
 def varies_within(values: Floats | Indices, units: Indices) -> bool:

@@ -80,7 +80,7 @@ class Result(ABC):
         return self.headline()
 
     def _repr_html_(self) -> str:
-        from polyurn.report.display import card
+        from polyurn.reporting.display import card
 
         return card(self.headline(), self.table)
 

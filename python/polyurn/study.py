@@ -202,7 +202,8 @@ class Study:
         check_number("min_depth", min_depth, 0)
         kept = chosen_rows(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
         if not kept.any():
-            raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.")
+            deepest = f" The deepest has a total of {self.depths.max():,.6g}." * bool(min_depth > self.depths.max())
+            raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.{deepest}")
         return self._with(self._matrix[:, kept], samples=take_rows(self._samples, kept))
 
     def filter_features(
@@ -319,7 +320,7 @@ class Study:
         return "\n  ".join([*lines, *[repr(self._tree)] * (self._tree is not None), *self._notes])
 
     def _repr_html_(self) -> str:
-        from polyurn.report.display import card
+        from polyurn.reporting.display import card
 
         return card(repr(self), *(table for table in (self._samples, self._taxonomy) if table.width > 1), most_rows=5)
 

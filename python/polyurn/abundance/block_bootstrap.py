@@ -17,7 +17,6 @@ from polyurn.arrays import Floats, Indices
 from polyurn.design import Design, Formula
 from polyurn.design.variables import complete_column
 from polyurn.errors import DesignError, check_number, listing
-from polyurn.permutations import unit_codes
 from polyurn.result import settings_of
 from polyurn.running import Progress, Run, running
 from polyurn.spreading import spread
@@ -72,14 +71,14 @@ def block_bootstrap(
     if block_length is not None:
         check_number("block_length", block_length, 1, 100_000, whole=True)
     design = Design.of(formula, require_study(study).samples, reference)
-    units = unit_codes(study.samples, unit)
-    if units is None or units.max() + 1 == len(units):
+    names = np.array(complete_column(study.samples, unit).cast(pl.String).to_list())
+    units = np.unique(names, return_inverse=True)[1]
+    if units.max() + 1 == len(units):
         raise DesignError(
             f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
         )
     # Ids break ties, so that the order of the table's columns changes nothing.
-    names = np.array(complete_column(study.samples, unit).cast(pl.String).to_list())
-    order = np.lexsort((np.array(study.sample_ids), _times(study, time), names))
+    order = np.lexsort((np.array(study.sample_ids), _times(study, time), units))
     problem = Problem.of(
         study, design, normalization=normalization, center=center, min_prevalence=min_prevalence, units=units
     )
@@ -114,8 +113,7 @@ def _times(study: Study, time: str) -> Floats:
 
 def _series(problem: Problem, order: Indices) -> Series:
     assert problem.units is not None
-    units = np.cumsum(np.diff(problem.units[order], prepend=problem.units[order[0]]) != 0)
-    return Series(log_abundances(problem)[:, order], problem.matrix[order], units)
+    return Series(log_abundances(problem)[:, order], problem.matrix[order], problem.units[order])
 
 
 @dataclass(frozen=True, eq=False)

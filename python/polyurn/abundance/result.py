@@ -204,7 +204,9 @@ class DifferentialAbundance(Result):
         from polyurn.plot.abundance import single_feature
 
         variables = {one.name: one for one in self._problem.design.variables}
-        by = list(variables)[-1] if by is None else by
+        by = (
+            list(variables)[-1] if by is None else f"I({by})" if by not in variables and f"I({by})" in variables else by
+        )
         if by not in variables:
             raise InputError(not_among(by, variables, "a variable of the formula"))
         return single_feature(self, feature, variables[by], ax)
@@ -248,7 +250,7 @@ class DifferentialAbundance(Result):
 
     def summary(self) -> str:
         lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
-        for term in self.terms[-3:]:
+        for term in self.terms[:-4:-1]:
             top = self.of_term(term).head(8)
             rows = [["", "log2 FC", "95% interval", "q"]]
             numbers = top.select("log2_fold_change", "lower", "upper", "q_value").iter_rows()

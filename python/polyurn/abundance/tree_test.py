@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+# Yekutieli's allowance for testing down a tree. Without it, 15% of random splits of real plaque samples gave a finding.
+_MARGIN = 1.44
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TreeTest(Result):
     """`table` has one row for each node, parents before their children.
@@ -190,6 +194,6 @@ def _focused(hierarchy: Hierarchy, p_values: Floats) -> tuple[Floats, Floats]:
     below = np.nan_to_num(least_of_children(least), nan=2)
     thresholds, leads = np.sort(p_values[~np.isnan(p_values)]), p_values < below
     starts, ends = (np.searchsorted(np.sort(ends[leads]), thresholds, "right") for ends in (p_values, below))
-    rates = np.minimum.accumulate(np.minimum(thresholds * len(thresholds) / (starts - ends), 1)[::-1])[::-1]
+    rates = np.minimum.accumulate(np.minimum(_MARGIN * thresholds * len(thresholds) / (starts - ends), 1)[::-1])[::-1]
     q_values = np.append(rates, np.nan)[np.searchsorted(thresholds, least)]
     return q_values, least_of_children(q_values)

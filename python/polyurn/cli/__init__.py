@@ -1,75 +1,94 @@
 """The `polyurn` command: one subcommand for each analysis."""
 
+import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from cyclopts import App, Parameter
 
 import polyurn as pu
-from polyurn.cli import annotated
-from polyurn.cli.analysis import convert_command, report_command, subcommand, summary_command
+from polyurn.cli.analysis import convert_command, subcommand, summary_command
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
 
-app = App(
-    name="polyurn",
-    help="Statistics for microbiome and metagenome count tables.",
-    version=pu.__version__,
-    help_format="plaintext",
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+# The calls whose subcommands have their names, with dashes.
+_ANALYSES = (
+    "abundance_power",
+    "bar_plot",
+    "bayesian_ordination",
+    "benchmark",
+    "block_bootstrap",
+    "blocks",
+    "choose_topics",
+    "cluster",
+    "community_power",
+    "consensus_ordination",
+    "decontaminate",
+    "differential_topics",
+    "dispersion_test",
+    "distance",
+    "diversity",
+    "diversity_test",
+    "goodness_of_fit",
+    "graph_test",
+    "heatmap",
+    "network",
+    "ordinate",
+    "overdispersion",
+    "permanova",
+    "rarefaction_curves",
+    "size_factors",
+    "strain_switches",
+    "topic_proportions",
+    "topics",
+    "transform",
+    "tree_plot",
+    "tree_test",
 )
-app.command(report_command(), name="report")
-app.command(summary_command(), name="summary")
-app.command(convert_command(), name="convert")
-app.command(subcommand(pu.differential_abundance), name="abundance")
-app.command(subcommand(pu.dirichlet_test, takes_rows=True), name="dirichlet-test", alias="dirichlet")
-app.command(subcommand(pu.fit_dirichlet, takes_rows=True), name="dirichlet-fit")
-app.command(subcommand(pu.dirichlet_power, takes_rows=True), name="dirichlet-power")
-app.command(subcommand(pu.dirichlet_mixture, takes_rows=True), name="dirichlet-mixture")
-for analysis in (
-    pu.decontaminate,
-    pu.goodness_of_fit,
-    pu.bar_plot,
-    pu.heatmap,
-    pu.tree_plot,
-    pu.size_factors,
-    pu.transform,
-    pu.diversity,
-    pu.diversity_test,
-    pu.rarefaction_curves,
-    pu.distance,
-    pu.ordinate,
-    pu.bayesian_ordination,
-    pu.consensus_ordination,
-    pu.cluster,
-    pu.permanova,
-    pu.dispersion_test,
-    pu.graph_test,
-    pu.network,
-    pu.blocks,
-    pu.strain_switches,
-    pu.community_power,
-    pu.overdispersion,
-    pu.tree_test,
-    pu.block_bootstrap,
-    pu.benchmark,
-    pu.abundance_power,
-    pu.topics,
-    pu.choose_topics,
-    pu.differential_topics,
-    pu.topic_proportions,
-):
-    app.command(subcommand(analysis), name=analysis.__name__.replace("_", "-"))
 
 
-app.command(annotated.enrichment)
-app.command(annotated.agreement, name="overdispersion-agreement")
+def _from_module(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"polyurn.cli.{module}"), name)
 
 
-@app.command
+def _analysis(name: str, *, takes_rows: bool = False) -> Callable[[], Callable[..., None]]:
+    return lambda: subcommand(getattr(pu, name), takes_rows=takes_rows)
+
+
+# Making a command imports its analysis, so only the one that is run is made.
+COMMANDS: dict[str, Callable[[], Callable[..., None]]] = {
+    "example": lambda: example,
+    "summary": summary_command,
+    "convert": convert_command,
+    "report": lambda: _from_module("page", "report_command")(),
+    "enrichment": lambda: _from_module("annotated", "enrichment"),
+    "overdispersion-agreement": lambda: _from_module("annotated", "agreement"),
+    "abundance": _analysis("differential_abundance"),
+    "dirichlet-test": _analysis("dirichlet_test", takes_rows=True),
+    "dirichlet-fit": _analysis("fit_dirichlet", takes_rows=True),
+    "dirichlet-power": _analysis("dirichlet_power", takes_rows=True),
+    "dirichlet-mixture": _analysis("dirichlet_mixture", takes_rows=True),
+    **{name.replace("_", "-"): _analysis(name) for name in _ANALYSES},
+}
+
+
+def _app(first_argument: str) -> App:
+    app = App(
+        name="polyurn",
+        help="Statistics for microbiome and metagenome count tables.",
+        version=pu.__version__,
+        help_format="plaintext",
+        default_parameter=Parameter(negative_iterable=(), negative_none=()),
+    )
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
+        app.command(COMMANDS[name](), name=name, alias="dirichlet" if name == "dirichlet-test" else None)
+    return app
+
+
 def example(folder: Path) -> None:
     """Write a small simulated study to a new folder, to try the other commands on."""
     contents = {file.name: file.read_bytes() for file in sorted(EXAMPLE.iterdir())}
@@ -88,7 +107,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings(action="always", category=pu.PolyurnWarning):
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            app(arguments, result_action="return_none")
+            words = sys.argv[1:] if arguments is None else arguments
+            _app(words[0] if words else "")(words, result_action="return_none")
     except pu.PolyurnError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

@@ -11,20 +11,18 @@ import polars as pl
 from cyclopts import Group
 
 from polyurn.cli.options import description_of, options_of, python_value
-from polyurn.errors import InputError, OutputError, listing
+from polyurn.errors import InputError, listing
 from polyurn.ids import sample_column
 from polyurn.io.locating import locate
 from polyurn.io.output import check_apart, check_writable, write_files
 from polyurn.io.read import read
 from polyurn.io.sample_rows import read_sample_rows
 from polyurn.io.writing import write_study
-from polyurn.report.standard import Report, checked_page, report
 from polyurn.result import PlotFormat, Result
 from polyurn.study import Study
 from polyurn.summary import summarize
 
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
-_PAGE = Path("report.html")
 
 
 def select(study: Study, *, where: Sequence[str] = (), min_depth: float = 0, rank: str | None = None) -> Study:
@@ -90,12 +88,12 @@ def subcommand(analysis: Callable[..., Result], *, takes_rows: bool = False) -> 
 
     With `takes_rows`, it also reads a lone table that has one row for each sample, with its labels in it.
     """
-    return _command(analysis, deliver, takes_rows=takes_rows)
+    return study_command(analysis, deliver, takes_rows=takes_rows)
 
 
 def summary_command() -> Callable[..., None]:
     """Unlike an analysis, it goes on past samples that the sample table lacks, to list them."""
-    return _command(summarize, deliver, defaults={"unmatched": "drop"}, prints_notes=False)
+    return study_command(summarize, deliver, defaults={"unmatched": "drop"}, prints_notes=False)
 
 
 def convert_command() -> Callable[..., None]:
@@ -103,7 +101,7 @@ def convert_command() -> Callable[..., None]:
         """Write a study, or part of it, as BIOM 2, Parquet or TSV."""
         return study
 
-    return _command(convert, _write, check_out=lambda out: _check_folder(out and out.parent))
+    return study_command(convert, _write, check_out=lambda out: _check_folder(out and out.parent))
 
 
 def _write(study: Study, inputs: Sequence[Path], *, out: Path) -> None:
@@ -116,32 +114,12 @@ def _write(study: Study, inputs: Sequence[Path], *, out: Path) -> None:
     print(f"{repr(study).splitlines()[0]}\nWrote {', '.join(map(str, written))}", flush=True)
 
 
-def report_command() -> Callable[..., None]:
-    return _command(report, _write_page, check_out=_check_page)
-
-
-def _check_page(out: Path | None) -> None:
-    if out is None and _PAGE.exists():
-        raise OutputError(f"{_PAGE} exists already. Name another file as --out, or this one to replace it.")
-    checked_page(out or _PAGE)
-
-
-def _write_page(result: Report, inputs: Sequence[Path], *, out: Path = _PAGE) -> None:
-    """Writes the report, and prints its findings.
-
-    Args:
-        out: The HTML file to write.
-    """
-    check_apart(out.parent, [out.name], inputs)
-    print(f"{result.summary()}\n\nWrote {result.save(out)}", flush=True)
-
-
 def _check_folder(out: Path | None) -> None:
     if out is not None:
         check_writable(out)
 
 
-def _command(
+def study_command(
     analysis: Callable[..., Any],
     finish: Callable[..., None],
     *,
@@ -172,6 +150,8 @@ def _command(
 
         study, inputs = None, []
         if counts is not None:
+            if strays := [path for path in counts if re.fullmatch(r"[\d.]+", str(path)) and not path.exists()]:
+                raise InputError(f"{listing(strays)} is no file. Join an option's numbers by commas, as --sizes 4,8.")
             inputs = locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))).paths
             labels = [given[name] for name in ("group", "unit") if given.get(name)]
             rows = read_sample_rows(inputs[0], labels) if takes_rows and len(inputs) == 1 else None

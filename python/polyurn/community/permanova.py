@@ -49,7 +49,12 @@ class Permanova(Result):
             [term, str(df), f"{r2:.3f}", f"{f:.4g}", f"{p:.3g}", f"{count:,} {permuted}"]
             for term, df, _, r2, f, p, permuted, count in self.table.rows()
         ]
-        return "\n  ".join([self._title, *aligned([["", "df", "R²", "F", "p", "permuted"], *rows])])
+        stuck = [
+            f"{term}: so few shuffles can never give p below 0.05"
+            for term, null in self.null.items()
+            if (null >= null.max() * (1 - 1e-9)).mean() > 0.05
+        ]
+        return "\n  ".join([self._title, *aligned([["", "df", "R²", "F", "p", "permuted"], *rows]), *stuck])
 
     def summary(self) -> str:
         rows = [

@@ -21,7 +21,7 @@ from polyurn.latent import topic_fit
 from polyurn.latent.topic_depths import EvenDraws
 from polyurn.latent.topic_model import TopicModel
 from polyurn.latent.topic_posterior import evenly
-from polyurn.result import Result, aligned, q_values, settings_of
+from polyurn.result import Plots, Result, aligned, q_values, settings_of
 from polyurn.running import Progress, running
 from polyurn.spreading import spread
 from polyurn.study import Study, require_study
@@ -79,7 +79,7 @@ class DifferentialTopics(Result):
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table} | ({"overall": self.overall} if self.overall.height else {})
 
-    def writers(self, *, plots: bool) -> dict[str, Writer]:
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
         """The model's files come too, with `model_` before the names that are taken."""
         own = super().writers(plots=plots)
         return own | {"model_" * (name in own) + name: one for name, one in self.model.writers(plots=plots).items()}

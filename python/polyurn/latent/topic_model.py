@@ -16,7 +16,7 @@ from polyurn.latent.topic_check import TopicCheck
 from polyurn.latent.topic_modes import Singles, has_reads
 from polyurn.latent.topic_posterior import describe_mixing, matrix
 from polyurn.latent.topic_proportions import SAVED_DRAWS, Profiles, TopicProportions, topic_proportions
-from polyurn.result import Result, aligned, feature_columns, feature_labels
+from polyurn.result import Plots, Result, aligned, feature_columns, feature_labels
 from polyurn.running import Progress
 from polyurn.study import Study
 
@@ -151,7 +151,7 @@ class TopicModel(Result):
             {"check": self.check.table} if self.check else {}
         )
 
-    def writers(self, *, plots: bool) -> dict[str, Writer]:
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
         return super().writers(plots=plots) | {SAVED_DRAWS: Profiles.of(self).save}
 
     def figures(self) -> dict[str, Figure]:

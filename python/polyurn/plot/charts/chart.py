@@ -48,7 +48,7 @@ class Chart(Result):
         return self._drawing.draw(ax)
 
     def _repr_html_(self) -> str:
-        from polyurn.report.display import card
+        from polyurn.reporting.display import card
 
         return card(self.headline(), figure=self.plot())
 

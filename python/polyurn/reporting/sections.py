@@ -15,7 +15,7 @@ from polyurn.community.ordination import Ordination
 from polyurn.errors import counted, listing
 from polyurn.ids import rows_for, take_rows
 from polyurn.prepare.contamination.result import Decontamination
-from polyurn.report.steps import Outcome
+from polyurn.reporting.steps import Outcome
 from polyurn.result import feature_columns, feature_names
 from polyurn.summary import Summary, summarize
 

@@ -16,7 +16,7 @@ from polyurn.design import Formula
 from polyurn.errors import InputError, OutputError, check_choice, check_number
 from polyurn.io.output import Writer, check_writable, write_files
 from polyurn.permutations import MOST_PERMUTATIONS
-from polyurn.report.steps import Options, Outcome, analyse
+from polyurn.reporting.steps import Options, Outcome, analyse
 from polyurn.result import Plots, Result, settings_of
 from polyurn.running import Progress, running
 from polyurn.study import Study, require_study
@@ -50,12 +50,12 @@ class Report(Result):
     @property
     def methods(self) -> str:
         """A paragraph for a paper, on the steps that ran."""
-        from polyurn.report.methods import paragraph
+        from polyurn.reporting.methods import paragraph
 
         return paragraph(self._outcome)
 
     def headline(self) -> str:
-        from polyurn.report.sections import findings
+        from polyurn.reporting.sections import findings
 
         return "\n  ".join([f"Report on {self._outcome.subject}", *findings(self._outcome)])
 
@@ -71,14 +71,14 @@ class Report(Result):
         return tables
 
     def figures(self) -> dict[str, Figure]:
-        from polyurn.report.sections import Picture, sections
+        from polyurn.reporting.sections import Picture, sections
 
         blocks = [block for section in sections(self._outcome) for block in section.blocks]
         return {block.name: block.figure for block in blocks if isinstance(block, Picture)}
 
     def html(self) -> str:
         """The whole page."""
-        from polyurn.report.page import page
+        from polyurn.reporting.page import page
 
         return page(self._outcome, self.settings)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from polyurn.ids import coded, take_rows
 from polyurn.io.text import FORMULA
-from polyurn.report.display import cell_texts, image_of
-from polyurn.report.methods import paragraph
-from polyurn.report.sections import Picture, Table, findings, sections
-from polyurn.report.steps import Outcome
+from polyurn.reporting.display import cell_texts, image_of
+from polyurn.reporting.methods import paragraph
+from polyurn.reporting.sections import Picture, Table, findings, sections
+from polyurn.reporting.steps import Outcome
 from polyurn.result import settings_json
 
 MOST_ROWS = 250_000

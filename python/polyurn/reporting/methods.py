@@ -8,7 +8,7 @@ from typing import Any
 from polyurn import _core
 from polyurn.abundance.result import DISCOVERY
 from polyurn.errors import counted
-from polyurn.report.steps import Outcome
+from polyurn.reporting.steps import Outcome
 
 _LIBRARIES = ("numpy", "scipy", "polars", "matplotlib")
 _DIVERSITY = {
