@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,12 +17,14 @@ from polyurn.errors import InputError, check_number
 from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
 from polyurn.result import Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
+from polyurn.spreading import spread
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _SEARCHED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_SIZES_AT_ONCE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,7 @@ def dirichlet_power(
     simulations: int = 500,
     seed: int = 0,
     threads: int | None = None,
+    executor: Executor | None = None,
     progress: Progress = True,
 ) -> DirichletPower:
     """Find how many independent samples a group the Dirichlet test needs, from a pilot study or from parameters.
@@ -102,6 +106,7 @@ def dirichlet_power(
         simulations: The experiments simulated at each size.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
+        executor: A `concurrent.futures` executor or a Dask client to spread the sizes over.
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> dirichlet_power(alphas=[[20, 20, 20], [40, 10, 10]])
@@ -124,20 +129,27 @@ def dirichlet_power(
     check_number("min_proportion", min_proportion, 0, 1)
     experiment = Experiment(parameters, depths, float(min_proportion), float(level))
 
-    powers: dict[int, float] = {}
+    known: dict[int, float] = {}
     with running(seed, threads, progress) as run:
 
-        def reaches(size: int) -> bool:
-            powers[size] = _core.dirichlet_power(experiment, size, simulations, run)
-            return powers[size] >= target
+        def reaches(size: int, upcoming: Sequence[int]) -> bool:
+            """An executor also works on the sizes that may be asked for next."""
+            if executor is None:
+                known[size] = _core.dirichlet_power(experiment, size, simulations, run)
+            elif size not in known:
+                batch, shared = sorted({size, *upcoming} - set(known), reverse=True), (experiment, simulations, seed)
+                found = spread(_power, shared, batch, "simulating sizes", executor, run)
+                known.update(zip(batch, found, strict=True))
+            return known[size] >= target
 
         if sizes is None:
-            _search(reaches)
+            tried = _search(reaches)
         else:
-            for size in checked_sizes(sizes):
-                reaches(size)
+            tried = checked_sizes(sizes)
+            for size in tried:
+                reaches(size, tried)
 
-    tried = sorted(powers)
+    powers = {size: known[size] for size in tried}
     options = {"level": level, "target": target, "min_proportion": min_proportion, "simulations": simulations}
     settings = settings_of(
         "dirichlet_power",
@@ -154,16 +166,24 @@ def dirichlet_power(
     )
 
 
-def _search(reaches: Callable[[int], bool]) -> None:
-    """Tries growing sizes until one is enough, and then halves the gap below it."""
-    short = 1
-    for enough in _SEARCHED_SIZES:
-        if reaches(enough):
+def _power(shared: tuple[Experiment, int, int], size: int, threads: int) -> float:
+    experiment, simulations, seed = shared
+    return _core.dirichlet_power(experiment, size, simulations, Run(seed, threads))
+
+
+def _search(reaches: Callable[[int, Sequence[int]], bool]) -> list[int]:
+    """Tries growing sizes until one is enough, and then halves the gap below it. Returns the sizes tried."""
+    short, tried = 1, []
+    for place, enough in enumerate(_SEARCHED_SIZES):
+        tried.append(enough)
+        if reaches(enough, _SEARCHED_SIZES[place : place + _SIZES_AT_ONCE]):
             while enough - short > 1:
-                middle = (short + enough) // 2
-                short, enough = (short, middle) if reaches(middle) else (middle, enough)
-            return
+                tried.append(middle := (short + enough) // 2)
+                upcoming = [(short + middle) // 2, (middle + enough) // 2]
+                short, enough = (short, middle) if reaches(middle, upcoming) else (middle, enough)
+            break
         short = enough
+    return sorted(tried)
 
 
 def _fit_pilot(

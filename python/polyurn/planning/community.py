@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
@@ -22,6 +23,7 @@ from polyurn.permutations import Plan
 from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
 from polyurn.result import Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
+from polyurn.spreading import spread
 from polyurn.study import Study, require_study
 from polyurn.tree import Tree
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 # Two strains of one feature are this share of the mean depth of the tree's tips apart.
 _STRAIN_DISTANCE = 0.02
+_SIMULATIONS_A_PIECE = 10
 _PARAMETERS = ("features", "mean", "exponent", "changed", "fold_change")
 
 
@@ -84,6 +87,7 @@ def community_power(
     target: float = 0.8,
     simulations: int = 200,
     seed: int = 0,
+    executor: Executor | None = None,
     progress: Progress = True,
 ) -> CommunityPower:
     """Simulate PERMANOVA's power against the number of independent samples a group.
@@ -106,6 +110,7 @@ def community_power(
         target: The power to reach.
         simulations: The experiments simulated at each size.
         seed: The seed of the random numbers.
+        executor: A `concurrent.futures` executor or a Dask client to spread the simulations over.
         progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     for name, value, low, high in [
@@ -134,18 +139,13 @@ def community_power(
         f"{metric}, agglomerated": (metric, False) for metric in chosen if switching and metric not in TREE_BASED
     }
 
-    tried, powers = checked_sizes((5, 10, 20, 50) if sizes is None else sizes), {}
+    tried, numbers = checked_sizes((5, 10, 20, 50) if sizes is None else sizes), range(simulations)
+    pieces = [(size, numbers[k : k + _SIMULATIONS_A_PIECE]) for size in tried for k in numbers[::_SIMULATIONS_A_PIECE]]
     with running(seed, 1, progress) as run:
-        for size in tried:
-            rejections = []
-            for index in range(simulations):
-                random = np.random.default_rng([seed, size, index])
-                quiet = replace(run, seed=int(random.integers(2**63)), report=None)
-                rejections.append(_experiment(truth, size, list(analyses.values()), level, random, quiet))
-                if run.report:
-                    run.report(f"simulating {size} a group", index + 1, simulations)
-            powers[size] = np.mean(rejections, axis=0)
-    curves = {name: {size: float(powers[size][k]) for size in tried} for k, name in enumerate(analyses)}
+        shared = (truth, list(analyses.values()), level, run.seed)
+        rejections = spread(_rejections, shared, pieces, "simulating experiments", executor, run)
+    powers = np.reshape(rejections, (len(tried), -1, len(analyses))).sum(axis=1) / simulations
+    curves = {name: dict(zip(tried, powers[:, k].tolist(), strict=True)) for k, name in enumerate(analyses)}
     tables = {name: power_table(tried, curve, simulations) for name, curve in curves.items()}
     rows = [(name, *row) for name, table in tables.items() for row in table.rows()]
     given = {"features": features, "mean": mean, "exponent": exponent, "changed": changed, "fold_change": fold_change}
@@ -213,6 +213,18 @@ def _truth(
         lengths = np.append(usable.lengths, np.full(2 * len(forks), length))
         forked = Tree(np.concatenate([usable.parents, forks, forks]), lengths, labels)
     return _Truth(means, exponents, sizes, switches, carrier(ids, usable), carrier(names, forked))
+
+
+def _rejections(
+    shared: tuple[_Truth, list[tuple[str, bool]], float, int], piece: tuple[int, range], threads: int
+) -> np.ndarray:
+    """In how many of the piece's experiments each analysis rejects."""
+    (truth, analyses, level, seed), (size, numbers) = shared, piece
+    counts = np.zeros(len(analyses), dtype=np.int64)
+    for number in numbers:
+        random = np.random.default_rng([seed, size, number])
+        counts += _experiment(truth, size, analyses, level, random, Run(int(random.integers(2**63)), threads))
+    return counts
 
 
 def _experiment(
