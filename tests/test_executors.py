@@ -130,30 +130,24 @@ def test_errors_come_back_as_they_are_and_the_executor_lives_on(executor):
     assert spread(workers.refuse, None, [2, 1], "", executor, Run()) == [0.5, 1]
 
 
-@posix
 @on(*EVERY_KIND)
 def test_ctrl_c_cancels_what_has_not_started_and_leaves_no_file(executor, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     def interrupt(stage, done, total):
-        if done:
+        if any(tmp_path.glob("started-*")):
             signal.default_int_handler(signal.SIGINT, None)
 
     with pytest.raises(KeyboardInterrupt):
         spread(workers.linger, tmp_path, range(100), "", executor, Run(report=interrupt))
+    (tmp_path / "gate").touch()
     assert spread(workers.refuse, None, [1] * 6, "", executor, Run()) == [1] * 6
-    left = [path.name for path in tmp_path.iterdir()]
+    left = [path.name for path in tmp_path.iterdir() if path.name != "gate"]
     assert len(left) < 50 and all(name.startswith("started") for name in left)
 
 
 def contest(method, executor=None):
     return pu.benchmark(STUDY, methods={"own": method}, group_size=4, repeats=12, executor=executor).repeats
-
-
-def test_killing_a_dask_worker_loses_nothing(client, tmp_path):
-    assert_frame_equal(contest(workers.Fatal(tmp_path), client), contest(workers.totals), check_exact=True)
-    assert (tmp_path / "died").exists()
-    client.wait_for_workers(2)
 
 
 def test_killing_a_pool_s_worker_loses_nothing(tmp_path):
@@ -194,3 +188,9 @@ def test_what_takes_no_work_is_refused(client):
     for executor, message in refusals:
         with pytest.raises(pu.InputError, match=message):
             pu.community_power(executor=executor)
+
+
+def test_killing_a_dask_worker_loses_nothing(client, tmp_path):
+    """Stands last, because it may leave the cluster a worker short."""
+    assert_frame_equal(contest(workers.Fatal(tmp_path), client), contest(workers.totals), check_exact=True)
+    assert (tmp_path / "died").exists()

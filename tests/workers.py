@@ -27,7 +27,9 @@ def meet(parcel, item, threads):
 
 
 def linger(folder, item, threads):
+    """Starts, but ends only a while after the gate has opened."""
     (folder / f"started-{item}").touch()
+    wait_until((folder / "gate").exists)
     time.sleep(0.1)
 
 

@@ -42,8 +42,8 @@ jobs:
         run: python -m pip install dist/*.whl && python scripts/check_install.py
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.x"
-      - name: Run it on the newest
+          python-version: "3.14"
+      - name: Run it on the newest for which all dependencies have wheels
         run: python -m pip install dist/*.whl && python scripts/check_install.py
       - uses: actions/upload-artifact@v4
         with:
