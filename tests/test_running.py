@@ -52,7 +52,7 @@ def test_a_terminal_gets_a_bar():
     with python(code, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as child:
         os.close(terminal)
         shown = b""
-        while b"%" not in shown:
+        while b"%" not in shown.partition(b"sampling features")[2]:
             shown += os.read(reader, 4096)
         child.kill()
     os.close(reader)
