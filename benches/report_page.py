@@ -32,7 +32,7 @@ def main(features: int = 20_000) -> None:
         for name, action in ACTIONS.items():
             # Asking for a height makes the browser lay out the new rows.
             taken = page.value(f"start = performance.now(); {action}; table.offsetHeight; performance.now() - start")
-            print(f"{name}: {taken:.0f}")
+            print(f"- {name}: {taken:.0f}")
 
 
 if __name__ == "__main__":

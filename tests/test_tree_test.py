@@ -38,7 +38,7 @@ def test_q_values_are_those_of_trying_every_threshold(nodes):
     for threshold in p_values[~np.isnan(p_values)]:
         reached = set().union(*(paths[node] for node in np.flatnonzero(p_values <= threshold)))
         finest = reached - {parents[node] for node in reached - {0}}
-        rate = min(1.44 * threshold * (~np.isnan(p_values)).sum() / len(finest), 1)
+        rate = min(2.88 * threshold * (~np.isnan(p_values)).sum() / len(finest), 1)
         expected[list(reached)] = np.fmin(expected[list(reached)], rate)
     np.testing.assert_allclose(_focused(Hierarchy(parents, [], [], parents[:0]), p_values)[0], expected)
 

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-# Yekutieli's allowance for testing down a tree. Without it, 15% of random splits of real plaque samples gave a finding.
-_MARGIN = 1.44
+# Yekutieli's allowance for testing down a tree. Without it, 15% of random splits of real samples gave a finding.
+_MARGIN = 2.88
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -96,7 +96,8 @@ pub fn test(counts: &Counts, settings: &Settings, job: &Job) -> Result<Vec<Goodn
 fn test_one(regression: &Regression, observed: &Observed, settings: &Settings, mut random: Stream) -> Result<Goodness> {
     let fit = regression.fit(observed)?;
     let misfit = Misfit::of(regression.model, observed, &fit, &mut random);
-    let simulator = Simulator::new(regression.model, observed, &fit);
+    let spread = unbiased_spread(regression, observed, &fit, &mut random)?;
+    let simulator = Simulator::new(regression.model, observed, &fit, spread);
     let mut overall = Tally::new(misfit.statistic, settings.enough);
     // There is no excess to test without zeros, nor in the model that fits their number.
     let has_excess = observed.zeros > 0 && regression.model != Model::ZeroInflated;
@@ -120,6 +121,19 @@ fn test_one(regression: &Regression, observed: &Observed, settings: &Settings, m
         p_zeros: zeros.p_value(),
         simulations,
     })
+}
+
+/// A fit to few counts underestimates their spread, and simulations from it would make the test timid. A few
+/// refits show by how much.
+fn unbiased_spread(regression: &Regression, observed: &Observed, fit: &Fit, random: &mut Stream) -> Result<f64> {
+    const PILOTS: usize = 12;
+    if regression.model == Model::Poisson {
+        return Ok(fit.spread);
+    }
+    let simulator = Simulator::new(regression.model, observed, fit, fit.spread);
+    let refits = (0..PILOTS).map(|_| Ok(regression.refit(&simulator.draw(random), fit)?.spread));
+    let mean = refits.sum::<Result<f64>>()? / PILOTS as f64;
+    Ok(fit.spread * (fit.spread / mean.max(1e-300)).clamp(1.0, 2.0))
 }
 
 /// A sequential Monte Carlo test.
@@ -206,13 +220,13 @@ enum Factor {
 }
 
 impl Simulator {
-    fn new(model: Model, observed: &Observed, fit: &Fit) -> Self {
+    fn new(model: Model, observed: &Observed, fit: &Fit, spread: f64) -> Self {
         let mut scales = vec![0.0; fit.predictors.len()];
         observed.samples.iter().zip(&fit.predictors).for_each(|(&sample, predictor)| scales[sample] = predictor.exp());
         let factor = match model {
             Model::Poisson => Factor::One,
-            Model::PoissonLognormal => Factor::Lognormal(fit.spread.sqrt()),
-            _ => Gamma::new(1.0 / fit.spread, fit.spread).map_or(Factor::One, Factor::Gamma),
+            Model::PoissonLognormal => Factor::Lognormal(spread.sqrt()),
+            _ => Gamma::new(1.0 / spread, spread).map_or(Factor::One, Factor::Gamma),
         };
         Self { scales, factor, inflation: fit.inflation }
     }
