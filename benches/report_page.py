@@ -26,7 +26,7 @@ def main(features: int = 20_000) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, browser(Path(folder) / "profile") as page:
         path = pu.report(study, "group", method="linear").save(Path(folder) / "report.html")
         page.open(path)
-        print(f"{features:,} rows, {path.stat().st_size / 1e6:.1f} MB\nopen: {page.value('performance.now()'):.0f}")
+        print(f"{features:,} rows, {path.stat().st_size / 1e6:.1f} MB\n\n- open: {page.value('performance.now()'):.0f}")
         page.value("table = document.querySelector('#table-abundance'); box = table.querySelector('input'); 0")
         page.value("headings = [...table.querySelectorAll('th')]; 0")
         for name, action in ACTIONS.items():

@@ -155,6 +155,10 @@ class BlockBootstrap(Method):
                 basis, slot = part.basis(own), (part.features, column)
                 mean[slot], sd[slot] = values[:, 0], np.sqrt(covariances[:, 0, 0])
                 ln_p_value[slot], reach[slot] = _across_units(series, part, basis, len(rows), statistics)
+                if part.runs:
+                    # A short series that alone informs a term has no residuals left to resample.
+                    ln_p_value[slot] = np.maximum(ln_p_value[slot], ln_f_tails(statistics, len(rows), part.freedom))
+                    reach[slot] = np.maximum(reach[slot], t_intervals(np.zeros(1), np.ones(1), part.freedom)[1])
                 # A few units' residuals show their skew only if no effect is taken out of them first.
                 unexplained = 0 if part.runs else values @ np.linalg.pinv(own @ part.inverse).T
                 tests.append(_Test(basis, len(rows), part, part.residuals + unexplained, statistics / part.freedom))

@@ -36,7 +36,7 @@ def annotation_from(source: AnnotationSource) -> Annotation:
     for feature, cell, *rest in rows_of(source):
         for term in _terms_in(feature, cell):
             members.setdefault(term, set()).add(feature)
-            names.setdefault(term, set()).update(rest[:1])
+            names.setdefault(term, set()).update(" ".join(name.split()) for name in rest[:1] if name)
     named = all(len(values) <= 1 for values in names.values())
     return Annotation(members, {term: min(values) for term, values in names.items() if values and named})
 
