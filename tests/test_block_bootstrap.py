@@ -127,6 +127,6 @@ def test_the_command(tmp_path, capsys):
 
 def test_a_term_that_one_short_series_informs_is_not_significant_by_default():
     study = simulate(
-        np.zeros((300, 12)), subject=list("uuvvwwxxyyzz"), day=[0.5, 1.5] * 6, phase=list("ab" + "a" * 8 + "bb")
+        np.zeros((3000, 12)), subject=list("uuvvwwxxyyzz"), day=[0.5, 1.5] * 6, phase=list("ab" + "a" * 8 + "bb")
     )
     assert (bootstrap(study, "phase").of_term()["p_value"] < 0.05).mean() < 0.075

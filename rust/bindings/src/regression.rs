@@ -9,6 +9,8 @@ use pyo3::types::PyDict;
 use crate::arrays::{Sparse, matrix, to_array};
 use crate::exec::{self, Run, raise};
 
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
 /// `polyurn.abundance.problem.Centring`: the probes and the number of voters.
 #[derive(FromPyObject)]
 pub struct PyCentring<'py>(PyReadonlyArray2<'py, f64>, usize);
@@ -36,7 +38,7 @@ pub fn common_shift<'py>(
     values: PyReadonlyArray2<f64>,
     variances: PyReadonlyArray2<f64>,
     run: Run,
-) -> PyResult<(Bound<'py, PyArray1<f64>>, Bound<'py, PyArray2<f64>>)> {
+) -> PyResult<(Vector<'py>, Bound<'py, PyArray2<f64>>)> {
     let (table, centring, values, variances) = (table.rows()?, centring.get()?, matrix(&values)?, matrix(&variances)?);
     if [&values, &variances].iter().any(|one| (one.height(), one.width()) != (table.height(), centring.probes.height()))
     {
