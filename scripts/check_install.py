@@ -20,6 +20,8 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run([*command, *options], check=True, stdout=subprocess.DEVNULL)
     written = pl.read_csv(Path(folder, "table.tsv"), separator="\t")
     assert list(Path(folder).glob("*.png")), "no plot was written"
+    # The page's template, style and script are files that a wheel could leave out.
+    pu.report(pu.example(), "group", Path(folder, "report.html"))
 
 table = pu.differential_abundance(pu.example(), "~ batch + group").table
 assert written["feature"].to_list() == table["feature"].to_list()
