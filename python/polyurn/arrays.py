@@ -50,6 +50,17 @@ def cell_rows(matrix: Sparse) -> Indices:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def ranks(values: Floats) -> Indices:
+    """Each value's place in rising order, from 0. Ties keep their order."""
+    return np.argsort(np.argsort(values, kind="stable"))
+
+
+def doubled_midranks(values: Floats) -> Indices:
+    """Twice each value's mean place among its ties, plus 1: whole numbers between 0 and twice the count."""
+    ranked = np.sort(values)
+    return np.searchsorted(ranked, values) + np.searchsorted(ranked, values, "right")
+
+
 def group_medians(values: Floats, groups: NDArray[np.integer], count: int) -> Floats:
     """The median of each group's values; arbitrary but finite for a group that has none."""
     sizes = np.bincount(groups, minlength=count)

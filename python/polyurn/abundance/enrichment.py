@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
+from polyurn.arrays import ranks
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
 from polyurn.ids import ids_where, take_rows
 from polyurn.io.annotation import AnnotationSource, annotation_from, rows_of
@@ -138,8 +139,7 @@ def _selected(table: pl.DataFrame, select: Selection | None, term: str | None) -
     table = take_rows(table, table[key].cast(pl.Float64, strict=False).to_numpy() >= 0)
     values = table[key].cast(pl.Float64).to_numpy()
     if key == "overdispersion":
-        order = np.argsort(values if select == "least_variable" else -values, kind="stable")
-        chosen = np.argsort(order) < len(values) // 4
+        chosen = ranks(values if select == "least_variable" else -values) < len(values) // 4
     else:
         chosen = values <= DISCOVERY
         if select != "discoveries":

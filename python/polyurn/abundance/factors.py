@@ -14,7 +14,7 @@ import numpy as np
 from polyurn.abundance.logs import log_abundances
 from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
 from polyurn.abundance.shrinkage import normalized
-from polyurn.arrays import Floats, Indices
+from polyurn.arrays import Floats, Indices, ranks
 from polyurn.errors import DesignError, counted
 from polyurn.running import Run
 
@@ -90,7 +90,7 @@ class Adjusted(Method):
         classes = [
             replace(one, membership=one.membership / len(starts))
             for start in starts
-            for one in _classes(kept, outside, freedom, count, _ranks(start) * number // features)
+            for one in _classes(kept, outside, freedom, count, ranks(start) * number // features)
         ]
         scores = vectors[:, :count] * np.sqrt(len(matrix))
         return cls(plain, adjusted, coefficients[adjusted], classes, min(_CREDITED * freedom, _MOST_FREEDOM), scores)
@@ -119,10 +119,6 @@ class Adjusted(Method):
         values = np.einsum("cf,cfi->fi", shares, misses)
         covariances += np.einsum("cfi,cfj->cfij", misses - values, misses - values)
         return values + (not center) * shares.mean(axis=1) @ intercepts, np.einsum("cf,cfij->fij", shares, covariances)
-
-
-def _ranks(values: Floats) -> Indices:
-    return np.argsort(np.argsort(values, kind="stable"))
 
 
 def _above_noise(eigenvalues: Floats, features: int, most: int) -> int:

@@ -13,7 +13,7 @@ from polyurn import _core
 from polyurn.abundance.poisson_lognormal import PoissonLognormal, overdispersion_of
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.tables import abundances, ranked
-from polyurn.arrays import Floats
+from polyurn.arrays import Floats, doubled_midranks
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, counted
 from polyurn.ids import ids_where, take_rows
@@ -209,7 +209,4 @@ def _family_table(families: Mapping[str, tuple[Floats, Any, Mapping[str, Any]]])
 def _spearman(first: Floats, second: Floats) -> float:
     if not (np.ptp(first) and np.ptp(second)):
         return float("nan")
-    ranks = [
-        np.searchsorted(np.sort(one), one) + np.searchsorted(np.sort(one), one, "right") for one in (first, second)
-    ]
-    return float(np.corrcoef(ranks)[0, 1])
+    return float(np.corrcoef(doubled_midranks(first), doubled_midranks(second))[0, 1])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyurn.arrays import Floats
+from polyurn.arrays import Floats, doubled_midranks
 
 _FEATURES_A_COEFFICIENT = 30
 _HIGHEST_DEGREE = 4
@@ -10,8 +10,7 @@ _HIGHEST_DEGREE = 4
 
 def trend_basis(abundances: Floats) -> Floats:
     """Orthonormal polynomials in the rank of abundance: as many as the features can carry."""
-    ranked = np.sort(abundances)
-    ranks = (np.searchsorted(ranked, abundances) + np.searchsorted(ranked, abundances, "right")) / len(ranked) - 1
+    ranks = doubled_midranks(abundances) / len(abundances) - 1
     degree = min(len(ranks) // _FEATURES_A_COEFFICIENT, _HIGHEST_DEGREE, len(np.unique(ranks)) - 1)
     return np.asarray(np.linalg.qr(np.polynomial.legendre.legvander(ranks, degree))[0])
 

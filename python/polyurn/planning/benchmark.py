@@ -12,7 +12,7 @@ import polars as pl
 
 from polyurn.abundance.overdispersion import variances_by_feature
 from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats
+from polyurn.arrays import Floats, ranks
 from polyurn.errors import InputError, check_choice, check_number
 from polyurn.planning.resampling import FALSE_POSITIVE_RATES, Method, Source, discoveries, p_values_by, scores
 from polyurn.result import Result, aligned, settings_of
@@ -186,7 +186,7 @@ def _repeat(contest: _Contest, repeat: int, threads: int) -> tuple[Floats, Float
     drawn = contest.source.draw(contest.group_size, contest.fold_change, repeat)
     known = contest.variances[repeat % len(contest.variances)]
     variances = np.array([known.get(feature, np.inf) for feature in drawn.study.feature_ids])
-    low = np.argsort(np.argsort(variances, kind="stable")) < len(variances) / 2
+    low = ranks(variances) < len(variances) / 2
     figures = np.full((len(contest.methods), len(STRATA), len(_FIGURES)), np.nan)
     curves = np.full((len(contest.methods), len(STRATA), len(FALSE_POSITIVE_RATES)), np.nan)
     for row, method in enumerate(contest.methods.values()):

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from polyurn.abundance.result import DISCOVERY
 from polyurn.errors import InputError
 from polyurn.plot.style import BLUE, COLOURS, GREY, RED, dot_size, label, legend, panels
 from polyurn.prepare.goodness import MODELS, GoodnessOfFit
@@ -30,7 +31,7 @@ def zeros_plot(result: GoodnessOfFit, models: Sequence[str], ax: Axes | None) ->
     figure, axes = panels(len(models), ax, size=(4.4, 3.4), most_across=2)
     for panel, model in zip(axes, models, strict=True):
         expected = result.values(model, "expected_zeros")
-        surplus, excess = result.values(model, "zeros") - expected, result.values(model, "q_zeros") <= 0.1
+        surplus, excess = result.values(model, "zeros") - expected, result.values(model, "q_zeros") <= DISCOVERY
         panel.axhline(0, color=GREY, linewidth=1)
         for own, colour in ((~excess, BLUE), (excess, RED)):
             panel.plot(expected[own], surplus[own], "o", color=colour, ms=dot_size(len(own)), mew=0, alpha=0.6)

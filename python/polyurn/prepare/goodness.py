@@ -13,6 +13,7 @@ import polars as pl
 from polyurn import _core
 from polyurn.abundance.offsets import log_offsets
 from polyurn.abundance.problem import untested_in
+from polyurn.abundance.result import DISCOVERY
 from polyurn.arrays import Floats, sparse_parts
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted
@@ -220,10 +221,10 @@ def _table(study: Study, tested: np.ndarray, names: list[str], numbers: dict[str
 
 
 def _models(names: list[str], numbers: dict[str, Floats]) -> pl.DataFrame:
-    excess = np.where(np.isnan(numbers["q_zeros"][0]), np.nan, (numbers["q_zeros"] <= 0.1).mean(axis=0))
+    excess = np.where(np.isnan(numbers["q_zeros"][0]), np.nan, (numbers["q_zeros"] <= DISCOVERY).mean(axis=0))
     shares = {
         "p_below_5_percent": (numbers["p_value"] <= 0.05).mean(axis=0),
-        "rejected": (numbers["q_value"] <= 0.1).mean(axis=0),
+        "rejected": (numbers["q_value"] <= DISCOVERY).mean(axis=0),
         "excess_zeros": excess,
         "best_aic": np.bincount(numbers["aic"].argmin(axis=1), minlength=len(names)) / len(numbers["aic"]),
     }
