@@ -87,3 +87,11 @@ def test_bad_input_and_the_command(tmp_path, capsys):
     main(["tree-test", str(tmp_path), "--formula", "~ batch + group", "--out", str(tmp_path / "out")])
     assert pu.tree_test(pu.example(), "~ batch + group").summary() in capsys.readouterr().out
     assert (tmp_path / "out" / "plot.png").is_file()
+
+
+def test_without_centring_the_features_are_those_of_differential_abundance():
+    study, options = with_taxa(np.repeat([4, -4], 40)), {"method": "linear", "normalization": "total", "center": False}
+    result, plain = pu.tree_test(study, "group", **options), pu.differential_abundance(study, "group", **options)
+    both = result.table.join(plain.of_term(), left_on="node", right_on="feature")
+    np.testing.assert_allclose(both["log2_fold_change"], both["log2_fold_change_right"])
+    assert result.findings.height >= 35

@@ -80,6 +80,7 @@ def tree_test(
     method: Literal["poisson_lognormal", "negative_binomial", "linear"] = "poisson_lognormal",
     fdr: float = DISCOVERY,
     normalization: str = "median_ratio",
+    center: bool | None = None,
     min_prevalence: float = 0.1,
     seed: int = 0,
     threads: int | None = None,
@@ -97,6 +98,7 @@ def tree_test(
         method: The model of differential abundance.
         fdr: The false discovery rate among the finest discoveries.
         normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
+        center: Whether to measure effects from their mode across features. On unless the sizes are known.
         min_prevalence: The least share of samples in which a tested feature or clade occurs.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -116,7 +118,9 @@ def tree_test(
         raise DesignError(not_among(term, terms, "a term of the formula"))
     hierarchy = Hierarchy.of_phylogeny(study) if over == "tree" else Hierarchy.of_taxonomy(study)
     units = random_units(study, design, unit)
-    of_features = Problem.of(study, design, normalization=normalization, min_prevalence=0, min_samples=1, units=units)
+    of_features = Problem.of(
+        study, design, normalization=normalization, center=center, min_prevalence=0, min_samples=1, units=units
+    )
 
     # A node with one child repeats that child, and the root's total is only the depth.
     children = np.bincount(hierarchy.parents[1:], minlength=len(hierarchy.parents))
@@ -166,6 +170,7 @@ def tree_test(
         method=method,
         fdr=fdr,
         normalization=normalization,
+        center=problem.center,
         min_prevalence=min_prevalence,
         seed=seed,
     )
