@@ -37,7 +37,8 @@ def concat(studies: Sequence[Study]) -> Study:
     joined = studies[0]._with(sparse(hstack(parts)), samples, features)
     joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
     if len(studies) > 1:
-        joined._origin = Origin(counted(len(studies), "table") + " side by side", "as each was read", {})
+        numeric = frozenset[str]().union(*(study._numeric for study in studies))
+        joined._origin = Origin(counted(len(studies), "table") + " side by side", "as each was read", {}, numeric)
     trees = [study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)]
     joined._tree = trees[0] if trees else None
     if not trees and any(study._tree for study in studies):

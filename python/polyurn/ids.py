@@ -16,6 +16,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn.arrays import Indices
+from polyurn.conditions import readable_by, without_nulls
 from polyurn.errors import DesignError, InputError, counted, listing, nearest, not_among
 
 Value = TypeVar("Value")
@@ -98,6 +99,11 @@ def coded(values: Sequence[Value]) -> tuple[list[Value], Indices, Indices]:
     places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
     return list(places), codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def label(value: object) -> str:
+    """A value as people write it: 7 for 7.0."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def ids_where(table: pl.DataFrame, chosen: Iterable[object]) -> list[str]:
@@ -199,9 +205,16 @@ def chosen_rows(
         if name not in table.columns:
             raise InputError(not_among(name, table.columns, f"a column of {where}"))
     try:
-        met = table.with_columns(condition.alias(table.columns[0])).to_series()
+        table = readable_by(condition, table)
+        met = _applied(condition, table)
+        if kind == "feature" and met.dtype == pl.Boolean:
+            met = _applied(without_nulls(condition, table), table)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"The condition cannot be applied to {where}: {str(error).splitlines()[0]}") from error
     if met.dtype != pl.Boolean:
         raise InputError(f"The condition must be true or false for each {kind}, but it gives {met.dtype}.")
-    return np.asarray(chosen & met.fill_null(kind == "feature").to_numpy())
+    return np.asarray(chosen & met.fill_null(False).to_numpy())
+
+
+def _applied(condition: pl.Expr, table: pl.DataFrame) -> pl.Series:
+    return table.with_columns(condition.alias(table.columns[0])).to_series()

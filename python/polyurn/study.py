@@ -83,6 +83,10 @@ class Study:
         return changed
 
     @property
+    def _numeric(self) -> frozenset[str]:
+        return self._origin.numeric
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The numbers of features and of samples."""
         return self._matrix.shape
@@ -219,7 +223,7 @@ class Study:
         """The features that meet every given condition, in their present order.
 
         Args:
-            condition: An expression on the taxonomy. An unassigned feature, for which it is null, stays.
+            condition: An expression on the taxonomy. An unassigned feature equals no name, so `!=` keeps it.
             ids: The features to keep.
             min_count: The value from which a feature counts as present in a sample; by default any above 0.
             min_samples: The fewest samples in which it must be present; 1 if only `min_count` is given.

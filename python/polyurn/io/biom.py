@@ -106,7 +106,8 @@ def read_hdf5(content: bytes, source: str) -> Table:
         table = Table(sparse(matrix), features, samples, source).settle("BIOM 2")
         if exact:
             sheet, ranks = (pl.read_parquet(exact[name][:].tobytes()) for name in ("samples", "taxonomy"))
-            table = replace(table, samples=sheet, taxonomy=ranks)
+            numeric = frozenset(json.loads(exact["samples"].attrs.get("numeric", "[]")))
+            table = replace(table, samples=sheet, taxonomy=ranks, numeric=numeric)
         else:
             read = [{name.replace(_SLASH, "/"): hdf5.values(one) for name, one in side.items()} for side in metadata]
             table = annotated(table, *(by_column(json.loads(side[""][0])) if "" in side else side for side in read))
@@ -181,5 +182,6 @@ def write_hdf5(study: Study, path: Path) -> None:
                     )
         for name, table in (("samples", study.samples), ("taxonomy", study.taxonomy)):
             put(file, f"{_EXACT}/{name}", np.frombuffer(frame_bytes(table), np.uint8))
+        file[f"{_EXACT}/samples"].attrs["numeric"] = json.dumps(sorted(study._numeric))
         if tree := study.tree:
             put(file, "observation/group-metadata/phylogeny", [tree.to_newick()], text).attrs["data_type"] = "newick"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -10,6 +10,13 @@ MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 # Anything that was meant as a number, readable or not.
 NUMBER_LIKE = re.compile(r"[\d.,'’\s%()+−–—-]+|[+-]?[\d.,]+[eE][+-]?\d+|[+-]?[iI]nf|#[A-Z/0]+[!?]")
 _NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+class Annotations(NamedTuple):
+    """A sample table or taxonomy, and the columns that its file declares to be amounts."""
+
+    frame: pl.DataFrame
+    numeric: frozenset[str] = frozenset()
 
 
 def text_column(name: str, texts: Iterable[str | None]) -> pl.Series:
@@ -50,6 +57,26 @@ def as_numbers(column: pl.Series, decimal_comma: bool = False) -> pl.Series:
     if len(set(map(float, distinct))) < len({re.sub(r"\.0*$", "", text) for text in distinct}):
         return column
     return pl.Series(column.name, [float(text) if text else None for text in texts], dtype=pl.Float64)
+
+
+def as_declared_numbers(column: pl.Series) -> pl.Series:
+    """Text that is known to be amounts, so that 007 is 7 and 1.10 is 1.1. A stray word leaves it text."""
+    try:
+        return pl.Series(column.name, [float(text) if text else None for text in column.to_list()], dtype=pl.Float64)
+    except ValueError:
+        return column
+
+
+def as_categories(name: str, values: Sequence[str | None], levels: Sequence[str], ordered: bool) -> pl.Series:
+    """A factor of R or pandas. Both sort the levels by default, so only another order, or `ordered`, declares one."""
+    return pl.Series(name, values, dtype=pl.Enum(levels) if ordered or not are_sorted_words(levels) else pl.Categorical)
+
+
+def are_sorted_words(levels: Sequence[str]) -> bool:
+    """Whether these are in the order of Python's alphabet, or of that of a locale of R."""
+    keys = (str, str.casefold, lambda level: re.sub(r"[\W_]", "", level.casefold()))
+    is_sorted = any(list(levels) == sorted(levels, key=key) for key in keys)
+    return is_sorted and not all(map(_NUMBER.fullmatch, levels))
 
 
 def _have_thousands_marks(numbers: set[str]) -> bool:

@@ -10,7 +10,7 @@ import polars as pl
 from polyurn.errors import InputError, listing, not_among
 from polyurn.ids import checked_ids, with_ids_first
 from polyurn.io import kraken
-from polyurn.io.columns import MISSING, NUMBER_LIKE, as_numbers, text_column
+from polyurn.io.columns import MISSING, NUMBER_LIKE, Annotations, as_declared_numbers, as_numbers, text_column
 from polyurn.io.frames import TOTAL, Table
 from polyurn.io.layouts import table_in
 from polyurn.io.sheets import TextSheet
@@ -101,7 +101,7 @@ def _one_label(text: str, source: str, label: str | None) -> str:
 
 def annotations_in(
     text: str, source: str, kind: str, *, typed: bool, ids: Collection[str] = (), has_ids: bool = True
-) -> pl.DataFrame:
+) -> Annotations:
     """A sample sheet or taxonomy. Everything is text unless `typed`, and the ids always are.
 
     They stand in the first column, unless another alone has some of `ids`.
@@ -114,7 +114,7 @@ def annotations_in(
     checked_ids(names, "column", source)
     found, declared = cells_in(text, layout, source), {}
     if found and found[0][1][0] == "#q2:types":
-        declared = dict(zip(names, found.pop(0)[1], strict=True))
+        declared = {name: word.casefold() for name, word in zip(names, found.pop(0)[1], strict=True)}
     if ids:
         # QIIME's comments may have several fields.
         found = [(line, row) for line, row in found if not row[0].startswith("#") or any(one in ids for one in row)]
@@ -131,9 +131,12 @@ def annotations_in(
     columns = [pl.Series(first.name, [name or None for name in own], dtype=pl.String)]
     for other in others:
         column = text_column(other.name, other.to_list())
-        is_label = not typed or declared.get(other.name, "").casefold() == "categorical"
-        columns.append(column if is_label else as_numbers(column, layout.separator == ";"))
-    return pl.DataFrame(columns)
+        if typed and declared.get(other.name) != "categorical":
+            column = as_numbers(column, layout.separator == ";")
+        if typed and declared.get(other.name) == "numeric" and column.dtype == pl.String:
+            column = as_declared_numbers(column)
+        columns.append(column)
+    return Annotations(pl.DataFrame(columns), frozenset(name for name in declared if declared[name] == "numeric"))
 
 
 def cells_in(text: str, layout: Layout, source: str) -> list[tuple[int, list[str]]]:

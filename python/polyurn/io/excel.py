@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from polyurn.errors import InputError, listing, not_among
+from polyurn.io.columns import Annotations
 from polyurn.io.delimited import annotations_in, counts_in, sheet_in
 from polyurn.io.frames import Table
 from polyurn.io.layouts import named_layout
@@ -83,7 +84,10 @@ def read_workbook(content: bytes, source: str, part: str | None) -> Table:
     for kind, field, title in (("feature", "taxonomy", "the taxonomy"), ("sample", "samples", "the sample table")):
         found = _annotations(sheets, kind, {*table.row_ids, *table.column_ids}, table.column_ids)
         if found and getattr(table, field) is None:
-            table = replace(table, samples=found[1]) if kind == "sample" else replace(table, taxonomy=found[1])
+            frame, numeric = found[1]
+            table = (
+                replace(table, samples=frame, numeric=numeric) if kind == "sample" else replace(table, taxonomy=frame)
+            )
             used.append(f"{title} from {found[0]!r}")
             del sheets[found[0]]
     return table.noting(f"Took {', '.join(used)}.") if sheets or len(used) > 1 else table
@@ -114,17 +118,18 @@ def _sheet_of_counts(sheets: dict[str, TextSheet], source: str) -> str:
 
 def _annotations(
     sheets: dict[str, TextSheet], kind: str, ids: Collection[str], column_ids: Collection[str]
-) -> tuple[str, pl.DataFrame] | None:
+) -> tuple[str, Annotations] | None:
     """The first sheet that describes some of `ids`, and that its name or columns show to be of this kind."""
     for name, sheet in sheets.items():
         if not set(sheet.first_values(0)).intersection(ids):
             continue
-        table = annotations_in(sheet.text, sheet.source, kind, typed=kind == "sample")
+        found = annotations_in(sheet.text, sheet.source, kind, typed=kind == "sample")
+        table = found.frame
         is_ranked = has_ranks(with_ranks(table).columns[1:]) and not set(sheet.names).intersection(column_ids)
         named = [one for one in ("feature", "sample") if _NAMES[one].search(name)]
         by_content = "feature" if is_ranked else "sample" if set(table.to_series()).issuperset(column_ids) else None
         if kind == (named[0] if len(named) == 1 else by_content):
-            return name, table
+            return name, found
     return None
 
 

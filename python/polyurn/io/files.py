@@ -11,6 +11,7 @@ import polars as pl
 
 from polyurn.errors import InputError, listing
 from polyurn.io import biom, excel, parquet
+from polyurn.io.columns import Annotations
 from polyurn.io.delimited import annotations_in, counts_in
 from polyurn.io.frames import Table
 from polyurn.io.packing import archive, reading, unpacked
@@ -99,6 +100,10 @@ def _counts(file: File, part: str | None = None) -> Table:
 
 def read_annotations(path: Path, kind: str, *, typed: bool, ids: Collection[str] = ()) -> pl.DataFrame:
     """A table of each "sample" or "feature". The `ids` of the counts help to find its own."""
+    return read_with_declarations(path, kind, typed=typed, ids=ids).frame
+
+
+def read_with_declarations(path: Path, kind: str, *, typed: bool, ids: Collection[str] = ()) -> Annotations:
     file = opened(path)
     if file.kind == "text" and (types := types_beside(path)).is_file():
         with reading(types):
@@ -111,14 +116,14 @@ def read_annotations(path: Path, kind: str, *, typed: bool, ids: Collection[str]
     if file.kind == "r":
         from polyurn.io import r
 
-        return r.read_annotations(file.content, file.source, kind)
+        return Annotations(r.read_annotations(file.content, file.source, kind))
     if file.kind == "parquet" and not parquet.holds_study(file.content, file.source):
-        return parquet.read_frame(file.content, file.source)
+        return Annotations(parquet.read_frame(file.content, file.source))
     table = _counts(file)
     found = table.samples if kind == "sample" else table.taxonomy
     if found is None:
         raise InputError(f"{file.source} holds counts ({table.format}), and nothing that describes the {kind}s.")
-    return found
+    return Annotations(found, table.numeric)
 
 
 def read_tree(path: Path) -> Tree:

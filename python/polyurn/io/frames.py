@@ -29,6 +29,7 @@ class Table:
 
     A table is `settled` if its format says that the rows are features. Its file may also have held `samples`,
     a `taxonomy` and a `tree`, or columns of text `beside` the numbers, which describe whatever the rows turn out to be.
+    `numeric` names the columns of `samples` that are declared to be amounts.
     """
 
     matrix: Sparse
@@ -44,6 +45,7 @@ class Table:
     samples: pl.DataFrame | None = None
     taxonomy: pl.DataFrame | None = None
     tree: Tree | None = None
+    numeric: frozenset[str] = frozenset()
 
     def transposed(self) -> Self:
         return replace(self, matrix=sparse(self.matrix.T), row_ids=self.column_ids, column_ids=self.row_ids)

@@ -37,11 +37,15 @@ class Mismatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """How a study was read. `mismatches` are by the part: "sample table", "taxonomy" or "tree"."""
+    """How a study was read. `mismatches` are by the part: "sample table", "taxonomy" or "tree".
+
+    `numeric` names the columns of the sample table that its file declared to be amounts.
+    """
 
     format: str
     orientation: str
     mismatches: dict[str, Mismatch]
+    numeric: frozenset[str] = frozenset()
 
 
 def joined(
@@ -88,7 +92,7 @@ def joined(
         with_ranks(_rows_for(table.row_ids, ranks, "feature")),
         phylogeny,
         table.notes,
-        Origin(table.format, table.orientation, mismatches),
+        Origin(table.format, table.orientation, mismatches, table.numeric if samples is None else frozenset()),
     )
 
 

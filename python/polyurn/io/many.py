@@ -50,6 +50,7 @@ def side_by_side(tables: Sequence[Table]) -> Table:
         format=f"{tables[0].format}, {counted(len(tables), 'file')}",
         orientation="as in each file",
         samples=_stacked([table.samples for table in tables], "sample"),
+        numeric=frozenset[str]().union(*(table.numeric for table in tables)),
         taxonomy=_stacked([table.taxonomy for table in tables], "feature"),
         tree=next((table.tree for table in tables if table.tree and set(table.tree.tips) >= set(features)), None),
     )

@@ -13,7 +13,7 @@ from polyurn.arrays import sparse
 from polyurn.errors import InputError
 from polyurn.ids import as_frame, checked_ids, is_a
 from polyurn.io import biom
-from polyurn.io.columns import column_of
+from polyurn.io.columns import are_sorted_words, as_categories, column_of
 from polyurn.io.frames import Table
 from polyurn.io.layouts import by_its_ids, is_annotation, is_id_heading, table_in
 from polyurn.io.packing import optional
@@ -113,8 +113,8 @@ def _series(name: str, column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy(copy=True), nan_to_null=True)
     values = [None if missing else value for value, missing in zip(column.tolist(), column.isna(), strict=True)]
     if column.dtype.name == "category":
-        levels = pl.Enum(list(dict.fromkeys(_texts(column.cat.categories))))
-        return pl.Series(name, [None if value is None else str(value) for value in values], dtype=levels)
+        levels = list(dict.fromkeys(_texts(column.cat.categories)))
+        return as_categories(name, [None if one is None else str(one) for one in values], levels, column.cat.ordered)
     return column_of(name, values)
 
 
@@ -159,7 +159,11 @@ def _to_pandas(table: pl.DataFrame) -> pd.DataFrame:
 
     def values(column: pl.Series) -> Any:
         if isinstance(column.dtype, pl.Enum):
-            return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
+            levels = column.dtype.categories.to_list()
+            # Sorted levels would not read back as a declared order otherwise.
+            return pd.Categorical(column.to_list(), levels, ordered=are_sorted_words(levels))
+        if column.dtype == pl.Categorical:
+            return pd.Categorical(column.to_list())
         if column.has_nulls() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
             return pd.array(column.to_list())
         return column.to_numpy(writable=True)

@@ -54,7 +54,9 @@ def read_parquet(content: bytes, source: str) -> Table:
             pl.read_parquet(base64.b64decode(metadata[f"polyurn.{name}"])) for name in ("samples", "taxonomy")
         )
         tree = Tree.from_newick(metadata["polyurn.tree"], source) if "polyurn.tree" in metadata else None
-        return replace(from_frame(frame, source), samples=samples, taxonomy=taxonomy, tree=tree).settle("Parquet")
+        numeric = frozenset(json.loads(metadata.get("polyurn.numeric", "[]")))
+        table = replace(from_frame(frame, source), samples=samples, taxonomy=taxonomy, tree=tree, numeric=numeric)
+        return table.settle("Parquet")
 
 
 def write_parquet(study: Study, path: Path) -> None:
@@ -63,6 +65,7 @@ def write_parquet(study: Study, path: Path) -> None:
     check_size(4 * cells, "As Parquet, which unlike BIOM holds every zero, the study")
     tables = {"samples": study.samples, "taxonomy": study.taxonomy}
     metadata = {f"polyurn.{name}": base64.b64encode(frame_bytes(table)).decode() for name, table in tables.items()}
+    metadata["polyurn.numeric"] = json.dumps(sorted(study._numeric))
     if tree := study.tree:
         metadata["polyurn.tree"] = tree.to_newick()
     study.counts.write_parquet(path, metadata=metadata)

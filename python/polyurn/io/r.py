@@ -14,6 +14,7 @@ from rdata.parser._xdr import ParserXDR
 
 from polyurn.arrays import sparse
 from polyurn.errors import InputError, listing, not_among
+from polyurn.io.columns import as_categories
 from polyurn.io.frames import Table
 from polyurn.io.layouts import by_its_ids, table_in
 from polyurn.io.packing import reading
@@ -187,12 +188,14 @@ def _column(name: str, value: Value) -> pl.Series:
         raise ValueError(f"the column {name!r} is a list or a matrix")
     if (levels := value.get("levels")) is not None:
         labels = levels.values()
-        named = pl.Enum([label for label in labels if label is not None])
-        return pl.Series(name, [code and labels[code - 1] for code in value.values()], dtype=named)
+        named = [label for label in labels if label is not None]
+        return as_categories(name, [code and labels[code - 1] for code in value.values()], named, value.is_a("ordered"))
     if value.parsed.info.type is RObjectType.REAL:
         column = pl.Series(name, value.numbers(), nan_to_null=True)
     else:
         column = pl.Series(name, value.values(), dtype=pl.String if value.parsed.info.type is RObjectType.STR else None)
+    if value.is_a("POSIXct"):
+        return (column.cast(pl.Float64) * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
     return column.cast(pl.Int32).cast(pl.Date) if value.is_a("Date") else column
 
 

@@ -1,10 +1,11 @@
 """`pu.read`: from files to a study."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from polyurn.errors import InputError
-from polyurn.io.files import read_annotations, read_counts, read_tree
+from polyurn.io.files import read_annotations, read_counts, read_tree, read_with_declarations
 from polyurn.io.frames import Table
 from polyurn.io.locating import Files, PathLike, locate, no_counts_in
 from polyurn.io.many import named_after_files, side_by_side
@@ -38,12 +39,14 @@ def read(
     files = locate(counts, samples, taxonomy, tree)
     tables = _tables(files, None if part is None else str(part))
     ids = {name for table in tables for name in (*table.row_ids, *table.column_ids)}
-    sheet = read_annotations(files.samples, "sample", typed=True, ids=ids) if files.samples else None
+    described = read_with_declarations(files.samples, "sample", typed=True, ids=ids) if files.samples else None
+    sheet = described.frame if described else None
     ranks = read_annotations(files.taxonomy, "feature", typed=False, ids=ids) if files.taxonomy else None
     if len(tables) > 1:
         tables, orientation = [side_by_side([table.oriented(orientation, sheet, ranks) for table in tables])], "auto"
     phylogeny = read_tree(files.tree) if files.tree else None
-    return Study(tables[0], sheet, ranks, tree=phylogeny, unmatched=unmatched, orientation=orientation)
+    table = replace(tables[0], samples=sheet, numeric=described.numeric) if described else tables[0]
+    return Study(table, None, ranks, tree=phylogeny, unmatched=unmatched, orientation=orientation)
 
 
 def _tables(files: Files, part: str | None) -> list[Table]:

@@ -40,7 +40,7 @@ def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
     names = [tuple(fields[first : first + 1]) for line, fields in head if line > sheet.layout.header_line]
     if not (set(labels) & set(sheet.names) or len(set(names)) <= 0.6 * len(names)):
         return None
-    frame = annotations_in(sheet.text, sheet.source, "sample", typed=True, has_ids=False)
+    frame = annotations_in(sheet.text, sheet.source, "sample", typed=True, has_ids=False).frame
     if frame.to_series().null_count() == frame.height:
         raise InputError(
             f"In {sheet.source}, the first column, {frame.columns[0]!r}, is empty. Fill it in or delete it."

@@ -1,11 +1,13 @@
 """The types of a table's columns, kept in a file beside its text where the text alone would not give them back."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TypeAlias
 
 import polars as pl
 
 from polyurn.errors import InputError
+from polyurn.io.columns import Annotations
 from polyurn.io.delimited import annotations_in, cells_in
 from polyurn.io.text import Layout
 
@@ -19,21 +21,23 @@ _NAMED: dict[str, pl.DataType] = {
     "date": pl.Date(),
     "text": pl.String(),
 }
+# Stands before the type of a column that is declared to hold amounts.
+_DECLARED = "declared "
 
 
 def types_beside(path: Path) -> Path:
     return path.with_name(f"{path.stem}.types.json")
 
 
-def types_to_keep(table: pl.DataFrame, text: str, kind: str) -> Types | None:
+def types_to_keep(table: pl.DataFrame, text: str, kind: str, numeric: Collection[str]) -> Types | None:
     """The types of `table`, unless reading its `text` gives them back anyway."""
     try:
-        plain = annotations_in(text, "", kind, typed=kind == "sample")
+        plain = annotations_in(text, "", kind, typed=kind == "sample").frame
     except InputError:
         plain = pl.DataFrame()
-    if _types(plain) == _types(table) and plain.equals(table):
-        return None
-    return _types(table)
+    types = _types(table)
+    types |= {name: f"{_DECLARED}{types[name]}" for name in numeric if types.get(name) in ("integer", "number")}
+    return None if _types(plain) == types and plain.equals(table) else types
 
 
 def _types(table: pl.DataFrame) -> Types:
@@ -46,9 +50,10 @@ def _types(table: pl.DataFrame) -> Types:
     return {column.name: described(column.dtype) for column in table.get_columns()}
 
 
-def typed_as(text: str, types: Types, source: str, types_path: Path) -> pl.DataFrame:
+def typed_as(text: str, types: Types, source: str, types_path: Path) -> Annotations:
     """The table in `text`, in which only an empty cell is missing. A column added since is read as usual."""
-    usual = annotations_in(text, source, "sample", typed=True)
+    usual = annotations_in(text, source, "sample", typed=True).frame
+    numeric = frozenset(name for name, kept in types.items() if str(kept).startswith(_DECLARED))
     cells = [row for _, row in cells_in(text, Layout.find(text, source), source)][-usual.height :]
     columns = usual.get_columns()
     for place, name in enumerate(usual.columns):
@@ -61,9 +66,11 @@ def typed_as(text: str, types: Types, source: str, types_path: Path) -> pl.DataF
                 elif kept == "date":
                     columns[place] = texts.str.to_date("%F")
                 else:
-                    columns[place] = texts.cast(pl.Enum(kept) if isinstance(kept, list) else _NAMED[kept])
+                    columns[place] = texts.cast(
+                        pl.Enum(kept) if isinstance(kept, list) else _NAMED[kept.removeprefix(_DECLARED)]
+                    )
             except (KeyError, pl.exceptions.PolarsError) as error:
                 raise InputError(
                     f"In {source}, {name!r} is no longer {kept!r}, as {types_path.name} says. Mend or delete that file."
                 ) from error
-    return pl.DataFrame(columns)
+    return Annotations(pl.DataFrame(columns), numeric)

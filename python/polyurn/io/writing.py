@@ -71,7 +71,7 @@ def _as_text(study: Study, counts: str, samples: str, taxonomy: str, tree: str) 
                 raise OutputError(f"TSV cannot hold the lists or objects in {listing(nested)}. Write Parquet or BIOM.")
             text = defused(table).write_csv(separator="\t")
             writers[name] = _text(text)
-            if types := types_to_keep(table, text, kind):
+            if types := types_to_keep(table, text, kind, study._numeric if kind == "sample" else ()):
                 writers[types_beside(Path(name)).name] = _text(json.dumps(types, indent=2, ensure_ascii=False) + "\n")
     if phylogeny := study.tree:
         writers[tree] = _text(phylogeny.to_newick())
