@@ -100,7 +100,7 @@ def test_a_column_s_name_is_never_evaluated(tmp_path):
             {"typo": pl.col("age").cast(str).replace(str(20.5**1.1), "n.d.")},
             "looks like a number.*'n.d.'",
         ),
-        ("~ day", {}, "holds dates"),
+        ("~ day", {"day": pl.time(pl.int_range(18))}, "holds times of day"),
         ("~ arm", {"arm": pl.Series(["control", "treated", "Control"] * 6)}, "both 'control' and 'Control'"),
         ("~ 0 + group", {}, "no intercept"),
         ("~ 1", {}, "no terms"),

@@ -4,9 +4,9 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,16 @@ from polyurn.design.variables import Variable, variable
 from polyurn.errors import DesignError, DesignWarning, counted, listing, not_among
 
 MOST_COEFFICIENTS = 300
+
+
+class Sampled(Protocol):
+    """A study or distances, which unlike a bare sample table know the columns that were declared numeric."""
+
+    @property
+    def samples(self) -> pl.DataFrame: ...
+
+    @property
+    def _numeric(self) -> frozenset[str]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +58,26 @@ class Design:
     terms: tuple[Term, ...]
 
     @classmethod
-    def of(cls, formula: Formula, samples: pl.DataFrame, reference: Mapping[str, object] | None = None) -> Self:
+    def of(
+        cls,
+        formula: Formula,
+        data: Sampled | pl.DataFrame,
+        reference: Mapping[str, object] | None = None,
+        *,
+        unit: str | Sequence[str] | None = None,
+    ) -> Self:
+        """`unit` only keeps the numbers of subjects or cages from passing for a slope."""
+        samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
+        units = unit if isinstance(unit, list | tuple) else [unit] if isinstance(unit, str) else []
         if not (reference is None or isinstance(reference, Mapping)):
             raise DesignError(f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.')
-        factors = read_terms(formula, samples.columns)
+        factors = read_terms(formula, samples)
         if not factors:
             raise DesignError('The formula has no terms. Name the column to compare, such as "~ group".')
-        variables = {one: variable(one, samples, reference or {}) for one in dict.fromkeys(itertools.chain(*factors))}
+        variables = {
+            one: variable(one, samples, reference or {}, units, numeric)
+            for one in dict.fromkeys(itertools.chain(*factors))
+        }
         for name in reference or {}:
             if name not in (known := [one.name for one in variables.values() if one.levels]):
                 raise DesignError(not_among(name, known, "a factor of the formula, so it has no reference"))
