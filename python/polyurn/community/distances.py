@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from polyurn import _core
 from polyurn.arrays import Floats, as_array, require_memory, sparse, sparse_parts
-from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed
+from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, usual_name
 from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
 from polyurn.errors import InputError, check_choice, check_number
 from polyurn.ids import as_frame, is_a, positions, take_rows, wide_frame
@@ -44,6 +44,7 @@ class Distances(Result):
     _matrix: Floats
     _samples: pl.DataFrame
     study: Study | None
+    _numeric: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -61,10 +62,17 @@ class Distances(Result):
         self.__dict__.update(self._of_square(Study(table, samples, orientation="features_in_rows")).__dict__)
 
     @classmethod
-    def _of(cls, matrix: Floats, samples: pl.DataFrame, settings: dict[str, Any], study: Study | None) -> Self:
+    def _of(
+        cls,
+        matrix: Floats,
+        samples: pl.DataFrame,
+        settings: dict[str, Any],
+        study: Study | None,
+        numeric: frozenset[str],
+    ) -> Self:
         made = cls.__new__(cls)
         matrix.flags.writeable = False
-        made.__dict__.update(_matrix=matrix, _samples=samples, settings=settings, study=study)
+        made.__dict__.update(_matrix=matrix, _samples=samples, settings=settings, study=study, _numeric=numeric)
         return made
 
     @classmethod
@@ -75,7 +83,8 @@ class Distances(Result):
         if square.shape[1] < 2 or np.abs(matrix - matrix.T).max() > slack or np.diag(matrix).max() > slack:
             raise InputError("A distance matrix must be symmetric, with zeros on its diagonal. Are these similarities?")
         np.fill_diagonal(matrix, 0)
-        return cls._of((matrix + matrix.T) / 2, square.samples, settings_of("distance", metric="precomputed"), None)
+        settings = settings_of("distance", metric="precomputed")
+        return cls._of((matrix + matrix.T) / 2, square.samples, settings, None, square._numeric)
 
     @functools.cached_property
     def table(self) -> pl.DataFrame:
@@ -103,7 +112,9 @@ class Distances(Result):
         rows = positions(ids, self.sample_ids, "sample")
         if not 2 <= len(set(rows.tolist())) == len(rows):
             raise InputError("A subset needs two or more samples, each named once.")
-        return self._of(self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None)
+        return self._of(
+            self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None, self._numeric
+        )
 
     def describe(self) -> str:
         return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{how_rarefied(self.settings)}"
@@ -162,6 +173,7 @@ def distance(
     (16, 16)
     """
     check_choice("metric", metric, get_args(Metric))
+    metric = usual_name(metric)
     check_number("repeats", repeats, 1, 10_000, whole=True)
     study, depth, left_out = at_depth(require_study(study), rarefy, f"The {metric} distance")
     if study.shape[1] < 2:
@@ -184,7 +196,7 @@ def distance(
         "rarefy": depth or None,
     }
     settings = settings_of("distance", metric=metric, **options, repeats=repeats, left_out=left_out, seed=seed)
-    return Distances._of(matrix, study.samples, settings, study)
+    return Distances._of(matrix, study.samples, settings, study, study._numeric)
 
 
 def as_distances(

@@ -76,6 +76,7 @@ class DiversityTest(Result):
     effects: pl.DataFrame
     diversity: Diversity
     _variable: Variable
+    _described: tuple[str, ...] = ()
 
     def headline(self) -> str:
         rows = [
@@ -88,7 +89,8 @@ class DiversityTest(Result):
     def summary(self) -> str:
         rows = [[f"{metric}: {term}", f"{estimate:+.3g}"] for metric, term, estimate in self.effects.rows()]
         title = "Effects" if len(rows) <= 20 else f"Effects (20 of {len(rows)})"
-        return "\n".join([self.headline(), "", *aligned([[title, "estimate"], *rows[-20:]])])
+        effects = aligned([[title, "estimate"], *rows[-20:]])
+        return "\n".join([self.headline(), "", *effects, "", *self._described]).rstrip()
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "effects": self.effects, "diversity": self.diversity.table}
@@ -206,7 +208,8 @@ def diversity_test(
     """
     rarefy = require_study(study).is_counts if rarefy is None else rarefy
     measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)
-    design, rows, effects = Design.of(formula, measured._samples), [], []
+    design = Design.of(formula, study.filter_samples(ids=measured.table["sample"].to_list()), unit=unit)
+    rows, effects = [], []
     with running(seed, threads, progress) as run:
         for name in measured.settings["metrics"]:
             values = measured.table[name].to_numpy()
@@ -238,6 +241,7 @@ def diversity_test(
         pl.DataFrame(effects, schema={"metric": pl.String, "term": pl.String, "estimate": pl.Float64}, orient="row"),
         measured,
         design.variables[-1],
+        tuple(design.describe()),
     )
 
 

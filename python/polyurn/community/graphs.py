@@ -194,7 +194,7 @@ def graph_test(
         threads=threads,
     )
     samples, (first, second) = joined._distances.samples, joined._ends
-    groups = as_groups(complete_column(samples, group))
+    groups = as_groups(complete_column(samples, group), compared=True)
     if len(groups.levels) < 2 or not len(first):
         raise InputError(
             "The graph has no edges. Raise the threshold." if len(groups.levels) > 1 else f"{group!r} has one level."

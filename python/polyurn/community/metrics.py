@@ -20,14 +20,21 @@ Metric: TypeAlias = Literal[
     "euclidean",
     "aitchison",
     "unifrac",
+    "unweighted_unifrac",
     "weighted_unifrac",
     "wasserstein",
     "dpcoa",
 ]
 
+_UNIFRAC = ("unifrac", "unweighted_unifrac")
 # Aitchison's distance is among these because its pseudocount weighs more in a shallow sample.
-DEPTH_SENSITIVE = ("jaccard", "unifrac", "aitchison")
-TREE_BASED = ("unifrac", "weighted_unifrac", "wasserstein", "dpcoa")
+DEPTH_SENSITIVE = ("jaccard", *_UNIFRAC, "aitchison")
+TREE_BASED = (*_UNIFRAC, "weighted_unifrac", "wasserstein", "dpcoa")
+
+
+def usual_name(metric: Metric) -> Metric:
+    """The name that results give a metric that has two."""
+    return "unifrac" if metric in _UNIFRAC else metric
 
 
 def with_values(table: Sparse, values: Floats) -> Sparse:
@@ -46,7 +53,7 @@ def embed(
         tree = study.require_tree(f"The {metric} distance")
         edges = tree.totals_below(as_shares(table), tree.nodes_of(study.feature_ids), run)
         lengths = tree.lengths[edges.indices]
-        if metric == "unifrac":
+        if metric in _UNIFRAC:
             return with_values(edges, lengths), "jaccard"
         if metric == "dpcoa":
             return with_values(edges, edges.data * np.sqrt(lengths)), "euclidean"

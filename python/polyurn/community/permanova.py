@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,6 +43,7 @@ class Permanova(Result):
     residual_df: int
     residual_sum_of_squares: float
     _title: str
+    _described: tuple[str, ...] = field(default=(), kw_only=True)
 
     def headline(self) -> str:
         rows = [
@@ -61,9 +62,8 @@ class Permanova(Result):
             [row["term"], *(f"{row[name]:.3g}" for name in ("statistic", "p_value", "p_adjusted"))]
             for row in self.pairwise.rows(named=True)
         ]
-        return "\n".join(
-            [self.headline(), *(["", *aligned([["Pairs", "F", "p", "adjusted p"], *rows])] if rows else [])]
-        )
+        pairs = ["", *aligned([["Pairs", "F", "p", "adjusted p"], *rows])] if rows else []
+        return "\n".join([self.headline(), *pairs, *(["", *self._described] if self._described else [])])
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "pairwise": self.pairwise}
@@ -138,7 +138,7 @@ def permanova(
     check_choice("by", by, ["margin", "terms"])
     with running(seed, threads, progress) as run:
         distances = as_distances(data, metric, rarefy, run)
-        design = Design.of(formula, distances.samples)
+        design = Design.of(formula, distances, unit=unit)
         found = anova(
             Dissimilarity.of(distances.to_numpy(), run), design, distances.samples, by, unit, permutations, run
         )
@@ -154,7 +154,8 @@ def permanova(
     options = {"by": by, "unit": unit, "permutations": int(found.table["permutations"].to_numpy().max()), "seed": seed}
     settings = settings_of("permanova", formula=formula, **options, distance=distances.settings)
     title = f"PERMANOVA of {distances.describe()}"
-    return Permanova(found.table, settings, pairs, found.null, found.residual_df, found.residual_sum_of_squares, title)
+    residual = found.residual_df, found.residual_sum_of_squares
+    return Permanova(found.table, settings, pairs, found.null, *residual, title, _described=tuple(design.describe()))
 
 
 def dispersion_test(
@@ -189,7 +190,7 @@ def dispersion_test(
     with running(seed, threads, progress) as run:
         distances = as_distances(data, metric, rarefy, run)
         samples = distances.samples
-        groups = as_groups(complete_column(samples, group))
+        groups = as_groups(complete_column(samples, group), compared=True)
         sizes = groups.values.sum(axis=0)
         if sizes.min() < 3:
             raise DesignError(

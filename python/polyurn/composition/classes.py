@@ -54,7 +54,7 @@ def groups_of(study: Study, column: str | None) -> Variable:
             hint = f"one of {listing(columns)}" if columns else "from a sample table"
             raise InputError(f"Name the column of groups (--group), {hint}.")
         column = columns[0]
-    groups = as_groups(complete_column(study.samples, column))
+    groups = as_groups(complete_column(study.samples, column), compared=True)
     if len(groups.levels) < 2:
         raise InputError(f"{column!r} is {groups.levels[0]!r} in every sample, so there is nothing to compare.")
     if alone := [level for level, size in zip(groups.levels, groups.values.sum(axis=0), strict=True) if size < 2]:

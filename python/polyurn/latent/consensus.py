@@ -15,7 +15,7 @@ from polyurn import _core
 from polyurn.arrays import Floats, require_memory, sparse, sparse_parts
 from polyurn.community.distances import Distances
 from polyurn.community.eigen import weighted_averages
-from polyurn.community.metrics import Metric, embed
+from polyurn.community.metrics import Metric, embed, usual_name
 from polyurn.community.ordination import Ordination, map_fields
 from polyurn.community.rarefying import at_depth, rarefactions
 from polyurn.errors import InputError, check_choice, check_number, listing
@@ -140,7 +140,8 @@ def consensus_ordination(
     matrices: Iterator[Floats]
     with running(seed, threads, progress) as run:
         if isinstance(data, Study):
-            metric, repeats = "bray_curtis" if metric is None else metric, _REPEATS if repeats is None else repeats
+            metric = "bray_curtis" if metric is None else usual_name(metric)
+            repeats = _REPEATS if repeats is None else repeats
             study, depth, left_out = _to_rarefy(data, metric, rarefy, repeats)
             options |= {"metric": metric, "rarefy": depth, "left_out": left_out}
             tables = rarefactions(sparse(study.to_sparse().T), depth, repeats, replace(run, report=None))

@@ -131,7 +131,7 @@ def differential_topics(
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
     check_number("draws", draws, 2, 50, whole=True)
-    design = Design.of(formula, study.samples, reference)
+    design = Design.of(formula, study, reference, unit=unit)
     if unit is not None:
         sample_column(study.samples, unit)
     if isinstance(data, TopicModel) and topics not in (None, data.settings["topics"]):
@@ -151,7 +151,7 @@ def differential_topics(
         limit, thetas = even.detection_limit, evenly(even.thetas, draws).astype(np.float64)
         thetas = np.where(thetas > limit, thetas, 0) if method == "presence" else np.maximum(thetas, limit)
         items = [(theta.T * even.depths, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
-        shared = (study.samples, formula, {"reference": reference, **given})
+        shared = (study.samples, study._numeric, formula, {"reference": reference, **given})
         fits = spread(_fit, shared, items, "testing draws of θ", None, run)
     tables, overalls = zip(*fits, strict=True)
     settings = settings_of(
@@ -173,14 +173,15 @@ def differential_topics(
 
 
 def _fit(
-    shared: tuple[pl.DataFrame, Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
+    shared: tuple[pl.DataFrame, frozenset[str], Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    (samples, formula, options), (reads, seed) = shared, item
+    (samples, numeric, formula, options), (reads, seed) = shared, item
     names = [str(topic + 1) for topic in range(len(reads))]
-    counts = Table(sparse(np.rint(reads)), names, samples.to_series().to_list(), "the topics")
+    ids = samples.to_series().to_list()
+    counts = Table(sparse(np.rint(reads)), names, ids, "the topics", samples=samples, numeric=numeric)
     # A few topics have no typical member to measure from, so a change is one in the share of all reads.
     fit = differential_abundance(
-        Study(counts, samples, orientation="features_in_rows"),
+        Study(counts, orientation="features_in_rows"),
         formula,
         normalization="total",
         center=False,

@@ -178,7 +178,7 @@ def _orthogonal_design(study: Study, formula: Formula | None) -> Floats:
     """The fit is the same for any basis of the design, and Newton's method does best in this one."""
     if formula is None or (isinstance(formula, str) and formula.replace(" ", "") == "~1"):
         return np.ones((study.shape[1], 1))
-    basis = np.linalg.qr(Design.of(formula, study.samples).matrix)[0]
+    basis = np.linalg.qr(Design.of(formula, study).matrix)[0]
     return np.asarray(basis / basis[0, 0])
 
 
