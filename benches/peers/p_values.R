@@ -1,34 +1,48 @@
-# A server of the peers' p-values for two groups. Each line of input names a method, a table of counts whose first
-# half of the columns is one group, and the file for the answer; each line of output has the seconds taken.
-suppressMessages({library(DESeq2); library(edgeR); library(metagenomeSeq)})
+# A server of the peers' tests. Each line of input names a method, a table, a file with each sample's group or
+# covariate, and the file for the answer: each feature's p-value and effect, for the first coefficient after the
+# intercept. Each line of output has the seconds taken.
+
+with_totals <- function(counts, totals) edgeR::calcNormFactors(edgeR::DGEList(counts, lib.size = totals))
 
 methods <- list(
-  DESeq2 = function(counts, group) results(
-    DESeq(DESeqDataSetFromMatrix(counts, data.frame(group), ~group), sfType = "poscounts", quiet = TRUE)
-  )$pvalue,
-  edgeR = function(counts, group) {
-    design <- model.matrix(~group)
-    glmQLFTest(glmQLFit(estimateDisp(edgeR::calcNormFactors(DGEList(counts)), design), design))$table$PValue
+  DESeq2 = function(counts, x, totals) {
+    data <- DESeq2::DESeqDataSetFromMatrix(counts, data.frame(x), ~x)
+    data <- DESeq2::DESeq(data, sfType = "poscounts", quiet = TRUE)
+    table <- DESeq2::results(data, name = DESeq2::resultsNames(data)[2])
+    cbind(table$pvalue, table$log2FoldChange)
   },
-  `limma-voom` = function(counts, group) {
-    design <- model.matrix(~group)
-    eBayes(lmFit(voom(edgeR::calcNormFactors(DGEList(counts)), design), design))$p.value[, 2]
+  edgeR = function(counts, x, totals) {
+    design <- model.matrix(~x)
+    fit <- edgeR::glmQLFit(edgeR::estimateDisp(with_totals(counts, totals), design), design)
+    as.matrix(edgeR::glmQLFTest(fit, coef = 2)$table[c("PValue", "logFC")])
   },
-  metagenomeSeq = function(counts, group) {
-    data <- cumNorm(newMRexperiment(counts), p = 0.5)
-    fitFeatureModel(data, model.matrix(~group))@pvalues
+  `limma-voom` = function(counts, x, totals) {
+    design <- model.matrix(~x)
+    fit <- limma::eBayes(limma::lmFit(limma::voom(with_totals(counts, totals), design), design))
+    cbind(fit$p.value[, 2], fit$coefficients[, 2])
+  },
+  metagenomeSeq = function(counts, x, totals) {
+    suppressMessages(library(metagenomeSeq))
+    fit <- fitFeatureModel(cumNorm(newMRexperiment(counts), p = 0.5), model.matrix(~x))
+    cbind(fit@pvalues, fit@fitZeroLogNormal$logFC)
+  },
+  LinDA = function(counts, x, totals) {
+    kind <- if (all(counts == round(counts))) "count" else "proportion"
+    samples <- data.frame(x, row.names = colnames(counts))
+    table <- MicrobiomeStat::linda(counts, samples, formula = "~x", feature.dat.type = kind, verbose = FALSE)$output[[1]]
+    as.matrix(table[rownames(counts), c("pvalue", "log2FoldChange")])
   }
 )
 
 requests <- file("stdin", "r")
 while (length(request <- readLines(requests, 1))) {
   request <- strsplit(request, "\t")[[1]]
-  counts <- as.matrix(read.delim(request[2], row.names = 1, check.names = FALSE))
-  group <- factor(rep(c("a", "b"), each = ncol(counts) / 2))
+  counts <- as.matrix(read.delim(request[2], row.names = 1, check.names = FALSE, quote = ""))
+  samples <- read.delim(request[3], stringsAsFactors = TRUE)
   seconds <- system.time(capture.output(
-    p <- suppressWarnings(suppressMessages(methods[[request[1]]](counts, group)))
+    answer <- suppressWarnings(suppressMessages(methods[[request[1]]](counts, samples$x, samples$total)))
   ))[["elapsed"]]
-  writeLines(sub("NA", "nan", format(p, digits = 15)), request[3])
+  write.table(answer, request[4], na = "nan", row.names = FALSE, col.names = FALSE)
   cat(seconds, "\n")
   flush(stdout())
 }

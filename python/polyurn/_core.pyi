@@ -23,19 +23,28 @@ class Numbers(TypedDict):
     values: Floats
     problem: tuple[int, str, int, str | None] | None
 
-class PoissonLognormalFit(TypedDict):
+class PoissonLognormalAnswers(TypedDict):
     mean: Floats
     sd: Floats
     lower: Floats
     upper: Floats
     ln_p_value: Floats
+    ln_joint_p_value: Floats
+
+class RegressionFit(TypedDict):
+    coefficients: Floats
+    residuals: NDArray[np.float32]
+    clusters: list[int]
+    shift: tuple[Floats, Floats]
+
+class PoissonLognormalFit(RegressionFit):
+    centred: PoissonLognormalAnswers
+    uncentred: PoissonLognormalAnswers
     ess: Floats
     r_hat: Floats
-    ln_joint_p_value: Floats
     variance: Floats
     unit_share: Floats
     lengths: list[int]
-    shift: Floats
     hyperparameters: dict[str, tuple[NDArray[np.float32], float, float]]
 
 def thin(counts: SparseParts, rows: NDArray[np.bool_], columns: NDArray[np.bool_], kept: float, run: Run) -> Floats: ...
@@ -55,12 +64,15 @@ def poisson_lognormal_variances(
     Floats, dict[str, tuple[Floats, list[list[float]], dict[str, tuple[NDArray[np.float32], float, float]]]]
 ]: ...
 
-class GlmTests(TypedDict):
+class GlmAnswers(TypedDict):
     value: Floats
     variance: Floats
     statistic: Floats
-    scale: Floats
-    shift: Floats
+
+class GlmTests(RegressionFit):
+    centred: GlmAnswers
+    uncentred: GlmAnswers
+    pearson: Floats
 
 def common_shift(
     table: SparseParts, centring: Centring, values: Floats, variances: Floats, run: Run

@@ -76,6 +76,9 @@ class Result(ABC):
             writers |= {f"{name}.{kind}": functools.partial(save, figure) for name, figure in self.figures().items()}
         return writers
 
+    def _write_summary(self, path: Path) -> None:
+        path.write_text(self.summary() + "\n", encoding="utf-8", newline="\n")
+
     def __repr__(self) -> str:
         return self.headline()
 

@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.logs import log_abundances
-from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
+from polyurn.abundance.logs import log_abundances, logs_and_detection
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
 from polyurn.abundance.result import DifferentialAbundance, design_settings
 from polyurn.abundance.series import Regressions, Series
 from polyurn.abundance.units import unit_means
 from polyurn.arrays import Floats, Indices
 from polyurn.design import Design, Formula
+from polyurn.design.dates import times_of
 from polyurn.design.variables import complete_column
-from polyurn.errors import DesignError, check_number, listing
+from polyurn.errors import DesignError, check_number
 from polyurn.result import settings_of
 from polyurn.running import Progress, Run, running
 from polyurn.spreading import spread
@@ -37,7 +38,7 @@ def block_bootstrap(
     contrasts: Sequence[tuple[str, object, object]] = (),
     block_length: int | None = None,
     resamples: int = 9999,
-    normalization: str = "median_ratio",
+    normalization: str = "total",
     center: bool | None = None,
     min_prevalence: float = 0.1,
     seed: int = 0,
@@ -55,12 +56,14 @@ def block_bootstrap(
         formula: The design, such as "~ group" or "~ group * day".
         unit: The column of subjects.
         time: The column that orders each subject's samples. The gaps between them are ignored.
-        reference: For any factor, the level that the others are compared with. By default the first in order.
+        reference: For any factor, the level that the others are compared with. By default a declared first level, the
+            earliest date, a usual baseline such as control, or the first in the alphabet.
         contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
         block_length: The samples in a block; by default chosen from the autocorrelation of the residuals.
         resamples: The number of resamples. No p-value is below 1 over one more than this.
-        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        center: Whether to measure effects from their mode across features. On unless the sizes are known.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         min_prevalence: The least share of samples in which a tested feature occurs.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -70,7 +73,7 @@ def block_bootstrap(
     check_number("resamples", resamples, 99, 10_000_000, whole=True)
     if block_length is not None:
         check_number("block_length", block_length, 1, 100_000, whole=True)
-    design = Design.of(formula, require_study(study).samples, reference)
+    design = Design.of(formula, require_study(study), reference, unit=unit)
     names = np.array(complete_column(study.samples, unit).cast(pl.String).to_list())
     units = np.unique(names, return_inverse=True)[1]
     if units.max() + 1 == len(units):
@@ -78,11 +81,18 @@ def block_bootstrap(
             f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
         )
     # Ids break ties, so that the order of the table's columns changes nothing.
-    order = np.lexsort((np.array(study.sample_ids), _times(study, time), units))
+    order = np.lexsort((np.array(study.sample_ids), times_of(complete_column(study.samples, time)), units))
     problem = Problem.of(
-        study, design, normalization=normalization, center=center, min_prevalence=min_prevalence, units=units
+        study,
+        design,
+        normalization=normalization,
+        center=center,
+        min_prevalence=min_prevalence,
+        units=units,
+        centred_too=True,
     )
-    method = BlockBootstrap(order, block_length or _series(problem, order).block_length(), resamples, executor)
+    block_length = block_length or _series(problem, log_abundances(problem), order).block_length()
+    method = BlockBootstrap(order, block_length, resamples, executor)
     settings = settings_of(
         "block_bootstrap",
         **design_settings(formula, design, contrasts),
@@ -99,21 +109,9 @@ def block_bootstrap(
         return DifferentialAbundance.of(problem, method, contrasts, settings, run)
 
 
-def _times(study: Study, time: str) -> Floats:
-    column = complete_column(study.samples, time)
-    if column.dtype == pl.String:
-        try:
-            return np.array(column.to_list(), dtype="datetime64[s]").astype(np.float64)
-        except ValueError:
-            raise DesignError(
-                f"{time!r} must hold numbers, or dates such as 2024-03-01, not {listing(column.to_list(), 3)}."
-            ) from None
-    return np.asarray(column.to_physical().to_numpy(), dtype=np.float64)
-
-
-def _series(problem: Problem, order: Indices) -> Series:
+def _series(problem: Problem, logs: Floats, order: Indices) -> Series:
     assert problem.units is not None
-    return Series(log_abundances(problem)[:, order], problem.matrix[order], problem.units[order])
+    return Series(logs[:, order], problem.matrix[order], problem.units[order])
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +135,8 @@ class BlockBootstrap(Method):
     executor: Executor | None = None
 
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        series, features = _series(problem, self.order), int(problem.tested.sum())
+        logs, chances = logs_and_detection(problem)
+        series, features = _series(problem, logs, self.order), len(logs)
 
         def estimate(rows: Floats) -> tuple[Floats, Floats]:
             values, covariances = np.empty((features, 1)), np.empty((features, 1, 1))
@@ -146,7 +145,24 @@ class BlockBootstrap(Method):
             return values, covariances
 
         shift, error = problem.common_shift(estimate, run)
-        hypotheses, tests, slots = [*contrasts[:, None], *joint], [], []
+
+        def answers(centred: bool) -> Answers:
+            origin = (shift, error) if centred else (np.zeros_like(shift), np.zeros_like(error))
+            return self._answers(series, [*contrasts[:, None], *joint], len(contrasts), origin, chances, run)
+
+        return Estimates.of(problem, answers, (shift, error), replace(self, executor=None))
+
+    def _answers(
+        self,
+        series: Series,
+        hypotheses: Sequence[Floats],
+        singles: int,
+        origin: tuple[Floats, Floats],
+        chances: Floats,
+        run: Run,
+    ) -> Answers:
+        """Tests each hypothesis against the shift in `origin`, which comes with the covariance of its error."""
+        (shift, error), features, tests, slots = origin, len(chances), [], []
         mean, sd, reach, ln_p_value = np.empty((4, features, len(hypotheses)))
         for column, hypothesis in enumerate(hypotheses):
             for part, rows, own, values in series.parts(hypothesis):
@@ -171,18 +187,9 @@ class BlockBootstrap(Method):
             beyond, critical = np.stack(outcomes, axis=1)
             ln_p_value[slot] = np.maximum(ln_p_value[slot], np.log((1 + beyond.sum(axis=0)) / (1 + self.resamples)))
             reach[slot] = np.maximum(reach[slot], np.sqrt(freedom * (counts @ critical) / self.resamples))
-        mean, sd, reach = (values[:, : len(contrasts)] for values in (mean, sd, reach))
-        p_values = np.hsplit(ln_p_value, [len(contrasts)])
-        return Estimates(
-            mean,
-            sd,
-            mean - reach * sd,
-            mean + reach * sd,
-            p_values[0],
-            p_values[1],
-            shift,
-            replace(self, executor=None),
-        )
+        mean, sd, reach = (values[:, :singles] for values in (mean, sd, reach))
+        ln_singles, ln_joint = np.hsplit(ln_p_value, [singles])
+        return Answers(mean, sd, mean - reach * sd, mean + reach * sd, ln_singles, ln_joint, chances)
 
 
 def _covariances(part: Regressions, own: Floats) -> Floats:

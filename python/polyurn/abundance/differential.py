@@ -32,7 +32,7 @@ def differential_abundance(
     factors: int | Literal["auto"] = 0,
     method: MethodName = "poisson_lognormal",
     prior: Prior = "trend",
-    normalization: str = "median_ratio",
+    normalization: str = "total",
     center: bool | None = None,
     effect_sd: float | None = None,
     min_prevalence: float = 0.1,
@@ -44,21 +44,23 @@ def differential_abundance(
 ) -> DifferentialAbundance:
     """Find the features whose abundance differs between groups or along a covariate.
 
-    By default it fits the Bayesian Poisson-lognormal model of Jonsson et al. (2017). A fold change is measured
-    against the commonest change among all features, because counts say nothing about a change that all of them share.
+    By default it fits the Bayesian Poisson-lognormal model of Jonsson et al. (2017), and a fold change is one of
+    relative abundance. The table also has each change against the typical feature, in the columns `*_centered`.
 
     Args:
-        study: The counts and the sample table.
+        study: The counts or proportions, and the sample table.
         formula: The design, such as "~ batch + group". A column's name, or a list of names, is never evaluated.
-        reference: For any factor, the level that the others are compared with. By default the first in order.
+        reference: For any factor, the level that the others are compared with. By default a declared first level, the
+            earliest date, a usual baseline such as control, or the first in the alphabet.
         contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
         unit: The column of subjects, pairs or cages, each of which gets a random intercept.
         factors: The number of latent factors to adjust for, or "auto". With any, an effect is what changed beyond
             community-wide shifts.
-        method: The model. "linear" also takes proportions, and "presence" asks only whether a feature is there.
+        method: The model. "linear" is the quickest, and "presence" asks only whether a feature is there.
         prior: The model for the features' overdispersion. "trend" learns it as a function of abundance.
-        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        center: Whether to measure effects from their mode across features. On unless the sizes are known.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         effect_sd: A plain normal prior with this sd for natural-log effects; 10 is the paper's. The default
             prior is as wide, but keeps p-values valid for rare features.
         min_prevalence: The least share of samples in which a tested feature occurs.
@@ -73,22 +75,23 @@ def differential_abundance(
     >>> fit.terms
     ['batch[late vs early]', 'group[treated vs control]']
     """
-    engine = method_named(method, require_study(study), unit, prior, effect_sd, ess)
+    engine = method_named(method, unit, prior, effect_sd, ess)
     if factors != "auto":
         check_number('factors, unless it is "auto",', factors, 0, MOST_FACTORS, whole=True)
     if factors and (unit is not None or method == "presence"):
         raise InputError(
             'Latent factors need independent samples and a model of abundance: no unit=, and no "presence".'
         )
-    design = Design.of(formula, study.samples, reference)
+    design = Design.of(formula, require_study(study), reference, unit=unit)
     problem = Problem.of(
         study,
         design,
         normalization=normalization,
-        center=center,
+        center=center if method != "presence" else center or False,
         min_prevalence=min_prevalence,
         min_samples=min_samples,
         units=random_units(study, design, unit),
+        centred_too=method != "presence",
     )
     if effect_sd is not None:
         problem = replace(problem, effect_sd=effect_sd)
@@ -96,6 +99,9 @@ def differential_abundance(
         problem = _without_ubiquitous(problem)
     if factors:
         engine = Adjusted.of(engine, problem, factors)
+    if isinstance(engine, Adjusted) and center is None and not problem.is_absolute:
+        # A shift of all features is the plainest of the community-wide shifts that factors take away.
+        problem = replace(problem, center=True)
     settings = settings_of(
         "differential_abundance",
         **design_settings(formula, design, contrasts),
@@ -116,16 +122,14 @@ def differential_abundance(
 
 
 def method_named(
-    name: str, study: Study, unit: str | None, prior: Prior = "trend", effect_sd: float | None = None, ess: int = 1000
+    name: str, unit: str | None, prior: Prior = "trend", effect_sd: float | None = None, ess: int = 1000
 ) -> Method:
-    """The method, once it is known to suit the study and the options."""
+    """The method, once it is known to suit the options."""
     check_choice("method", name, get_args(MethodName))
     check_choice("prior", prior, get_args(Prior))
     check_number("ess", ess, 100, 1e6)
     if effect_sd is not None:
         check_number("effect_sd", effect_sd, 0.01, 100)
-    if name in ("poisson_lognormal", "negative_binomial"):
-        study.require_counts('Differential abundance by any method but "linear" and "presence"')
     if unit is not None and name in ("negative_binomial", "presence"):
         raise InputError(
             f'The method "{name}" has no random intercepts. With unit=, use the default method or "linear"; '

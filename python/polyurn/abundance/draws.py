@@ -14,14 +14,20 @@ class Draws:
     """Draws from each feature's own posterior, in which the hyperparameters are integrated out.
 
     Attributes:
-        log2_fold_change: Chains × draws × features × terms.
+        log2_fold_change: Chains × draws × features × terms: `coefficient`, moved and scaled as the table's estimate is.
         sigma: Chains × draws × features: the standard deviation of the natural-log abundance.
+        coefficient: The model's own draws, in log2 units and in the shape of `log2_fold_change`.
     """
 
     features: list[str]
     terms: list[str]
     log2_fold_change: NDArray[np.float32]
     sigma: NDArray[np.float32]
+    coefficient: NDArray[np.float32]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In format 1 the fold changes were the coefficients."""
+        vars(self).update({"coefficient": state["log2_fold_change"]} | state)
 
     def to_arviz(self) -> Any:
         """The draws as the labelled `xarray.Dataset` that ArviZ's functions take."""
@@ -33,6 +39,7 @@ class Draws:
         sides = ("chain", "draw", "feature", "term")
         labels = (np.arange(chains), np.arange(length), self.features, self.terms)
         variables = {"log2_fold_change": (sides, self.log2_fold_change), "sigma": (sides[:3], self.sigma)}
+        variables["coefficient"] = (sides, self.coefficient)
         return xarray.Dataset(variables, coords=dict(zip(sides, labels, strict=True)))
 
     def __repr__(self) -> str:

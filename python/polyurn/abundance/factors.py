@@ -11,8 +11,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from polyurn.abundance.logs import log_abundances
-from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
+from polyurn.abundance.logs import log_abundances, logs_and_detection
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
 from polyurn.abundance.shrinkage import normalized
 from polyurn.arrays import Floats, Indices, ranks
 from polyurn.errors import DesignError, counted
@@ -96,29 +96,36 @@ class Adjusted(Method):
         return cls(plain, adjusted, coefficients[adjusted], classes, min(_CREDITED * freedom, _MOST_FREEDOM), scores)
 
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        fit = self.plain.fit(problem, contrasts, joint, run)
-        mean, sd, lower, upper = (values.copy() for values in (fit.mean, fit.sd, fit.lower, fit.upper))
-        ln_p_values = np.hstack([fit.ln_p_value, fit.ln_joint_p_value])
-        for column, rows in enumerate([*contrasts[:, None], *joint]):
-            values, covariances = self._left_over(self.coefficients @ rows.T, problem.center)
-            slot = (self.adjusted, column)
-            ln_p_values[slot] = ln_f_tails(wald_statistics(values, covariances), len(rows), self.freedom)
-            if column < len(contrasts):
-                mean[slot], sd[slot] = values[:, 0], np.sqrt(covariances[:, 0, 0])
-                lower[slot], upper[slot] = t_intervals(mean[slot], sd[slot], self.freedom)
-        unadjusted = {"unadjusted": np.where(self.adjusted[:, None], fit.mean / np.log(2), np.nan)}
-        answers = (mean, sd, lower, upper, ln_p_values[:, : len(contrasts)], ln_p_values[:, len(contrasts) :])
-        method = replace(self, plain=fit.method)
-        return Estimates(*answers, fit.shift, method, {**fit.columns, **unadjusted}, fit.poor, fit.hyperparameters)
+        fit, hypotheses = self.plain.fit(problem, contrasts, joint, run), [*contrasts[:, None], *joint]
+        left_over = [self._left_over(self.coefficients @ rows.T) for rows in hypotheses]
+        chances = logs_and_detection(problem)[1][self.adjusted]
 
-    def _left_over(self, effects: Floats, center: bool) -> tuple[Floats, Floats]:
-        """What the loadings leave of each feature's effects, and its covariance, over the classes it may be in."""
+        def answers(centred: bool) -> Answers:
+            tests = []
+            for rows, (values, covariances, intercept) in zip(hypotheses, left_over, strict=True):
+                values = values if centred else values + intercept
+                ln_p_values = ln_f_tails(wald_statistics(values, covariances), len(rows), self.freedom)
+                degrees = np.full(len(values), self.freedom)
+                tests.append((values[:, 0], np.sqrt(covariances[:, 0, 0]), degrees, ln_p_values))
+            own, plain = t_answers(tests, len(contrasts), chances), fit.centred if centred else fit.main
+            merged = {name: values.copy() for name, values in vars(plain).items()}
+            for name, values in merged.items():
+                values[self.adjusted] = getattr(own, name)
+            return Answers(**merged)
+
+        adjusted = Estimates.of(problem, answers, (fit.shift, fit.shift_covariance), replace(self, plain=fit.method))
+        columns = {**fit.columns, "unadjusted": np.where(self.adjusted[:, None], fit.main.mean / np.log(2), np.nan)}
+        return replace(adjusted, columns=columns, poor=fit.poor, hyperparameters=fit.hyperparameters)
+
+    def _left_over(self, effects: Floats) -> tuple[Floats, Floats, Floats]:
+        """What the loadings leave of each feature's effects, and its covariance, over the classes it may be in;
+        and the part of the effects that all features share."""
         fits = [_robust_fit(one, effects, self.freedom) for one in self.classes]
         shares = np.array([one.membership for one in self.classes])
         misses, covariances, intercepts = (np.array(parts) for parts in zip(*fits, strict=True))
         values = np.einsum("cf,cfi->fi", shares, misses)
         covariances += np.einsum("cfi,cfj->cfij", misses - values, misses - values)
-        return values + (not center) * shares.mean(axis=1) @ intercepts, np.einsum("cf,cfij->fij", shares, covariances)
+        return values, np.einsum("cf,cfij->fij", shares, covariances), shares.mean(axis=1) @ intercepts
 
 
 def _above_noise(eigenvalues: Floats, features: int, most: int) -> int:

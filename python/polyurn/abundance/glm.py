@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from polyurn import _core
-from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals
+from polyurn.abundance.effects import visible_shares
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers
 from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis
+from polyurn.abundance.unequal_variance import Residuals
 from polyurn.arrays import Floats
 from polyurn.running import Run
 
@@ -19,17 +21,37 @@ _KNOWN_SCALE = 1e9
 
 
 class NegativeBinomial(Method):
+    """The likelihood ratio over a quasi-likelihood scale and the variance's inflation, referred to an F distribution.
+
+    A few large counts rule both the ratio and the scale. So the F always has the degrees of freedom that the residuals'
+    fourth powers leave, plus those of the dispersion's prior.
+    """
+
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        regression = problem.regression()
+        regression, hypotheses = problem.regression(), [*contrasts[:, None], *joint]
         coarse = _core.dispersion_likelihoods(regression, np.exp(_LN_DISPERSIONS).tolist(), run)
-        dispersions, prior_freedom = _shrunken(coarse, problem.mean_counts)
-        fit = _core.glm_tests(regression, dispersions.tolist(), [*contrasts[:, None], *joint], run)
-        freedom = len(regression.design) - regression.design.shape[1]
-        estimates = _estimates(self, fit, joint, np.maximum(fit["scale"], 1), freedom + prior_freedom)
-        return replace(estimates, columns={"overdispersion": dispersions[:, None]})
+        dispersions, prior_degrees = _shrunken(coarse, problem.mean_counts)
+        fit = _core.glm_tests(regression, dispersions.tolist(), hypotheses, run)
+        residual_degrees = len(regression.design) - regression.design.shape[1]
+        residuals = Residuals.of_core(regression.design, fit["clusters"], fit["residuals"])
+        inflations = [residuals.inflation(rows, fit["coefficients"]) for rows in hypotheses]
+        ratios = np.column_stack([one.factor for one in inflations])
+        scales = np.maximum(fit["pearson"] / residual_degrees, 1) * ratios
+        degrees = np.minimum(np.column_stack([one.own_degrees for one in inflations]), residual_degrees) + prior_degrees
+
+        def answers(centred: bool) -> Answers:
+            own = fit["centred"] if centred else fit["uncentred"]
+            values, no_variance = own["value"][:, : len(contrasts)], np.zeros((len(dispersions), 1))
+            visible = visible_shares(problem, contrasts, values, fit["coefficients"], no_variance)
+            return t_answers(_tests(own, hypotheses, scales, degrees), len(contrasts), visible)
+
+        columns = {"overdispersion": dispersions[:, None], "variance_ratio": ratios[:, : len(contrasts)]}
+        return replace(Estimates.of(problem, answers, fit["shift"], self), columns=columns)
 
 
 class Presence(Method):
+    effect = "log2 odds ratio"
+
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
         # The log size is an offset and a covariate, so that its slope has a normal prior around 1 with sd 1.
         regression, sizes = problem.regression(), problem.offsets - problem.offsets.mean()
@@ -39,8 +61,16 @@ class Presence(Method):
             offsets=sizes,
             centring=regression.centring and regression.centring._replace(probes=_widened(regression.centring.probes)),
         )
-        fit = _core.glm_tests(regression, None, [_widened(rows) for rows in [*contrasts[:, None], *joint]], run)
-        return replace(_estimates(self, fit, joint, 1, _KNOWN_SCALE), shift=fit["shift"][:-1])
+        hypotheses = [_widened(rows) for rows in [*contrasts[:, None], *joint]]
+        fit = _core.glm_tests(regression, None, hypotheses, run)
+
+        def answers(centred: bool) -> Answers:
+            own = fit["centred"] if centred else fit["uncentred"]
+            ones = np.ones(own["value"].shape)
+            return t_answers(_tests(own, hypotheses, ones, _KNOWN_SCALE * ones), len(contrasts), None)
+
+        shift, covariance = fit["shift"]
+        return Estimates.of(problem, answers, (shift[:-1], covariance[:-1, :-1]), self)
 
 
 def _widened(rows: Floats) -> Floats:
@@ -63,13 +93,8 @@ def _shrunken(coarse: Floats, means: Floats) -> tuple[Floats, float]:
     return np.exp(normalized(likelihoods + ln_prior) @ grid), 2 / prior_variance
 
 
-def _estimates(
-    method: Method, fit: "_core.GlmTests", joint: Sequence[Floats], scales: Floats | float, freedom: float
-) -> Estimates:
-    singles = fit["value"].shape[1] - len(joint)
-    ln_p_values = ln_f_tails(
-        fit["statistic"] / scales, np.array([1] * singles + [len(rows) for rows in joint]), freedom
-    )
-    mean, sd = fit["value"][:, :singles], np.sqrt(fit["variance"] * scales)[:, :singles]
-    interval = t_intervals(mean, sd, freedom)
-    return Estimates(mean, sd, *interval, ln_p_values[:, :singles], ln_p_values[:, singles:], fit["shift"], method)
+def _tests(
+    fit: "_core.GlmAnswers", hypotheses: Sequence[Floats], scales: Floats, degrees: Floats
+) -> list[tuple[Floats, Floats, Floats, Floats]]:
+    ln_p_values = ln_f_tails(fit["statistic"] / scales, np.array([len(rows) for rows in hypotheses]), degrees)
+    return list(zip(fit["value"].T, np.sqrt(fit["variance"] * scales).T, degrees.T, ln_p_values.T, strict=True))

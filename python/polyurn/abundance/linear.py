@@ -1,13 +1,15 @@
 """A moderated linear model of log abundances, with a random intercept if samples share units."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from polyurn.abundance.logs import log_abundances
-from polyurn.abundance.problem import Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
+from polyurn.abundance.logs import logs_and_detection
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
 from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis, variance_prior
-from polyurn.abundance.units import unit_means
+from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
 from polyurn.arrays import Floats, Indices, indicator
 from polyurn.running import Run
 
@@ -19,19 +21,25 @@ _MOST_PRIOR_FREEDOM = 5
 
 class Linear(Method):
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        model = LinearModel(log_abundances(problem), problem.mean_counts, problem.matrix, problem.units)
+        logs, chances = logs_and_detection(problem)
+        model = LinearModel(logs, problem.mean_counts, problem.matrix, problem.units)
         shift, error = problem.common_shift(model.estimate, run)
-        tests = []
-        for rows in [*contrasts[:, None], *joint]:
-            values, covariances, freedom = model.estimate(rows)
-            values, covariances = values - rows @ shift, covariances + rows @ error @ rows.T
-            statistics = wald_statistics(values, covariances)
-            tests.append(
-                [values[:, 0], np.sqrt(covariances[:, 0, 0]), freedom, ln_f_tails(statistics, len(rows), freedom)]
-            )
-        (mean, sd, freedom, ln_p_value), (*_, ln_joint) = np.split(np.stack(tests, axis=-1), [len(contrasts)], axis=-1)
-        columns = {} if problem.units is None else {"unit_correlation": model.unit_correlations[:, None]}
-        return Estimates(mean, sd, *t_intervals(mean, sd, freedom), ln_p_value, ln_joint, shift, self, columns)
+        hypotheses = [*contrasts[:, None], *joint]
+        estimated = [model.estimate(rows) for rows in hypotheses]
+
+        def answers(centred: bool) -> Answers:
+            tests = []
+            for rows, (values, covariances, degrees, _) in zip(hypotheses, estimated, strict=True):
+                if centred:
+                    values, covariances = values - rows @ shift, covariances + rows @ error @ rows.T
+                ln_p_values = ln_f_tails(wald_statistics(values, covariances), len(rows), degrees)
+                tests.append((values[:, 0], np.sqrt(covariances[:, 0, 0]), degrees, ln_p_values))
+            return t_answers(tests, len(contrasts), chances)
+
+        columns = {"variance_ratio": np.column_stack([ratios for *_, ratios in estimated[: len(contrasts)]])}
+        if problem.units is not None:
+            columns["unit_correlation"] = model.unit_correlations[:, None]
+        return replace(Estimates.of(problem, answers, (shift, error), self), columns=columns)
 
 
 class LinearModel:
@@ -45,6 +53,7 @@ class LinearModel:
         self._ratios = np.zeros(1) if units is None else np.exp(_LN_RATIOS)
         orthonormal, self._triangle = np.linalg.qr(matrix)
         self._orthonormal, self._units = orthonormal, units
+        self._groups = np.unique(matrix, axis=0, return_inverse=True)[1]
         # The fits at the ratios are corrections to this one, which spares their sums of squares any cancelling.
         self._plain = logs @ orthonormal
         residuals = logs - self._plain @ orthonormal.T
@@ -79,8 +88,9 @@ class LinearModel:
     def unit_correlations(self) -> Floats:
         return np.asarray(self._weights @ (self._ratios / (1 + self._ratios)))
 
-    def estimate(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each feature, the contrasts, their covariance, and its degrees of freedom (Satterthwaite's)."""
+    def estimate(self, rows: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """For each feature: the contrasts, their covariance, its degrees of freedom (Satterthwaite's), and the factor
+        in that covariance which allows for unequal variances."""
         rows = np.linalg.solve(self._triangle.T, rows.T).T
         values = self._plain @ rows.T
         for weight, discount, covariance in zip(self._weights.T, self._discounts, self._covariances, strict=True):
@@ -90,23 +100,30 @@ class LinearModel:
         mean, square = (self._weights * sizes).sum(axis=1), (self._weights * sizes**2).sum(axis=1)
         freedom = 2 / (square / mean**2 * (1 + 2 / self._freedom) - 1)
         covariances = np.linalg.inv(np.tensordot(self._weights / self._variances, precisions, 1))
-        return values, covariances * self._unevenness(rows)[:, None, None], freedom
+        between = self._units is not None and lies_between_units(self._orthonormal, rows, self._units)
+        inflation = (self._unit_residuals if between else self._sample_residuals).inflation(rows, self._plain)
+        return values, covariances * inflation.factor[:, None, None], inflation.degrees(freedom), inflation.factor
 
-    def _unevenness(self, rows: Floats) -> Floats:
-        """How much noisier than the others the samples, or the units, are that matter most to `rows`.
-
-        Without it, an outlier in the small one of two groups would pass for an effect.
-        """
-        influences, residuals = np.linalg.qr(self._orthonormal @ rows.T)[0], self._residuals
-        rooms = 1 - (self._orthonormal**2).sum(axis=1)
+    @functools.cached_property
+    def _sample_residuals(self) -> Residuals:
+        residuals, leverages = self._residuals, leverages_of(self._orthonormal)
         if self._units is not None:
-            roots = np.sqrt(np.bincount(self._units))[:, None]
-            between, means = unit_means(influences, self._units) * roots, self._unit_sums / roots.T**2
-            if (between**2).sum() > len(rows) / 2:
-                influences, residuals = between / roots, means
-                rooms = 1 - ((self._unit_rows / roots) ** 2).sum(axis=1)
-            else:
-                residuals, rooms = residuals - means[:, self._units], 1 - 1 / roots[self._units, 0] ** 2
-        weights, squares = (influences**2).sum(axis=1), residuals**2
-        weighted, plain = squares @ weights / (rooms @ weights + 1e-12), squares.sum(axis=1) / rooms.sum()
-        return np.asarray(np.maximum(weighted / (plain + 1e-300), 1))
+            sizes = np.bincount(self._units)
+            residuals, leverages = residuals - (self._unit_sums / sizes)[:, self._units], 1 / sizes[self._units]
+        return self._summed(residuals, leverages, self._groups, self._groups)
+
+    @functools.cached_property
+    def _unit_residuals(self) -> Residuals:
+        assert self._units is not None
+        sizes = np.bincount(self._units)
+        leverages = (self._unit_rows**2).sum(axis=1) / sizes
+        return self._summed(self._unit_sums / sizes, leverages, np.arange(len(sizes)), self._units)
+
+    def _summed(self, residuals: Floats, leverages: Floats, clusters: Indices, of_samples: Indices) -> Residuals:
+        """From features × observations, with each observation's cluster, and each sample's."""
+        members, squares = indicator(clusters, clusters.max() + 1), residuals**2
+        sizes, sums = np.bincount(clusters).astype(np.float64), np.bincount(clusters, leverages)
+        information = np.broadcast_to(sizes, (len(residuals), len(sizes)))
+        return Residuals(
+            self._orthonormal, of_samples, sizes, squares @ members, squares**2 @ members, information, sums
+        )

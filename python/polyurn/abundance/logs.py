@@ -11,24 +11,24 @@ _TABULATED = 64
 
 
 def log_abundances(problem: Problem) -> Floats:
-    """Tested features × samples, on the natural-log scale, with 0 for absent.
+    """Tested features × samples, on the natural-log scale, with 0 for absent."""
+    return logs_and_detection(problem)[0]
 
-    Zeros damp a rare feature's answer to a change. Each feature is scaled to undo that for small changes, so
-    that a shift of all features is the same in all. Among proportions, a zero is half of its feature's least value.
+
+def logs_and_detection(problem: Problem) -> tuple[Floats, Floats]:
+    """The log abundances, and each feature's mean chance to be seen in a shallow sample.
+
+    Zeros damp a rare feature's answer to a change by that chance. Its logs are divided by it, so that a small shift
+    of all features is the same in all; times the chance, a coefficient is again the change that the reads show.
     """
     table = problem.counts
     require_memory(32 * table.shape[0] * table.shape[1], "A linear model of these features")
     sizes = np.exp(problem.offsets - np.quantile(problem.offsets, _SHALLOW_SHARE, method="lower"))
     rows = cell_rows(table)
-    if problem.study.is_counts:
-        values, slopes = _thinned_logs(table.data, table.indices, sizes)
-    else:
-        shares, least = table.data / sizes[table.indices], np.full(table.shape[0], np.inf)
-        np.minimum.at(least, rows, shares)
-        values, slopes = np.log(2 * shares / least[rows]), np.ones(len(rows))
-    logs = np.zeros(table.shape)
-    logs[rows, table.indices] = values * table.shape[1] / np.bincount(rows, slopes)[rows]
-    return logs
+    values, slopes = _thinned_logs(table.data, table.indices, sizes)
+    logs, chances = np.zeros(table.shape), np.bincount(rows, slopes) / table.shape[1]
+    logs[rows, table.indices] = values / chances[rows]
+    return logs, chances[:, None]
 
 
 def _thinned_logs(counts: Floats, samples: np.ndarray, sizes: Floats) -> tuple[Floats, Floats]:

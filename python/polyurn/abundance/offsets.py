@@ -1,27 +1,64 @@
 """Each sample's log size, which its counts are measured against."""
 
+import re
+
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.detection import as_counts
 from polyurn.arrays import Floats, cell_rows, group_medians
 from polyurn.design.variables import complete_column
 from polyurn.errors import InputError, listing, not_among
 from polyurn.ids import ids_where
 from polyurn.study import Study
 
-NORMALIZATIONS = ("median_ratio", "total")
+NORMALIZATIONS = ("total", "median_ratio")
+_LOAD = re.compile(
+    r"((total|microbial|bacterial|16s) ?)*(load|cells|cell ?counts?|copies|cfu)( (per )?(g|gram|mg|ml|ul))?"
+)
 # The ratios come from the features in half of the samples, and from at least this many of the most prevalent.
 _FEWEST_FEATURES = 100
 _FEWEST_EXPECTED_READS = 5
 
 
-def log_offsets(study: Study, normalization: str) -> Floats:
-    """By one of `NORMALIZATIONS`, or from the column of the sample table that holds known sizes."""
-    if normalization not in NORMALIZATIONS:
-        return _known(study, normalization)
-    study.require_reads("Normalization")
-    log_depths = np.log(study.depths)
-    return log_depths if normalization == "total" else log_depths + _median_log_ratios(study, log_depths)
+def check_scale(study: Study, normalization: str, center: bool | None) -> None:
+    """Checks the two options that say what a change is measured against."""
+    if not isinstance(normalization, str):
+        raise InputError("normalization must be a name. To use known sizes, add them to the sample table as a column.")
+    if normalization not in (choices := [*NORMALIZATIONS, *study.samples.columns[1:]]):
+        raise InputError(not_among(normalization, choices, "a normalization or a column of the sample table"))
+    if center not in (None, True, False):
+        raise InputError(f"center must be True, False or None, not {center!r}.")
+
+
+def log_offsets(study: Study, normalization: str, limits: Floats | None = None) -> Floats:
+    """By one of `NORMALIZATIONS`, or from a column of known sizes or loads. With detection `limits`, in reads."""
+    check_scale(study, normalization, None)
+    reads = as_counts(study, limits)
+    if normalization in NORMALIZATIONS:
+        study.require_reads("Normalization")
+        log_depths = np.log(study.depths if limits is None else study.depths / limits)
+        return log_depths if normalization == "total" else log_depths + _median_log_ratios(reads, log_depths)
+    log_sizes = _known_logs(study, normalization)
+    if is_load(normalization):
+        study.require_reads("Normalization by load")
+        log_sizes = np.log(study.depths) - log_sizes
+    if limits is not None:
+        log_sizes -= np.log(limits)
+    # Known sizes come in any unit; on the scale of the depths, the prior for the baseline suits them.
+    return np.asarray(log_sizes - log_sizes.mean() + np.log1p(reads.depths).mean())
+
+
+def measure_of(normalization: str) -> str:
+    """What a change is one of, under this normalization."""
+    if normalization in NORMALIZATIONS:
+        return "relative abundance" if normalization == "total" else "abundance normalized by median ratios"
+    return f"absolute abundance, by the {'loads' if is_load(normalization) else 'known sizes'} in {normalization!r}"
+
+
+def is_load(column: str) -> bool:
+    """Whether a column's name says that it holds microbial loads, so that a sample's size is its depth over that."""
+    return bool(_LOAD.fullmatch(re.sub(r"[\W_]+", " ", column.casefold()).strip()))
 
 
 def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
@@ -46,17 +83,12 @@ def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
     return np.asarray(medians * signal * cells / (signal * cells + noise))
 
 
-def _known(study: Study, name: str) -> Floats:
-    if name not in study.samples.columns[1:]:
-        choices = [*NORMALIZATIONS, *study.samples.columns[1:]]
-        raise InputError(not_among(name, choices, "a normalization or a column of the sample table"))
+def _known_logs(study: Study, name: str) -> Floats:
     sizes = complete_column(study.samples, name).cast(pl.Float64, strict=False).to_numpy()
     unusable = ~((sizes > 0) & np.isfinite(sizes))
     if unusable.any():
         raise InputError(
-            f"The column {name!r} must hold each sample's size as a positive number (not its logarithm), "
+            f"The column {name!r} must hold each sample's size or load as a positive number (not its logarithm), "
             f"but it does not for {listing(ids_where(study.samples, unusable))}."
         )
-    # Known sizes come in any unit; on the scale of the depths, the prior for the baseline suits them.
-    log_sizes = np.log(sizes)
-    return np.asarray(log_sizes - log_sizes.mean() + np.log1p(study.depths).mean())
+    return np.asarray(np.log(sizes))

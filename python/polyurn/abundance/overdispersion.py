@@ -12,7 +12,7 @@ import polars as pl
 from polyurn import _core
 from polyurn.abundance.poisson_lognormal import PoissonLognormal, overdispersion_of
 from polyurn.abundance.problem import Problem
-from polyurn.abundance.tables import abundances, ranked
+from polyurn.abundance.tables import abundances, mixing_notes, ranked
 from polyurn.arrays import Floats, doubled_midranks
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, counted
@@ -154,7 +154,7 @@ def overdispersion(
     """
     require_study(study).require_counts("Overdispersion")
     check_choice("prior", prior, get_args(OwnPrior))
-    design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study.samples)
+    design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study)
     if study.shape[1] - len(design.names) < _FEWEST_SAMPLES - 1:
         raise InputError(f"Variation between samples needs at least {len(design.names) + _FEWEST_SAMPLES - 1} of them.")
     problem = Problem.of(study, design, normalization=normalization, center=False, min_prevalence=min_prevalence)
@@ -171,7 +171,7 @@ def overdispersion(
         **abundances(problem),
         **{"ess": ess, "r_hat": r_hat},
     }
-    table = ranked(problem, [""], columns, median, method.poorly_mixed(ess, r_hat))
+    table = ranked(problem, [""], columns, median, mixing_notes(method.poorly_mixed(ess, r_hat)))
     table = pl.DataFrame([column for column in table.get_columns() if column.name != "term"])
     settings = settings_of(
         "overdispersion",
@@ -188,7 +188,9 @@ def overdispersion(
 
 def variances_by_feature(study: Study, run: Run) -> dict[str, float]:
     """The posterior median of σ² for each feature in at least two samples."""
-    problem = Problem.of(study, Design.without_terms(study.shape[1]), center=False, min_prevalence=0)
+    problem = Problem.of(
+        study, Design.without_terms(study.shape[1]), normalization="median_ratio", center=False, min_prevalence=0
+    )
     model = PoissonLognormal("flat", presence_factor=False).model(problem)
     medians = _core.poisson_lognormal_variances(model, 200, False, run)[0][:, 1]
     return dict(zip(ids_where(study.taxonomy, problem.tested), medians.tolist(), strict=True))

@@ -6,12 +6,13 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from polyurn import _core
-from polyurn.abundance.offsets import NORMALIZATIONS, log_offsets
+from polyurn.abundance.detection import detection_limits, in_reads
+from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.abundance.scaling import EFFECT_SD, centring_probes, prior_basis
 from polyurn.arrays import Floats, Indices, SparseParts, sparse_parts
 from polyurn.design import Design
@@ -45,8 +46,13 @@ class Problem:
     """A study and its design. Methods work in *coordinates*, which `basis` turns into the design's coefficients.
 
     Attributes:
+        offsets: Each sample's log size, in reads.
         untested: For each feature that is left out, why; for the others, nothing.
+        center: Whether the main answer is the centred one.
         sums: How many of the last features are sums of the others, and so have no say in centring.
+        centred_too: Whether to give the centred answer beside an uncentred main one.
+        is_absolute: Whether the sizes are known, so that changes are absolute.
+        detection_limits: In a table of proportions, the value of one read in each sample.
     """
 
     study: Study
@@ -57,6 +63,9 @@ class Problem:
     units: Indices | None = None
     effect_sd: float = EFFECT_SD
     sums: int = 0
+    centred_too: bool = False
+    is_absolute: bool = False
+    detection_limits: Floats | None = None
 
     @classmethod
     def of(
@@ -64,41 +73,57 @@ class Problem:
         study: Study,
         design: Design,
         *,
-        normalization: str = "median_ratio",
-        center: bool | None = None,
+        normalization: str,
+        center: bool | None,
         min_prevalence: float = 0.1,
         min_samples: int = 2,
         units: Indices | None = None,
+        centred_too: bool = False,
     ) -> Self:
-        if not isinstance(normalization, str):
-            raise InputError(
-                "normalization must be a name. To use known sizes, add them to the sample table as a column."
-            )
-        if center not in (None, True, False):
-            raise InputError(f"center must be True, False or None, not {center!r}.")
-        untested = untested_in(study, min_prevalence, min_samples)
-        center = normalization in NORMALIZATIONS if center is None else bool(center)
-        offsets = log_offsets(study, normalization)
-        return cls(study, design, offsets, untested, center, units)
+        check_scale(study, normalization, center)
+        untested, limits = untested_in(study, min_prevalence, min_samples), detection_limits(study)
+        center = normalization == "median_ratio" if center is None else bool(center)
+        is_absolute = normalization not in NORMALIZATIONS
+        offsets = log_offsets(study, normalization, limits)
+        return cls(study, design, offsets, untested, center, units, EFFECT_SD, 0, centred_too, is_absolute, limits)
 
     @functools.cached_property
     def tested(self) -> np.ndarray:
         return np.asarray(self.untested == "")
 
     @property
-    def notes(self) -> np.ndarray:
-        """For each feature, why it is left out, or None."""
-        return np.array([reason or None for reason in self.untested], dtype=object)
+    def counts(self) -> Sparse:
+        """The tested features' reads."""
+        return in_reads(self.study.to_sparse()[self.tested], self.detection_limits)
 
     @property
-    def counts(self) -> Sparse:
-        """The tested features' rows."""
-        return self.study.to_sparse()[self.tested]
+    def totals(self) -> Floats:
+        """Each sample's total, in the table's own units."""
+        table = self.study.to_sparse()
+        return np.asarray((table[: -self.sums] if self.sums else table).sum(axis=0))
+
+    @property
+    def sizes(self) -> Floats:
+        """Each sample's size, in the table's own units."""
+        return np.exp(self.offsets) * (1 if self.detection_limits is None else self.detection_limits)
+
+    @property
+    def size_slopes(self) -> Floats:
+        """The design's coefficients for the log of size over total: the shift that normalization takes out."""
+        totals = self.totals
+        kept = totals > 0
+        return np.asarray(np.linalg.lstsq(self.design.matrix[kept], np.log(self.sizes[kept] / totals[kept]))[0])
 
     @property
     def mean_counts(self) -> Floats:
-        """Each tested feature's mean in a sample of the typical size."""
-        return np.asarray(self.counts @ np.exp(self.offsets.mean() - self.offsets) / len(self.offsets))
+        """Each tested feature's mean in a sample of the typical size, in the table's own units."""
+        sizes = self.sizes
+        return np.asarray(self.study.to_sparse()[self.tested] @ (np.exp(np.log(sizes).mean()) / sizes) / len(sizes))
+
+    def spans(self, contrasts: Floats) -> Floats:
+        """For rows of weights of the coefficients, the units that the samples cover: 1, or for a slope its range."""
+        per_range = contrasts[:, 1:] / np.ptp(self.design.matrix[:, 1:], axis=0)
+        return np.asarray(1 / np.maximum(np.maximum(per_range, 0).sum(axis=1), np.maximum(-per_range, 0).sum(axis=1)))
 
     @functools.cached_property
     def basis(self) -> Floats:
@@ -113,7 +138,7 @@ class Problem:
 
     @property
     def centring(self) -> Centring | None:
-        if not self.center:
+        if not (self.center or self.centred_too):
             return None
         voters = self.tested[: len(self.tested) - self.sums].sum() or self.tested.sum()
         return Centring(centring_probes(self.design, self.basis), int(voters))
@@ -135,15 +160,10 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
-    """A method's answers on the natural-log scale: tested features × contrasts, or × joint hypotheses.
+class Answers:
+    """The model's own values on the natural-log scale: tested features × contrasts, or × joint hypotheses.
 
-    Attributes:
-        shift: The common shift of the coordinates.
-        method: Gives answers that agree with these to other questions.
-        columns: More columns for the table.
-        poor: Where chains mixed poorly.
-        hyperparameters: The draws of each parameter of a shared prior, with their ESS and R-hat.
+    `visible` is the share of each value that the reads can show; none if the values are not fold changes.
     """
 
     mean: Floats
@@ -152,15 +172,45 @@ class Estimates:
     upper: Floats
     ln_p_value: Floats
     ln_joint_p_value: Floats
+    visible: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """A method's answers.
+
+    Attributes:
+        main: The answers that were asked for.
+        centred: Those against the typical feature, if the problem has a centring.
+        shift: The common shift of the coordinates.
+        method: Gives answers that agree with these to other questions.
+        columns: More columns for the table.
+        poor: Where chains mixed poorly.
+        hyperparameters: The draws of each parameter of a shared prior, with their ESS and R-hat.
+    """
+
+    main: Answers
+    centred: Answers | None
     shift: Floats
+    shift_covariance: Floats
     method: Method
     columns: Mapping[str, Floats] = field(default_factory=dict)
     poor: np.ndarray | None = None
     hyperparameters: Mapping[str, tuple[np.ndarray, float, float]] = field(default_factory=dict)
 
+    @classmethod
+    def of(
+        cls, problem: Problem, answers: Callable[[bool], Answers], shift: tuple[Floats, Floats], method: Method
+    ) -> Self:
+        """`answers(centred)` is asked only for what the problem wants."""
+        centred = answers(True) if problem.center or problem.centred_too else None
+        return cls(centred if problem.center and centred else answers(False), centred, *shift, method)
+
 
 class Method(ABC):
     """A way to estimate and test effects."""
+
+    effect: ClassVar[str] = "log2 fold change"
 
     @abstractmethod
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
@@ -188,10 +238,23 @@ def ln_f_tails(statistics: Floats, rows: float | Floats, freedom: float | Floats
     return np.log(np.maximum(fdtrc(rows, freedom, statistics / rows), np.finfo(np.float64).tiny))
 
 
-def t_intervals(mean: Floats, sd: Floats, freedom: float | Floats) -> tuple[Floats, Floats]:
+def t_quantiles(degrees: float | Floats) -> Floats:
+    """The 97.5% quantile of Student's t. It is slow to find, and nearly linear in the reciprocal of the degrees."""
     from scipy.special import stdtrit
 
-    # The quantile is slow to find and nearly linear in the reciprocal.
     reciprocals = np.linspace(1e-9, 1, 200)
-    reach = sd * np.exp(np.interp(1 / np.asarray(freedom), reciprocals, np.log(stdtrit(1 / reciprocals, 0.975))))
-    return mean - reach, mean + reach
+    return np.exp(np.interp(1 / np.asarray(degrees), reciprocals, np.log(stdtrit(1 / reciprocals, 0.975))))
+
+
+def t_intervals(mean: Floats, sd: Floats, degrees: float | Floats) -> tuple[Floats, Floats]:
+    half_width = sd * t_quantiles(degrees)
+    return mean - half_width, mean + half_width
+
+
+def t_answers(tests: Sequence[tuple[Floats, Floats, Floats, Floats]], singles: int, visible: Floats | None) -> Answers:
+    """From each hypothesis's values, standard errors, degrees of freedom and log p-values; `singles` come first."""
+    mean, sd, degrees, ln_p_values = (np.column_stack(parts) for parts in zip(*tests, strict=True))
+    mean, sd, degrees = mean[:, :singles], sd[:, :singles], degrees[:, :singles]
+    ln_singles, ln_joint = np.hsplit(ln_p_values, [singles])
+    visible = None if visible is None else np.broadcast_to(visible, mean.shape)
+    return Answers(mean, sd, *t_intervals(mean, sd, degrees), ln_singles, ln_joint, visible)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -14,15 +14,17 @@ import polars as pl
 from polyurn import _core
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.factors import Adjusted
+from polyurn.abundance.offsets import measure_of
 from polyurn.abundance.poisson_lognormal import PoissonLognormal
 from polyurn.abundance.problem import Estimates, Method, Problem
-from polyurn.abundance.scaling import EFFECT_SD
 from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
+from polyurn.abundance.typical import shift_sentence, shifts_of
 from polyurn.arrays import Floats
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import positions, take_rows, wide_frame
-from polyurn.result import Result, aligned, feature_labels
+from polyurn.ids import positions, rows_for, take_rows, wide_frame
+from polyurn.io.output import Writer
+from polyurn.result import Plots, Result, aligned, feature_labels
 from polyurn.running import Progress, Run, running
 from polyurn.study import Study
 
@@ -40,11 +42,11 @@ class DifferentialAbundance(Result):
     """Each feature's fold changes, with intervals and q-values.
 
     Attributes:
-        table: One row for each feature and term, the strongest evidence first. `log2_fold_change` and
-            `std_error` are the posterior mean and sd, `lower` and `upper` the central 95% interval,
-            `p_value` twice the probability of the less likely sign, and `q_value` its Benjamini-Hochberg
-            adjustment within the term. The methods that do not sample give estimates, standard errors and
-            confidence intervals instead. An untested feature has nulls, and the reason in `note`.
+        table: One row for each feature and term, the strongest evidence first. `log2_fold_change` is the change that
+            the reads can show, with its `std_error` and 95% interval, and `coefficient` the model's own value.
+            `p_value` is twice the posterior probability of the less likely sign, and `q_value` its Benjamini-Hochberg
+            adjustment within the term. The columns `*_centered` answer the same against the typical feature. An
+            untested feature has nulls, and the reason in `note`.
         overall: For each term of several coefficients, such as a factor of three levels, the test that
             a feature differs along it at all.
         hyperparameters: The posterior of the parameters of the prior that the features share.
@@ -56,6 +58,7 @@ class DifferentialAbundance(Result):
     _contrasts: dict[str, Floats]
     _method: Method
     _shift: Floats
+    _shift_covariance: Floats
 
     @classmethod
     def of(
@@ -73,17 +76,30 @@ class DifferentialAbundance(Result):
         overall = {term.name: term.columns for term in design.terms if len(term.columns) > 1}
         fit = _estimates(problem, method, list(rows.values()), list(overall.values()), run)
         tables = overall_table(problem, fit, overall), hyperparameter_table(fit)
-        return cls(effects_table(problem, fit, list(rows)), settings, *tables, problem, rows, fit.method, fit.shift)
+        shift = fit.shift, fit.shift_covariance
+        return cls(effects_table(problem, fit, rows), settings, *tables, problem, rows, fit.method, *shift)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens fits that were pickled when the Poisson-lognormal was the only method."""
-        if "_lengths" in state:
-            old, ess = vars(state["_problem"]), state["settings"]["ess"]
-            untested = np.where(old["tested"], "", old["why_untested"]).astype(object)
-            parts = (old["study"], old["design"], old["offsets"], untested, old["center"])
-            state["_problem"] = Problem(*parts, effect_sd=old["effect_sd"] or EFFECT_SD)
-            state["_method"] = PoissonLognormal(old["prior"], old["effect_sd"] is None, ess, state.pop("_lengths"))
+        """Opens a pickle of format 1, which had no centred columns and took proportions as they were."""
+        if "_shift_covariance" not in state:
+            old, normalization = state["_problem"], state["settings"]["normalization"]
+            scale = Problem.of(old.study, old.design, normalization=normalization, center=old.center, min_prevalence=0)
+            state["_problem"] = replace(scale, untested=old.untested, units=old.units, effect_sd=old.effect_sd)
+            state["_shift_covariance"] = np.zeros((len(state["_shift"]),) * 2)
         vars(self).update(state)
+
+    @property
+    def effect(self) -> str:
+        """What `log2_fold_change` holds: "log2 fold change", or for presence "log2 odds ratio"."""
+        return self._method.effect
+
+    @property
+    def measure(self) -> str:
+        """The effects in words, such as "log2 fold changes in relative abundance"."""
+        subject = (
+            "of being present" if self.effect != Method.effect else f"in {measure_of(self.settings['normalization'])}"
+        )
+        return f"{self.effect}s {subject}" + (", against the typical feature" if self._problem.center else "")
 
     @property
     def study(self) -> Study:
@@ -102,19 +118,28 @@ class DifferentialAbundance(Result):
 
     @property
     def shifts(self) -> dict[str, float]:
-        """For each term, the log2 change in the typical feature's share of the reads.
+        """For each term, the log2 change in the typical feature's relative abundance."""
+        slopes = self._problem.size_slopes + self._problem.basis @ self._shift
+        return {term: float(weights @ slopes) / math.log(2) for term, weights in self._contrasts.items()}
 
-        Normalization and centring take it for no change, so every fold change is measured from it.
-        """
-        kept = self.study.depths > 0
-        log2_ratios = np.log2(self.sample_sizes[kept] / self.study.depths[kept])
-        slopes = np.linalg.lstsq(self._problem.design.matrix[kept], log2_ratios)[0]
-        return {term: float(weights @ slopes) for term, weights in self._contrasts.items()}
+    @property
+    def shift_notes(self) -> dict[str, str]:
+        """For each term along which the typical feature moved, a sentence on that and on the findings beyond it."""
+        problem, notes = self._problem, {}
+        weights = np.array(list(self._contrasts.values()))
+        for term, shift in zip(
+            self.terms, shifts_of(problem, self._shift, self._shift_covariance, weights), strict=False
+        ):
+            rows = self.of_term(term)
+            if sentence := shift_sentence(problem, shift, rows, rows["q_value"].to_numpy() <= DISCOVERY, DISCOVERY):
+                notes[term] = sentence
+        return notes
 
     @property
     def sample_sizes(self) -> Floats:
-        """The size that each sample's counts were measured against, with centring, at geometric mean 1."""
-        offsets = self._problem.offsets + self._problem.design.matrix @ self._problem.basis @ self._shift
+        """The size that each sample's counts were measured against, with any centring, at geometric mean 1."""
+        problem = self._problem
+        offsets = np.log(problem.sizes) + (problem.matrix @ self._shift if problem.center else 0)
         return np.asarray(np.exp(offsets - offsets.mean()))
 
     def contrast(
@@ -142,7 +167,9 @@ class DifferentialAbundance(Result):
             else design.level_contrast(factor, level, versus)
         )
         with running(self.settings["seed"], threads, progress) as run:
-            return effects_table(self._problem, _estimates(self._problem, self._method, [weights], [], run), [name])
+            return effects_table(
+                self._problem, _estimates(self._problem, self._method, [weights], [], run), {name: weights}
+            )
 
     def draws(
         self,
@@ -170,11 +197,23 @@ class DifferentialAbundance(Result):
             )
         rows = np.array(list(self._contrasts.values())) @ problem.basis
         among_tested = (np.cumsum(problem.tested)[chosen] - 1).tolist()
+        model = self._method.model(replace(problem, centred_too=False))
         with running(self.settings["seed"], threads, progress) as run:
-            values = _core.poisson_lognormal_draws(self._method.model(problem), rows, among_tested, per_chain, run)
+            values = _core.poisson_lognormal_draws(model, rows, among_tested, per_chain, run)
         values = values.reshape(shape).transpose(3, 2, 0, 1)
-        values[..., :-1] /= math.log(2)
-        return Draws([ids[feature] for feature in chosen], self.terms, values[..., :-1], values[..., -1])
+        names, coefficients = [ids[feature] for feature in chosen], values[..., :-1] / np.float32(math.log(2))
+        return Draws(names, self.terms, self._as_fold_changes(coefficients, names), values[..., -1], coefficients)
+
+    def _as_fold_changes(self, coefficients: np.ndarray, features: list[str]) -> np.ndarray:
+        """Widens the draws for unequal variances, and takes the share of them that the table's fold change is."""
+        if "coefficient" not in self.table.columns:  # A fit of format 1.
+            return coefficients
+        rows = [rows_for(features, self.of_term(term)) for term in self.terms]
+        change, coefficient, ratio = (
+            np.column_stack([own[name].to_numpy() for own in rows]).astype(np.float32)
+            for name in ("log2_fold_change", "coefficient", "variance_ratio")
+        )
+        return change + (coefficients - coefficient) * np.sqrt(np.nan_to_num(ratio, nan=1)) * (change / coefficient)
 
     def of_term(self, term: str | None = None) -> pl.DataFrame:
         """The tested features' rows for one term; by default the last, which is usually the one of interest."""
@@ -222,6 +261,9 @@ class DifferentialAbundance(Result):
         last = [design.names[column] for column in design.terms[-1].columns]
         return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": top_features(self, last)}
 
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
+        return super().writers(plots=plots) | {"summary.txt": self._write_summary}
+
     def headline(self) -> str:
         tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape
         lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
@@ -231,17 +273,16 @@ class DifferentialAbundance(Result):
             lines.append(
                 f"the samples come from {counted(self._problem.units.max() + 1, 'unit')} of {self.settings['unit']!r}"
             )
-        if self.settings.get("method") == "presence":
-            lines.append("effects are log2 odds ratios of being present")
-        shifts = self.shifts
+        lines.append(f"effects are {self.measure}")
+        notes = self.shift_notes
         discovered = _discovered(self.table)
         for term in self.terms[-_MOST_TERMS_SHOWN:]:
             found = self.table["log2_fold_change"].to_numpy()[discovered == term]
             lines.append(
                 f"{term}: {len(found):,} at q ≤ {DISCOVERY} ({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
             )
-            if " vs " in term and abs(shifts[term]) >= 1 and self.settings["center"]:
-                lines.append(f"  against the typical feature, whose share of the reads has log2 FC {shifts[term]:+.1f}")
+            if term in notes:
+                lines.append(f"  {notes[term]}")
         if len(self.terms) > _MOST_TERMS_SHOWN:
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
         for term in sorted(set(self.overall["term"].to_list())):
@@ -252,7 +293,7 @@ class DifferentialAbundance(Result):
         lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
         for term in self.terms[:-4:-1]:
             top = self.of_term(term).head(8)
-            rows = [["", "log2 FC", "95% interval", "q"]]
+            rows = [["", abbreviated(self.effect), "95% interval", "q"]]
             numbers = top.select("log2_fold_change", "lower", "upper", "q_value").iter_rows()
             for label, (change, lower, upper, q) in zip(self.labels(top["feature"]), numbers, strict=True):
                 rows.append([label, f"{change:+.3g}", f"{lower:.3g} to {upper:.3g}", f"{q:.2g}"])
@@ -266,6 +307,10 @@ class DifferentialAbundance(Result):
         reasons = Counter(self._problem.untested[~self._problem.tested])
         lines += [f"{counted(count, 'feature')} {reason}" for reason, count in reasons.items()]
         return "\n".join(lines)
+
+
+def abbreviated(effect: str) -> str:
+    return effect.replace("fold change", "FC")
 
 
 def design_settings(

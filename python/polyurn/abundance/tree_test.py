@@ -10,15 +10,20 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import method_named
+from polyurn.abundance.effects import fold_changes
 from polyurn.abundance.hierarchy import Hierarchy
-from polyurn.abundance.problem import Problem, untested_in
+from polyurn.abundance.levels import level_columns
+from polyurn.abundance.problem import Answers, Estimates, Problem, untested_in
 from polyurn.abundance.result import DISCOVERY, design_settings
+from polyurn.abundance.tables import centred_fold_changes
+from polyurn.abundance.typical import shift_sentence, shifts_of
 from polyurn.abundance.units import random_units
 from polyurn.arrays import Floats, sparse
 from polyurn.design import Design, Formula
 from polyurn.errors import DesignError, check_choice, check_number, counted, not_among
 from polyurn.ids import take_rows
-from polyurn.result import Result, aligned, settings_of
+from polyurn.io.output import Writer
+from polyurn.result import Plots, Result, aligned, settings_of
 from polyurn.running import Progress, Run, running
 from polyurn.study import Study, require_study
 
@@ -37,8 +42,11 @@ class TreeTest(Result):
 
     `log2_fold_change` and `p_value` are those of the total of the node's `features`. `q_value` is for the claim that
     something at or below the node differs, so it never falls on the way down. `finest` marks the discoveries with
-    none below them: they are the findings, and the false discovery rate is held among them.
+    none below them: they are the findings, and the false discovery rate is held among them. The columns `*_centered`
+    answer the same against the typical feature, and `shift_note` says so if that moved.
     """
+
+    shift_note: str | None = None
 
     @property
     def findings(self) -> pl.DataFrame:
@@ -50,7 +58,11 @@ class TreeTest(Result):
         features = self.findings["rank"].to_list().count("feature")
         found = f"{counted(features, 'feature')} and {counted(self.findings.height - features, 'whole clade')}"
         title = "Tree test of {term} down the {over}".format_map(self.settings)
-        return f"{title}\n  {found} at a false discovery rate of {self.settings['fdr']}"
+        lines = [title, f"{found} at a false discovery rate of {self.settings['fdr']}", self.shift_note]
+        return "\n  ".join(filter(None, lines))
+
+    def writers(self, *, plots: Plots) -> dict[str, Writer]:
+        return super().writers(plots=plots) | {"summary.txt": self._write_summary}
 
     def summary(self) -> str:
         columns = (self.findings[name][:15] for name in ("label", "features", "log2_fold_change", "q_value"))
@@ -79,7 +91,7 @@ def tree_test(
     unit: str | None = None,
     method: Literal["poisson_lognormal", "negative_binomial", "linear"] = "poisson_lognormal",
     fdr: float = DISCOVERY,
-    normalization: str = "median_ratio",
+    normalization: str = "total",
     center: bool | None = None,
     min_prevalence: float = 0.1,
     seed: int = 0,
@@ -89,16 +101,18 @@ def tree_test(
     """Test every feature and every clade's total, and report each difference at the finest level that shows it.
 
     Args:
-        study: The counts, the sample table, and a taxonomy or a tree.
+        study: The counts or proportions, the sample table, and a taxonomy or a tree.
         formula: The design, such as "~ batch + group".
         over: The hierarchy; by default the taxonomy if the study has one.
         term: The term of the formula to test; by default the last.
-        reference: For any factor, the level that the others are compared with. By default the first in order.
+        reference: For any factor, the level that the others are compared with. By default a declared first level, the
+            earliest date, a usual baseline such as control, or the first in the alphabet.
         unit: The column of subjects, pairs or cages, each of which gets a random intercept.
         method: The model of differential abundance.
         fdr: The false discovery rate among the finest discoveries.
-        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        center: Whether to measure effects from their mode across features. On unless the sizes are known.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         min_prevalence: The least share of samples in which a tested feature or clade occurs.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -107,11 +121,11 @@ def tree_test(
     from scipy.sparse import vstack
 
     check_choice("method", method, ["poisson_lognormal", "negative_binomial", "linear"])
-    engine = method_named(method, require_study(study), unit)
+    engine = method_named(method, unit)
     check_number("fdr", fdr, 1e-6, 0.5)
-    over = over or ("tree" if study.taxonomy.width == 1 and study.tree else "taxonomy")
+    over = over or ("tree" if require_study(study).taxonomy.width == 1 and study.tree else "taxonomy")
     check_choice("over", over, ["taxonomy", "tree"])
-    design = Design.of(formula, study.samples, reference)
+    design = Design.of(formula, require_study(study), reference, unit=unit)
     terms = {one.name: one.columns for one in design.terms}
     term = list(terms)[-1] if term is None else term
     if term not in terms:
@@ -119,7 +133,14 @@ def tree_test(
     hierarchy = Hierarchy.of_phylogeny(study) if over == "tree" else Hierarchy.of_taxonomy(study)
     units = random_units(study, design, unit)
     of_features = Problem.of(
-        study, design, normalization=normalization, center=center, min_prevalence=0, min_samples=1, units=units
+        study,
+        design,
+        normalization=normalization,
+        center=center,
+        min_prevalence=0,
+        min_samples=1,
+        units=units,
+        centred_too=True,
     )
 
     # A node with one child repeats that child, and the root's total is only the depth.
@@ -139,28 +160,18 @@ def tree_test(
         rows = problem.basis[terms[term]]
         fit = engine.fit(problem, rows[:1], [rows] * (len(rows) > 1), run)
 
-    def by_node(values: Floats) -> Floats:
-        full = np.full(len(children), np.nan)
-        full[nodes[problem.tested]] = values[:, 0]
-        return full
-
-    p_values = by_node(np.maximum(np.exp(fit.ln_joint_p_value if len(rows) > 1 else fit.ln_p_value), 1e-300))
-    q_values, least_below = _focused(hierarchy, p_values)
-    effects = {"log2_fold_change": fit.mean, "std_error": fit.sd, "lower": fit.lower, "upper": fit.upper}
+    weights = np.eye(len(design.names))[terms[term]]
     columns = {
         "node": hierarchy.names,
         "parent": [None, *(hierarchy.names[parent] for parent in hierarchy.parents[1:])],
         "rank": hierarchy.ranks,
         "label": hierarchy.labels(study),
         "features": sizes,
-        **{
-            name: by_node(values / np.log(2) if len(rows) == 1 else values * np.nan) for name, values in effects.items()
-        },
-        "p_value": p_values,
-        "q_value": q_values,
-        "finest": (q_values <= fdr) & ~(least_below <= fdr),
-        "note": pl.Series(_notes(problem, nodes, len(children)), dtype=pl.String),
+        **_answer_columns(problem, fit, weights, hierarchy, nodes, fdr),
     }
+    table = pl.DataFrame(columns, nan_to_null=True)
+    shifts = shifts_of(problem, fit.shift, fit.shift_covariance, weights)
+    largest = max(shifts, key=lambda shift: abs(shift.value) * shift.span)
     settings = settings_of(
         "tree_test",
         **design_settings(formula, design, ()),
@@ -174,13 +185,44 @@ def tree_test(
         min_prevalence=min_prevalence,
         seed=seed,
     )
-    return TreeTest(pl.DataFrame(columns, nan_to_null=True), settings)
+    return TreeTest(table, settings, shift_sentence(problem, largest, table, table["finest"].to_numpy(), fdr))
 
 
-def _notes(problem: Problem, nodes: np.ndarray, count: int) -> list[str | None]:
-    notes = np.full(count, "its total is that of its child, or of the whole sample", dtype=object)
-    notes[nodes] = problem.notes
-    return list(notes)
+def _answer_columns(
+    problem: Problem, fit: Estimates, weights: Floats, hierarchy: Hierarchy, nodes: np.ndarray, fdr: float
+) -> dict[str, np.ndarray | pl.Series]:
+    """`nodes` has the node of each of the problem's features. A term of several `weights` has no one effect."""
+    assert fit.centred is not None
+    is_single = len(weights) == 1
+
+    def by_node(values: Floats, known: bool = True) -> Floats:
+        full = np.full(len(hierarchy.parents), np.nan)
+        full[nodes[problem.tested]] = values[:, 0] if known else np.nan
+        return full
+
+    def p_values(answers: Answers) -> Floats:
+        return by_node(np.maximum(np.exp(answers.ln_p_value if is_single else answers.ln_joint_p_value), 1e-300))
+
+    (q_values, least_below), (centred_q_values, _) = (
+        _focused(hierarchy, p_values(one)) for one in (fit.main, fit.centred)
+    )
+    levels, absences = level_columns(problem, weights[:1])
+    notes = np.full(len(hierarchy.parents), "its total is that of its child, or of the whole sample", dtype=object)
+    notes[nodes] = problem.untested
+    if is_single:
+        notes[nodes[problem.tested]] = absences[:, 0]
+    return {
+        **{name: by_node(values, is_single) for name, values in fold_changes(problem, fit.main, weights[:1]).items()},
+        "p_value": p_values(fit.main),
+        "q_value": q_values,
+        "finest": (q_values <= fdr) & ~(least_below <= fdr),
+        "log2_fold_change_centered": by_node(centred_fold_changes(problem, fit, weights[:1]), is_single),
+        "p_value_centered": p_values(fit.centred),
+        "q_value_centered": centred_q_values,
+        "coefficient": by_node(fit.main.mean / np.log(2), is_single),
+        **{name: by_node(values, is_single) for name, values in levels.items()},
+        "note": pl.Series([note or None for note in notes], dtype=pl.String),
+    }
 
 
 def _focused(hierarchy: Hierarchy, p_values: Floats) -> tuple[Floats, Floats]:

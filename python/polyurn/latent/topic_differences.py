@@ -10,7 +10,10 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
-from polyurn.abundance.result import DISCOVERY
+from polyurn.abundance.glm import Presence
+from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, is_load, log_offsets
+from polyurn.abundance.problem import Method
+from polyurn.abundance.result import DISCOVERY, abbreviated
 from polyurn.arrays import Floats, sparse
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted
@@ -49,6 +52,11 @@ class DifferentialTopics(Result):
     overall: pl.DataFrame
     model: TopicModel
 
+    @property
+    def effect(self) -> str:
+        """What `log2_fold_change` holds: "log2 fold change", or for presence "log2 odds ratio"."""
+        return Presence.effect if self.settings["method"] == "presence" else Method.effect
+
     def headline(self) -> str:
         terms, found = self.table["term"].to_numpy(), self.table["q_value"].to_numpy() <= DISCOVERY
         count = counted(self.model.settings["topics"], "topic")
@@ -73,7 +81,7 @@ class DifferentialTopics(Result):
             ]
             for row in self.table.head(20).rows(named=True)
         ]
-        table = aligned([["term", "topic", "log2 FC", "lower", "upper", "q"], *rows])
+        table = aligned([["term", "topic", abbreviated(self.effect), "lower", "upper", "q"], *rows])
         return "\n".join([self.model.summary(), "", self.headline(), "", *table])
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -91,7 +99,7 @@ class DifferentialTopics(Result):
         terms = self.settings["terms"]
         if term is not None:
             check_choice("term", term, terms)
-        return changes(self.table, [term] if term else terms[-1 if ax else -6 :], DISCOVERY, ax)
+        return changes(self.table, [term] if term else terms[-1 if ax else -6 :], DISCOVERY, self.effect, ax)
 
 
 def differential_topics(
@@ -102,6 +110,8 @@ def differential_topics(
     reference: Mapping[str, object] | None = None,
     unit: str | None = None,
     method: str | None = None,
+    normalization: str = "total",
+    center: bool | None = None,
     draws: int = 20,
     seed: int = 0,
     threads: int | None = None,
@@ -116,9 +126,13 @@ def differential_topics(
         data: A topic model, or a study to fit one to with the defaults.
         formula: The design, such as "~ batch + group". A column's name, or a list of names, is never evaluated.
         topics: The number of topics to fit to a study.
-        reference: For any factor, the level that the others are compared with. By default the first in order.
+        reference: For any factor, the level that the others are compared with. By default a declared first level, the
+            earliest date, a usual baseline such as control, or the first in the alphabet.
         unit: The column of subjects, pairs or cages whose samples are dependent.
         method: The method of differential abundance; by default its own.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         draws: The posterior draws of θ to pool.
         seed: The seed of the random numbers.
         threads: The number of threads; by default one for each core.
@@ -130,6 +144,7 @@ def differential_topics(
     2
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
+    check_scale(study, normalization, center)
     check_number("draws", draws, 2, 50, whole=True)
     design = Design.of(formula, study, reference, unit=unit)
     if unit is not None:
@@ -151,7 +166,12 @@ def differential_topics(
         limit, thetas = even.detection_limit, evenly(even.thetas, draws).astype(np.float64)
         thetas = np.where(thetas > limit, thetas, 0) if method == "presence" else np.maximum(thetas, limit)
         items = [(theta.T * even.depths, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
-        shared = (study.samples, study._numeric, formula, {"reference": reference, **given})
+        samples, options = study.samples, {"reference": reference, "normalization": normalization, "center": center}
+        if normalization not in NORMALIZATIONS and not is_load(normalization):
+            # Known sizes shrink with the reads that were thinned away.
+            sizes = np.exp(log_offsets(study, normalization)) * even.depths / study.depths
+            samples = samples.replace_column(samples.columns.index(normalization), pl.Series(normalization, sizes))
+        shared = (samples, study._numeric, formula, options | given)
         fits = spread(_fit, shared, items, "testing draws of θ", None, run)
     tables, overalls = zip(*fits, strict=True)
     settings = settings_of(
@@ -162,6 +182,8 @@ def differential_topics(
         topics=count,
         unit=unit,
         method=method,
+        normalization=normalization,
+        center=center,
         draws=len(thetas),
         detection_limit=limit,
         reads_kept=float(even.depths.sum() / study.depths.sum()),
@@ -179,12 +201,9 @@ def _fit(
     names = [str(topic + 1) for topic in range(len(reads))]
     ids = samples.to_series().to_list()
     counts = Table(sparse(np.rint(reads)), names, ids, "the topics", samples=samples, numeric=numeric)
-    # A few topics have no typical member to measure from, so a change is one in the share of all reads.
     fit = differential_abundance(
         Study(counts, orientation="features_in_rows"),
         formula,
-        normalization="total",
-        center=False,
         min_prevalence=0,
         seed=seed,
         threads=threads or None,

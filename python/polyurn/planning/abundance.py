@@ -65,6 +65,8 @@ def abundance_power(
     method: MethodName = "poisson_lognormal",
     target: float = 0.8,
     repeats: int = 10,
+    normalization: str = "total",
+    center: bool | None = None,
     changed_share: float = 0.1,
     min_prevalence: float = 0.25,
     min_mean: float = 3,
@@ -76,13 +78,16 @@ def abundance_power(
     """Estimate the power of differential abundance against group size and fold change, by resampling a pilot study.
 
     Args:
-        study: The pilot's counts.
+        study: The pilot's counts or proportions.
         group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
         sizes: The samples a group to try; by default 5, 10, 20 and 40.
         fold_changes: The changes to try; by default 2, 4 and 8.
         method: The model of differential abundance.
         target: The share of the changed features to find.
         repeats: The experiments at each size and fold change.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         changed_share: The share of the features that are changed.
         min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
         min_mean: The least mean count of such a feature.
@@ -104,8 +109,10 @@ def abundance_power(
     for fold in folds or [0]:
         check_number("Each of fold_changes", fold, 1, 1e6)
     folds = sorted(set(map(float, folds)))
-    source = Source.of(study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed)
-    method_named(method, study, None)
+    source = Source.of(
+        study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed, normalization, center
+    )
+    method_named(method, None)
     experiments = list(itertools.product(folds, tried, range(repeats)))
     with running(seed, threads, progress) as run:
         outcomes = spread(_experiment, (source, {"method": method}), experiments, "resampling", executor, run)
@@ -130,6 +137,8 @@ def abundance_power(
         method=method,
         target=target,
         repeats=repeats,
+        normalization=normalization,
+        center=center,
         changed_share=changed_share,
         min_prevalence=min_prevalence,
         min_mean=min_mean,
@@ -141,6 +150,6 @@ def abundance_power(
 def _experiment(shared: tuple[Source, Method], item: tuple[float, int, int], threads: int) -> tuple[float, float]:
     (source, method), (fold_change, size, repeat) = shared, item
     drawn = source.draw(size, fold_change, repeat)
-    p_values = p_values_by(method, drawn.study, repeat, threads)
+    p_values = p_values_by(method, source.options, drawn.study, repeat, threads)
     figures = scores(p_values, discoveries(p_values), drawn.changed)[0]
     return figures["power"], figures["false_discovery_proportion"]

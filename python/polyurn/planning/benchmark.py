@@ -79,6 +79,8 @@ def benchmark(
     fold_change: float = 3,
     group: str | None = None,
     repeats: int = 50,
+    normalization: str = "total",
+    center: bool | None = None,
     changed_share: float = 0.1,
     min_prevalence: float = 0.25,
     min_mean: float = 3,
@@ -90,7 +92,7 @@ def benchmark(
     """Measure how well methods find known changes in two random groups of your own samples (Jonsson et al. 2017).
 
     Args:
-        study: The counts of samples that are alike, or that `group` sorts into such.
+        study: The counts or proportions of samples that are alike, or that `group` sorts into such.
         methods: The methods of differential abundance to compare; by default all that model abundance. In Python
             also a mapping from names to a method, to options of `differential_abundance`, or to a function that
             takes a study with the column "group" and returns its features' p-values.
@@ -98,6 +100,9 @@ def benchmark(
         fold_change: By how much the changed features are thinned in one group.
         group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
         repeats: The number of resampled tables, which are the same for all methods.
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         changed_share: The share of the features that are changed.
         min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
         min_mean: The least mean count of such a feature.
@@ -110,7 +115,9 @@ def benchmark(
     check_number("fold_change", fold_change, 1, 1e6)
     check_number("repeats", repeats, 2, 100_000, whole=True)
     named = _named(methods)
-    source = Source.of(study, group, 2 * group_size, changed_share, min_prevalence, min_mean, seed)
+    source = Source.of(
+        study, group, 2 * group_size, changed_share, min_prevalence, min_mean, seed, normalization, center
+    )
     with running(seed, threads, progress) as run:
         variances = [
             variances_by_feature(source.pool_study(pool), Run(seed, run.threads)) for pool in source.pools[:repeats]
@@ -146,6 +153,8 @@ def benchmark(
         fold_change=fold_change,
         group=group,
         repeats=repeats,
+        normalization=normalization,
+        center=center,
         changed_share=changed_share,
         min_prevalence=min_prevalence,
         min_mean=min_mean,
@@ -190,7 +199,7 @@ def _repeat(contest: _Contest, repeat: int, threads: int) -> tuple[Floats, Float
     figures = np.full((len(contest.methods), len(STRATA), len(_FIGURES)), np.nan)
     curves = np.full((len(contest.methods), len(STRATA), len(FALSE_POSITIVE_RATES)), np.nan)
     for row, method in enumerate(contest.methods.values()):
-        p_values = p_values_by(method, drawn.study, repeat, threads)
+        p_values = p_values_by(method, contest.source.options, drawn.study, repeat, threads)
         found = discoveries(p_values)
         for column, chosen in enumerate([low | ~low, low, ~low]):
             if 0 < drawn.changed[chosen].sum() < chosen.sum():

@@ -180,7 +180,10 @@ def _fitted(study: Study, group: str) -> tuple[Floats, Floats, Floats, list[str]
     """By moments. The groups' means are shrunk together by the share of their differences that is noise."""
     study.require_counts("A pilot study")
     study.require_reads("A pilot study")
-    study, groups = study.filter_features(min_samples=1), as_groups(complete_column(study.samples, group))
+    study, groups = (
+        study.filter_features(min_samples=1),
+        as_groups(complete_column(study.samples, group), compared=True),
+    )
     members, sizes = groups.values.sum(axis=0), study.depths / study.depths.mean()
     if len(members) < 2 or members.min() < 2:
         raise InputError(f"A pilot needs two or more groups in {group!r}, each of at least two samples.")

@@ -7,12 +7,14 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.detection import detection_limits, in_reads
 from polyurn.abundance.differential import differential_abundance
+from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.abundance.result import DISCOVERY
 from polyurn.arrays import Floats, Indices
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.errors import InputError, check_number
-from polyurn.ids import positions
+from polyurn.ids import positions, take_rows
 from polyurn.result import q_values
 from polyurn.study import Study, require_study
 
@@ -33,7 +35,10 @@ class Experiment:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What experiments are drawn from. Each of `pools` lists like samples, and the repeats take them in turn."""
+    """What experiments are drawn from. Each of `pools` lists like samples, and the repeats take them in turn.
+
+    `options` are those that every fit of differential abundance gets.
+    """
 
     study: Study
     pools: list[Indices]
@@ -41,6 +46,7 @@ class Source:
     min_prevalence: float
     min_mean: float
     seed: int
+    options: Mapping[str, Any]
 
     @classmethod
     def of(
@@ -52,19 +58,31 @@ class Source:
         min_prevalence: float,
         min_mean: float,
         seed: int,
+        normalization: str,
+        center: bool | None,
     ) -> Self:
         """The pools are the whole study, or those of its groups that have the `fewest` samples or more."""
-        require_study(study).require_counts("Resampling")
-        study.require_reads("Resampling")
+        require_study(study).require_reads("Resampling")
+        check_scale(study, normalization, center)
+        limits = detection_limits(study)
         check_number("changed_share", changed_share, 0.001, 0.5)
-        codes = np.zeros(study.shape[1]) if group is None else as_groups(complete_column(study.samples, group)).codes
+        codes = (
+            np.zeros(study.shape[1])
+            if group is None
+            else as_groups(complete_column(study.samples, group), compared=True).codes
+        )
         pools = [np.flatnonzero(codes == code) for code in np.unique(codes)]
         if (largest := max(map(len, pools))) < fewest:
             where = "the study" if group is None else f"the largest group of {group!r}"
             raise InputError(f"This resampling needs {fewest} like samples, and {where} has {largest}.")
-        return cls(
-            study, [pool for pool in pools if len(pool) >= fewest], changed_share, min_prevalence, min_mean, seed
-        )
+        samples = pl.DataFrame({"sample": study.sample_ids})
+        if normalization not in NORMALIZATIONS:
+            samples = samples.hstack([pl.Series("size", np.exp(log_offsets(study, normalization, limits)))])
+            normalization = "size"
+        reads = study._with(in_reads(study.to_sparse(), limits), samples=samples)
+        options = {"normalization": normalization, "center": center}
+        pools = [pool for pool in pools if len(pool) >= fewest]
+        return cls(reads, pools, changed_share, min_prevalence, min_mean, seed, options)
 
     def pool_study(self, pool: Indices) -> Study:
         return self.study.filter_samples(ids=np.array(self.study.sample_ids, dtype=object)[pool])
@@ -75,6 +93,7 @@ class Source:
         columns = random.choice(pool, 2 * size, replace=2 * size > len(pool))
         ids = [f"sample_{place + 1}" for place in range(2 * size)]
         samples = pl.DataFrame({"sample": ids, "group": ["a"] * size + ["b"] * size})
+        samples = samples.hstack(take_rows(self.study.samples, columns).get_columns()[1:])
         study = self.study._with(self.study.to_sparse()[:, columns], samples=samples).filter_features(
             min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
         )
@@ -90,10 +109,12 @@ class Source:
         return Experiment(study, changed)
 
 
-def p_values_by(method: Method, study: Study, seed: int, threads: int) -> Floats:
-    """In the order of the study's features, with NaN for those that the method left untested."""
+def p_values_by(method: Method, options: Mapping[str, Any], study: Study, seed: int, threads: int) -> Floats:
+    """In the order of the study's features, with NaN where the method tested none. Its own options win."""
     if isinstance(method, Mapping):
-        answer = differential_abundance(study, "group", **method, seed=seed, threads=threads or None, progress=False)
+        answer = differential_abundance(
+            study, "group", **{**options, **method}, seed=seed, threads=threads or None, progress=False
+        )
     else:
         answer = method(study)
     table, values = getattr(answer, "table", answer), np.full(study.shape[0], np.nan)

@@ -7,11 +7,11 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
+from polyurn.abundance.result import DISCOVERY, DifferentialAbundance, abbreviated
 from polyurn.arrays import Floats
 from polyurn.design import Variable
 from polyurn.ids import positions
-from polyurn.plot.style import BLUE, GREY, RED, TEXT, dot_size, label, legend, panels, strips
+from polyurn.plot.style import BLUE, GREY, RED, TEXT, dot_size, label, legend, panels, strips, typeset
 
 _NAMED = 6
 
@@ -27,11 +27,11 @@ def effects(fit: DifferentialAbundance, kind: str, terms: Sequence[str], ax: Axe
         change, found = rows["log2_fold_change"].to_numpy(), rows["q_value"].to_numpy() <= DISCOVERY
         if kind == "volcano":
             x, y = change, -np.log10(rows["p_value"].to_numpy())
-            label(panel, term, "log₂ fold change", "−log₁₀ p")
+            label(panel, term, typeset(fit.effect), "−log₁₀ p")
             panel.axvline(0, ymax=0.85, color=GREY, linewidth=0.6, zorder=0)
         else:
             x, y = rows["mean_count"].to_numpy(), change
-            label(panel, term, "mean count", "log₂ fold change")
+            label(panel, term, "mean count" if fit.study.is_counts else "mean value", typeset(fit.effect))
             panel.set_xscale("log")
             if x.max() > 100 * x.min():
                 # Minor ticks and typeset powers take most of the time that a panel takes to draw.
@@ -80,8 +80,10 @@ def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: A
     figure, (panel,) = panels(1, ax, (4.2, 3.8))
     counts = fit.study.to_sparse()[positions(feature, fit.study.feature_ids, "feature")].toarray()[0] / fit.sample_sizes
     strips(panel, by, counts)
-    panel.set_yscale("symlog", linthresh=1, linscale=0.4)
-    panel.set_ylim(counts.min() / 2 if counts.min() > 2 else -0.2, 2 * max(counts.max(), 1))
+    # The axis is linear up to one read, or among proportions up to the power of ten below the least value.
+    unit = 1 if fit.study.is_counts or not counts.any() else 10 ** np.floor(np.log10(counts[counts > 0].min()))
+    panel.set_yscale("symlog", linthresh=unit, linscale=0.4)
+    panel.set_ylim(counts.min() / 2 if counts.min() > 2 * unit else -0.2 * unit, 2 * max(counts.max(), unit))
     if counts.max() < 10 * counts.min():
         panel.set_yscale("linear")
         panel.set_ylim(0, 1.1 * counts.max())
@@ -89,8 +91,9 @@ def single_feature(fit: DifferentialAbundance, feature: str, by: Variable, ax: A
     own = fit.table.filter(pl.col("feature") == feature, pl.col("term").str.starts_with(by.name)).drop_nulls("q_value")
     title = fit.labels([feature], 40)[0]
     for term, change, q in own.head(1).select("term", "log2_fold_change", "q_value").iter_rows():
-        title += f"\n{term.removeprefix(by.name).strip('[]') or 'slope'}: log₂ FC {change:+.2g}, q\xa0=\xa0{q:.2g}"
-    label(panel, title, by.name, "normalized count", 40)
+        contrast = term.removeprefix(by.name).strip("[]") or "slope"
+        title += f"\n{contrast}: {typeset(abbreviated(fit.effect))} {change:+.2g}, q\xa0=\xa0{q:.2g}"
+    label(panel, title, by.name, "normalized count" if fit.study.is_counts else "normalized value", 40)
     return figure
 
 

@@ -167,3 +167,7 @@ def rendered(figure: Figure, kind: str = "png") -> bytes:
 
 def save(figure: Figure, path: Path) -> None:
     path.write_bytes(rendered(figure, path.suffix[1:]))
+
+
+def typeset(effect: str) -> str:
+    return effect.replace("log2", "log₂")

@@ -35,6 +35,7 @@ from polyurn.plot.style import (
     name_groups,
     panels,
     percent,
+    typeset,
 )
 from polyurn.result import shortened
 from polyurn.tree import Tree
@@ -183,7 +184,7 @@ def effects(chart: Effects, ax: Axes | None) -> Figure:
     panel.set_xticks([tick for tick in MaxNLocator(7).tick_values(low, high) if low <= tick <= high])
     panel.spines["bottom"].set_bounds(low, high)
     _beside(panel, chart.rows, taxa, (low, high), {})
-    label(panel, chart.term, f"{chart.scale}, with its 95% interval")
+    label(panel, chart.term, f"{typeset(chart.scale)}, with its 95% interval")
     key.draw(panel)
     return figure
 

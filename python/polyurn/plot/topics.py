@@ -22,7 +22,20 @@ from polyurn.ids import positions, rows_for, take_rows
 from polyurn.latent.topic_check import STATISTICS
 from polyurn.lineages import RANKS
 from polyurn.plot.composition import stacked
-from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels, strips
+from polyurn.plot.style import (
+    BLUE,
+    GREY,
+    MANY_COLOURS,
+    RED,
+    SKY,
+    TEXT,
+    label,
+    legend,
+    name_groups,
+    panels,
+    strips,
+    typeset,
+)
 from polyurn.result import feature_labels, shortened
 
 if TYPE_CHECKING:
@@ -195,7 +208,7 @@ def splits(table: pl.DataFrame, ax: Axes | None) -> Figure:
     return figure
 
 
-def changes(table: pl.DataFrame, terms: Sequence[str], level: float, ax: Axes | None) -> Figure:
+def changes(table: pl.DataFrame, terms: Sequence[str], level: float, effect: str, ax: Axes | None) -> Figure:
     count = len(set(table["topic"]))
     figure, axes = panels(len(terms), ax, (4.4, 1.6 + 0.24 * count))
     for panel, term in zip(axes, terms, strict=True):
@@ -208,5 +221,5 @@ def changes(table: pl.DataFrame, terms: Sequence[str], level: float, ax: Axes | 
         panel.hlines(topic, low, high, colors=colours)
         panel.scatter(change, topic, s=18, c=colours, zorder=3)
         panel.set(yticks=range(1, count + 1), ylim=(count + 0.6, 0.4))
-        label(panel, term, f"log₂ fold change (red: q ≤ {level})", "topic", 44)
+        label(panel, term, f"{typeset(effect)} (red: q ≤ {level})", "topic", 44)
     return figure

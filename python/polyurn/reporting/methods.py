@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any
 
 from polyurn import _core
-from polyurn.abundance.result import DISCOVERY
+from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
 from polyurn.errors import counted
 from polyurn.reporting.steps import Outcome
 
@@ -104,7 +104,7 @@ def _communities(outcome: Outcome) -> Iterator[str]:
 
 
 def _abundance(outcome: Outcome) -> Iterator[str]:
-    fit = outcome.results.get("differential_abundance")
+    fit = outcome.result("differential_abundance", DifferentialAbundance)
     if fit is None:
         return
     used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(set(fit.table["term"]))
@@ -114,8 +114,11 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
         f"{_MODELS[used['method']]}{intercepts}."
     )
-    centred = ", and effects were measured from their mode across features" * bool(used["center"])
-    yield f"Samples were normalized by median ratios{centred}."
+    if not outcome.study.is_counts:
+        yield "Zeros were taken as values below each sample's detection limit, which its least values gave."
+    yield f"Effects are {fit.measure}."
+    if used["method"] != "presence":
+        yield "They count anything below half a read as half a read, and the tests allow for unequal variances."
     if len(ess := fit.table["ess"].drop_nulls().to_numpy()):
         r_hat = fit.table["r_hat"].drop_nulls().to_numpy().max()
         yield (

@@ -99,6 +99,7 @@ def findings(outcome: Outcome) -> list[str]:
         for row in outcome.results[step].table.rows(named=True)[-_MOST_TERMS:] if step in outcome.results else ():
             lines.append(f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}")
     if fit := outcome.result("differential_abundance", DifferentialAbundance):
+        shift_notes = fit.shift_notes
         for term in fit.terms[-_MOST_TERMS:]:
             tested = fit.of_term(term)
             found = tested["log2_fold_change"].to_numpy()[tested["q_value"].to_numpy() <= DISCOVERY]
@@ -106,6 +107,8 @@ def findings(outcome: Outcome) -> list[str]:
                 f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
                 f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
             )
+            if term in shift_notes:
+                lines.append(f"{term}: {shift_notes[term]}")
         if len(fit.terms) > _MOST_TERMS:
             lines.append(f"and {counted(len(fit.terms) - _MOST_TERMS, 'earlier term')} of differential abundance")
     return lines + [notice.text for step in outcome.skipped for notice in _why_not(outcome, step)]
@@ -212,10 +215,11 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
 
     figures, tested = fit.figures(), fit.table["p_value"].to_numpy() > 0
     yield Text(fit.headline(), "lines")
-    if fit.settings["center"]:
-        yield Text("Abundances are relative, so a fold change is measured against the typical feature.")
+    if fit.shift_notes and not fit.settings["center"]:
+        yield Text("The columns that end in _centered measure each change from the typical feature's.")
     yield Picture("volcano", figures["volcano"], "Evidence against the size of the change.")
-    effects = _first(take_rows(fit.table, tested), outcome, *_EFFECTS)
+    effects = _first(take_rows(fit.table, tested), outcome, *_EFFECTS).drop("effect", strict=False)
+    effects = effects.rename(lambda name: name.replace("log2_fold_change", fit.effect.replace(" ", "_")))
     yield Table("abundance", effects, "The strongest evidence first. lower and upper bound the 95% interval.", 25)
     if fit.overall.height:
         overall = _first(take_rows(fit.overall, fit.overall["p_value"].to_numpy() > 0), outcome, "feature", "term")
@@ -234,7 +238,8 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
         )
     caption = "Unchanged features spread evenly or lean to the right, and changed ones pile up on the left."
     yield Picture("p_values", p_value_histograms(fit, fit.terms[-_MOST_TERMS:]), caption)
-    yield Picture("ma", figures["ma"], "The unchanged features should lie around zero at every abundance.")
+    caption = "Unless the typical feature moved, the unchanged ones should lie around zero at every abundance."
+    yield Picture("ma", figures["ma"], caption)
     untested = take_rows(fit.table, ~tested & (fit.table["term"].to_numpy() == fit.terms[-1]))
     if untested.height:
         ids, *ranks = rows_for(untested["feature"].to_list(), feature_columns(outcome.study.taxonomy, ["note"]))

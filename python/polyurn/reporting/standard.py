@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import polars as pl
 
 from polyurn.abundance.differential import MethodName
+from polyurn.abundance.offsets import check_scale
 from polyurn.community.metrics import Metric
 from polyurn.design import Formula
 from polyurn.errors import InputError, OutputError, check_choice, check_number
@@ -108,6 +109,8 @@ def report(
     rarefy: int | bool | None = None,
     metric: Metric = "bray_curtis",
     method: MethodName | None = None,
+    normalization: str = "total",
+    center: bool | None = None,
     permutations: int = 9999,
     title: str | None = None,
     seed: int = 0,
@@ -123,7 +126,8 @@ def report(
         study: Counts or proportions, with the sample table.
         formula: The design, such as "~ batch + group". The plots show its last variable.
         out: The HTML file to write. Without it, the result's `save` writes one.
-        reference: For any factor, the level that the others are compared with. By default the first in order.
+        reference: For any factor, the level that the others are compared with. By default a declared first level, the
+            earliest date, a usual baseline such as control, or the first in the alphabet.
         unit: The column of subjects, pairs or cages, if samples are not independent. Every test allows for it.
         controls: Which samples are negative controls. What they reveal is removed first, and they are left out.
         batch: The column of extraction batches, if each is to be cleaned by its own controls.
@@ -132,7 +136,10 @@ def report(
         rarefy: The depth at which diversity and depth-sensitive distances are measured. By default the least depth
             that is at least a tenth of the median.
         metric: The distance for the ordination and PERMANOVA.
-        method: The model of differential abundance; by default "poisson_lognormal", and "linear" for proportions.
+        method: The model of differential abundance; by default "poisson_lognormal".
+        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
+            holds known sizes or microbial loads, for absolute changes.
+        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         permutations: How many to draw for each permutation test.
         title: The page's heading.
         seed: The seed of the random numbers.
@@ -144,8 +151,8 @@ def report(
     ['batch', 'group']
     """
     # A mistaken option is an error here, so that no step takes it for a reason not to run.
-    is_counts = require_study(study).is_counts
-    method = method or ("poisson_lognormal" if is_counts else "linear")
+    check_scale(require_study(study), normalization, center)
+    method = method or "poisson_lognormal"
     check_choice("method", method, get_args(MethodName))
     check_choice("metric", metric, get_args(Metric))
     check_number("min_depth", min_depth, 0)
@@ -159,7 +166,21 @@ def report(
     with running(seed, threads, progress):
         target = None if out is None else checked_page(out)
 
-    options = Options(formula, reference, unit, batch, min_depth, rank, rarefy, metric, method, permutations, seed)
+    options = Options(
+        formula,
+        reference,
+        unit,
+        batch,
+        min_depth,
+        rank,
+        rarefy,
+        metric,
+        method,
+        permutations,
+        seed,
+        normalization,
+        center,
+    )
     outcome = analyse(study, controls, options, threads, progress)
     steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
     settings = settings_of("report", **vars(outcome.options), title=title, steps=steps, skipped=outcome.skipped)

@@ -51,6 +51,8 @@ class Options:
     method: MethodName
     permutations: int
     seed: int
+    normalization: str = "total"
+    center: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +137,7 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
     study = study.filter_samples(min_depth=max(options.min_depth, np.finfo(np.float64).tiny))
     study = study.agglomerate(options.rank) if options.rank else study
 
-    design = Design.of(options.formula, study.samples, options.reference)
+    design = Design.of(options.formula, study, options.reference, unit=options.unit)
     unit_codes(study.samples, options.unit)  # Refuses a column that is unknown or has gaps.
     if options.rarefy is None:
         depths = study.depths
@@ -176,6 +178,7 @@ def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
             attempt(dispersion_test, distances, factor, **tests)
 
     model = {"reference": options.reference, "unit": options.unit, "method": options.method}
-    fit = attempt(differential_abundance, study, options.formula, **model, **run)
+    scale = {"normalization": options.normalization, "center": options.center}
+    fit = attempt(differential_abundance, study, options.formula, **model, **scale, **run)
     if fit is not None and study.tree is not None:
         attempt(tree_plot, fit)

@@ -1,12 +1,14 @@
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use polyurn_core::Error;
-use polyurn_core::poisson_lognormal::{Effect, Family, Hyperparameter, Model, Posterior, RunLength, VariancePrior};
+use polyurn_core::poisson_lognormal::{
+    Effect, Family, FeatureSummary, Hyperparameter, Model, Posterior, RunLength, VariancePrior,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::matrix;
 use crate::exec::{self, Run, raise};
-use crate::regression::{PyCentring, PyRegression};
+use crate::regression::{PyCentring, PyRegression, set_rows, set_shift_and_residuals};
 
 /// `polyurn.abundance.poisson_lognormal.Model`.
 #[derive(FromPyObject)]
@@ -67,35 +69,36 @@ pub fn poisson_lognormal_fit<'py>(
         PyRunLength::Fixed(lengths) => RunLength::Fixed(lengths),
         &PyRunLength::Ess(ess) => RunLength::Ess(ess),
     };
-    let (features, hyperparameters, shift) = exec::run(py, &run, |job| {
+    let (features, hyperparameters, shift, clusters) = exec::run(py, &run, |job| {
         let posterior = Posterior::new(counts, &model, seed, job)?;
         let features = posterior.summarise(&contrasts, &joint, length)?;
-        Ok((features, posterior.hyperparameters().to_vec(), posterior.shift().mean.clone()))
+        Ok((features, posterior.hyperparameters().to_vec(), posterior.shift().clone(), posterior.clusters()))
     })?;
 
+    type Answers = for<'a> fn(&'a FeatureSummary) -> (&'a [Effect], &'a [f64]);
+    let answers = |answers: Answers| -> PyResult<Bound<PyDict>> {
+        let out = PyDict::new(py);
+        let of_effects = |name: &str, field: fn(&Effect) -> f64| {
+            set_rows(&out, name, &features, |one| answers(one).0.iter().map(field).collect())
+        };
+        of_effects("mean", |effect| effect.mean)?;
+        of_effects("sd", |effect| effect.sd)?;
+        of_effects("lower", |effect| effect.lower)?;
+        of_effects("upper", |effect| effect.upper)?;
+        of_effects("ln_p_value", |effect| effect.ln_p_value)?;
+        set_rows(&out, "ln_joint_p_value", &features, |one| answers(one).1.to_vec())?;
+        Ok(out)
+    };
     let out = PyDict::new(py);
-    let by_feature = |name: &str, width: usize, values: Vec<f64>| {
-        out.set_item(name, values.into_pyarray(py).reshape([features.len(), width])?)
-    };
-    let of_effects = |name: &str, field: fn(&Effect) -> f64| {
-        by_feature(name, contrasts.height(), features.iter().flat_map(|one| &one.effects).map(field).collect())
-    };
-    of_effects("mean", |effect| effect.mean)?;
-    of_effects("sd", |effect| effect.sd)?;
-    of_effects("lower", |effect| effect.lower)?;
-    of_effects("upper", |effect| effect.upper)?;
-    of_effects("ln_p_value", |effect| effect.ln_p_value)?;
-    of_effects("ess", |effect| effect.mixing.ess)?;
-    of_effects("r_hat", |effect| effect.mixing.r_hat)?;
-    by_feature(
-        "ln_joint_p_value",
-        joint.len(),
-        features.iter().flat_map(|one| one.ln_joint_p_values.clone()).collect(),
-    )?;
-    out.set_item("variance", PyArray1::from_iter(py, features.iter().map(|one| one.variance)))?;
-    out.set_item("unit_share", PyArray1::from_iter(py, features.iter().map(|one| one.unit_share)))?;
+    out.set_item("centred", answers(|one| (&one.effects, &one.ln_joint_p_values))?)?;
+    out.set_item("uncentred", answers(|one| (&one.uncentred_effects, &one.uncentred_ln_joint_p_values))?)?;
+    set_rows(&out, "ess", &features, |one| one.effects.iter().map(|effect| effect.mixing.ess).collect())?;
+    set_rows(&out, "r_hat", &features, |one| one.effects.iter().map(|effect| effect.mixing.r_hat).collect())?;
+    set_rows(&out, "coefficients", &features, |one| one.coefficients.clone())?;
+    set_rows(&out, "variance", &features, |one| vec![one.variance])?;
+    set_rows(&out, "unit_share", &features, |one| vec![one.unit_share])?;
+    set_shift_and_residuals(&out, shift, clusters, features.iter().map(|one| &one.residuals[..]))?;
     out.set_item("lengths", features.iter().map(|one| one.length).collect::<Vec<_>>())?;
-    out.set_item("shift", shift.into_pyarray(py))?;
     out.set_item("hyperparameters", sampled(py, hyperparameters)?)?;
     Ok(out)
 }

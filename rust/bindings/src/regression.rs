@@ -1,8 +1,9 @@
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use polyurn_core::Error;
 use polyurn_core::bootstrap::LinearTest;
-use polyurn_core::centring::{Centring, Estimate};
-use polyurn_core::glm::{Family, Regressions, Test};
+use polyurn_core::centring::{Centring, Estimate, Shift};
+use polyurn_core::glm::{Family, FeatureTests, Regressions, Test};
+use polyurn_core::residuals::Residuals;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -28,6 +29,30 @@ pub struct PyRegression<'py> {
     pub design: PyReadonlyArray2<'py, f64>,
     pub offsets: PyReadonlyArray1<'py, f64>,
     pub centring: Option<PyCentring<'py>>,
+}
+
+/// Sets `out[name]` to an array with a row for each feature.
+pub fn set_rows<F>(out: &Bound<PyDict>, name: &str, features: &[F], row: impl Fn(&F) -> Vec<f64>) -> PyResult<()> {
+    let values: Vec<f64> = features.iter().flat_map(row).collect();
+    let shape = [features.len(), values.len() / features.len().max(1)];
+    out.set_item(name, values.into_pyarray(out.py()).reshape(shape)?)
+}
+
+/// Sets what all regressions give: the shift with its covariance, each sample's cluster, and the residuals as
+/// features × clusters × their four sums.
+pub fn set_shift_and_residuals<'a>(
+    out: &Bound<PyDict>,
+    shift: Shift,
+    clusters: Vec<usize>,
+    residuals: impl ExactSizeIterator<Item = &'a [Residuals]>,
+) -> PyResult<()> {
+    let (py, features) = (out.py(), residuals.len());
+    let sums: Vec<f32> =
+        residuals.flatten().flat_map(|one| [one.squares, one.fourth_powers, one.information, one.leverage]).collect();
+    let shape = [features, sums.len() / (4 * features.max(1)), 4];
+    out.set_item("residuals", sums.into_pyarray(py).reshape(shape)?)?;
+    out.set_item("clusters", clusters)?;
+    out.set_item("shift", (shift.mean.into_pyarray(py), to_array(py, shift.covariance)?))
 }
 
 #[pyfunction]
@@ -84,21 +109,27 @@ pub fn glm_tests<'py>(
     let centring = model.centring.as_ref().map(PyCentring::get).transpose()?;
     let hypotheses = hypotheses.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
     let family = dispersions.as_deref().map_or(Family::Presence, Family::NegativeBinomial);
-    let (features, shift) = exec::run(py, &run, |job| {
-        Regressions::new(table, &design, offsets, job)?.test(family, centring.as_ref(), &hypotheses)
+    let ((features, shift), clusters) = exec::run(py, &run, |job| {
+        let regressions = Regressions::new(table, &design, offsets, job)?;
+        Ok((regressions.test(family, centring.as_ref(), &hypotheses)?, regressions.clusters()))
     })?;
 
-    let out = PyDict::new(py);
-    let of_tests = |name: &str, field: fn(&Test) -> f64| {
-        let values: Vec<f64> = features.iter().flatten().map(field).collect();
-        out.set_item(name, values.into_pyarray(py).reshape([features.len(), hypotheses.len()])?)
+    let answers = |tests: fn(&FeatureTests) -> &[Test]| -> PyResult<Bound<PyDict>> {
+        let out = PyDict::new(py);
+        let of_tests = |name: &str, field: fn(&Test) -> f64| {
+            set_rows(&out, name, &features, |one| tests(one).iter().map(field).collect())
+        };
+        of_tests("value", |test| test.estimate.value)?;
+        of_tests("variance", |test| test.estimate.variance)?;
+        of_tests("statistic", |test| test.statistic)?;
+        Ok(out)
     };
-    of_tests("value", |test| test.estimate.value)?;
-    of_tests("variance", |test| test.estimate.variance)?;
-    of_tests("statistic", |test| test.statistic)?;
-    of_tests("scale", |test| test.scale)?;
-
-    out.set_item("shift", shift.mean.into_pyarray(py))?;
+    let out = PyDict::new(py);
+    out.set_item("centred", answers(|one| &one.tests)?)?;
+    out.set_item("uncentred", answers(|one| &one.uncentred_tests)?)?;
+    set_rows(&out, "coefficients", &features, |one| one.coefficients.clone())?;
+    set_rows(&out, "pearson", &features, |one| vec![one.pearson])?;
+    set_shift_and_residuals(&out, shift, clusters, features.iter().map(|one| &one.residuals[..]))?;
     Ok(out)
 }
 

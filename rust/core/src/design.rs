@@ -75,6 +75,26 @@ impl Design {
         self.rows.width()
     }
 
+    /// Each sample's cluster: its unit, or without units its group.
+    pub fn clusters(&self) -> Vec<usize> {
+        let group = |place: usize| self.groups.partition_point(|group| group.samples.end <= place);
+        let unit = |group: usize| self.units.partition_point(|unit| unit.end <= group);
+        let groups = self.places.iter().map(|&place| group(place));
+        if self.units.is_empty() { groups.collect() } else { groups.map(unit).collect() }
+    }
+
+    /// Each unit's mean row.
+    pub fn unit_rows(&self) -> Matrix {
+        Matrix::from_rows(self.units.iter().map(|unit| {
+            let samples = self.groups[unit.end - 1].samples.end - self.groups[unit.start].samples.start;
+            let mut mean = vec![0.0; self.width()];
+            for group in unit.clone() {
+                add_scaled(&mut mean, self.groups[group].samples.len() as f64 / samples as f64, self.rows.row(group));
+            }
+            mean
+        }))
+    }
+
     /// One feature's counts in the order of `offsets`.
     pub fn arrange(&self, stored: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
         let mut counts = vec![0.0; self.offsets.len()];

@@ -21,6 +21,7 @@ mod linalg;
 pub mod permute;
 pub mod poisson_lognormal;
 pub mod random;
+pub mod residuals;
 mod simd;
 pub mod special;
 pub mod topics;

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.differential import MethodName, differential_abundance
+from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.arrays import Floats
 from polyurn.design import Formula
@@ -49,6 +49,8 @@ def tree_plot(
     term: str | None = None,
     reference: Mapping[str, object] | None = None,
     unit: str | None = None,
+    normalization: str | None = None,
+    center: bool | None = None,
     by: str | None = None,
     order: str | None = None,
     annotate: Sequence[str] = (),
@@ -67,6 +69,8 @@ def tree_plot(
         term: The term whose fold changes are shown; by default the last.
         reference: With a formula, the level of any factor that the others are compared with.
         unit: With a formula, the column of subjects, pairs or cages.
+        normalization: With a formula, as in differential abundance; by default "total", for relative abundance.
+        center: With a formula, whether changes are measured against the typical feature.
         by: For abundances, the column whose groups stand side by side.
         order: For abundances, the column, such as a time, that orders a group's samples.
         annotate: For abundances, more columns of the sample table to show as strips above the samples.
@@ -83,7 +87,11 @@ def tree_plot(
     study, has_effects = fit.study if fit else require_study(data), fit is not None or formula is not None
     for options, apply, where in (
         ({"formula": formula}, fit is None, "a study, and this is a fit already"),
-        ({"reference": reference, "unit": unit}, formula is not None, "a formula"),
+        (
+            {"reference": reference, "unit": unit, "normalization": normalization, "center": center},
+            formula is not None,
+            "a formula",
+        ),
         ({"term": term}, has_effects, "a formula or a fit"),
         ({"by": by, "order": order, "annotate": annotate, "transform": transform}, not has_effects, "abundances only"),
     ):
@@ -93,8 +101,9 @@ def tree_plot(
     if phylogeny is None and not ranks_of(study.taxonomy):
         raise InputError("A tree plot needs a tree (tree=, --tree), or a taxonomy with ranks such as Family.")
     if formula is not None:
-        method: MethodName = "poisson_lognormal" if study.is_counts else "linear"
-        fit = differential_abundance(study, formula, reference=reference, unit=unit, method=method)
+        fit = differential_abundance(
+            study, formula, reference=reference, unit=unit, normalization=normalization or "total", center=center
+        )
 
     tested = fit.of_term(term) if fit else None
     weights = shares_of(study, "A tree plot").sum(axis=1) if tested is None else _evidence(study, tested)
@@ -110,9 +119,8 @@ def tree_plot(
     settings = settings_of("tree_plot", color=rows.taxa and rows.taxa.name, features=rows.ids, top=top)
     if fit and tested is not None:
         term = term or fit.terms[-1]
-        scale = "log₂ odds ratio" if fit.settings.get("method") == "presence" else "log₂ fold change"
         own = take_rows(fit.table, fit.table["term"].to_numpy() == term)
-        drawing = Effects(rows, rows_for(rows.ids, own), term, scale)
+        drawing = Effects(rows, rows_for(rows.ids, own), term, fit.effect)
         settings |= {"term": term, "fit": fit.settings}
         return Chart(drawing.table, settings, f"{title}, beside {term}{left_out}", drawing)
     values = values_of(study, positions(rows.ids, study.feature_ids, "feature"), transform)

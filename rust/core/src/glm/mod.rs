@@ -13,6 +13,7 @@ use crate::design::Design;
 use crate::error::require;
 use crate::gamma::{ln, ln_rising};
 use crate::linalg::{Cholesky, dot};
+use crate::residuals::Residuals;
 use crate::{Job, Matrix, Result, SparseRows};
 
 /// What is modelled.
@@ -27,12 +28,25 @@ pub enum Family<'a> {
 /// One feature's test of some contrasts together.
 #[derive(Debug, Clone, Copy)]
 pub struct Test {
-    /// The first contrast, less the common shift.
+    /// The first contrast, less any common shift.
     pub estimate: Estimate,
     /// Twice the log of the penalised likelihood ratio, less what the shift's error explains.
     pub statistic: f64,
-    /// The quasi-likelihood scale: the mean squared Pearson residual of the samples that matter.
-    pub scale: f64,
+}
+
+/// One feature's fit and tests.
+#[derive(Debug, Clone)]
+pub struct FeatureTests {
+    /// One for each hypothesis, against any common shift.
+    pub tests: Vec<Test>,
+    /// The same against zero.
+    pub uncentred_tests: Vec<Test>,
+    /// The penalised estimates.
+    pub coefficients: Vec<f64>,
+    /// One for each of [`Regressions::clusters`]; none for presence.
+    pub residuals: Vec<Residuals>,
+    /// Pearson's χ²; zero for presence.
+    pub pearson: f64,
 }
 
 /// A table with one row for each feature, and its design.
@@ -84,14 +98,18 @@ impl<'a> Regressions<'a> {
             - Cholesky::new(self.design.rows.gram(weight, 1.0)).ln_determinant()
     }
 
-    /// Fits each feature, finds the common shift, and tests the rows of each of `hypotheses` against that shift.
-    /// Returns features × hypotheses.
+    /// Each sample's place among a feature's residuals.
+    pub fn clusters(&self) -> Vec<usize> {
+        self.design.clusters()
+    }
+
+    /// Fits each feature, finds any common shift, and tests the rows of each of `hypotheses`.
     pub fn test(
         &self,
         family: Family,
         centring: Option<&Centring>,
         hypotheses: &[Matrix],
-    ) -> Result<(Vec<Vec<Test>>, Shift)> {
+    ) -> Result<(Vec<FeatureTests>, Shift)> {
         let width = self.design.width();
         require(
             hypotheses
@@ -117,14 +135,19 @@ impl<'a> Regressions<'a> {
             }
             None => Shift::none(width),
         };
-        let shifts: Vec<_> = hypotheses.iter().map(|rows| shift.of(rows)).collect();
+        let [shifts, zeros] =
+            [&shift, &Shift::none(width)].map(|shift| hypotheses.iter().map(|rows| shift.of(rows)).collect::<Vec<_>>());
         let features = self.job.stage("testing features", fits.len(), |index| {
             let (response, fit) = (response(index), &fits[index]);
-            let tests = hypotheses
-                .iter()
-                .zip(&shifts)
-                .map(|(rows, (targets, error))| self.job.check().map(|()| test(&response, fit, rows, targets, error)));
-            tests.collect()
+            let against = |shifts: &[(Vec<f64>, Matrix)]| -> Result<Vec<Test>> {
+                let tests = hypotheses.iter().zip(shifts).map(|(rows, (targets, error))| {
+                    self.job.check().map(|()| test(&response, fit, rows, targets, error))
+                });
+                tests.collect()
+            };
+            let (tests, (residuals, pearson)) = (against(&shifts)?, response.residuals(fit));
+            let uncentred_tests = if centring.is_some() { against(&zeros)? } else { tests.clone() };
+            Ok(FeatureTests { tests, uncentred_tests, coefficients: fit.coefficients.clone(), residuals, pearson })
         })?;
         Ok((features, shift))
     }
@@ -147,5 +170,5 @@ fn test(response: &Response, fit: &Fit, rows: &Matrix, targets: &[f64], error: &
     let [sure, unsure] =
         [own, both].map(|covariance| dot(&distances, &Cholesky::new(covariance).solve(distances.clone())));
     let statistic = 2.0 * (fit.height - null.height).max(0.0) * unsure / sure.max(1e-300);
-    Test { estimate, statistic, scale: fit.scale(response.design, rows) }
+    Test { estimate, statistic }
 }

@@ -5,6 +5,7 @@ use crate::centring::Estimate;
 use crate::design::Design;
 use crate::gamma::ln;
 use crate::linalg::{Cholesky, add_scaled, dot};
+use crate::residuals::{Residuals, with_leverages};
 
 const MOST_STEPS: usize = 100;
 /// Scoring stops when a step would gain less log likelihood than this.
@@ -28,8 +29,6 @@ pub struct Response<'a> {
 pub struct Fit {
     pub coefficients: Vec<f64>,
     pub height: f64,
-    /// For each group of the design, its information and its part of Pearson's χ².
-    groups: Vec<[f64; 2]>,
     gradient: Vec<f64>,
     information: Cholesky,
 }
@@ -43,23 +42,6 @@ impl Fit {
     pub fn covariance(&self, rows: &Matrix) -> Matrix {
         let whitened = Matrix::from_rows(rows.rows().map(|row| self.information.forward(row.to_vec())));
         whitened.times_transposed(&whitened)
-    }
-
-    /// The mean squared Pearson residual: the larger of the plain mean, and of one in which each sample counts as
-    /// much as it does for `rows`. The second sees an outlier in the small one of two groups.
-    pub fn scale(&self, design: &Design, rows: &Matrix) -> f64 {
-        let influences = Matrix::from_rows(rows.rows().map(|row| self.information.solve(row.to_vec())));
-        let spread = Cholesky::new(self.covariance(rows));
-        let (mut plain, mut weighted, mut whitened) = ([0.0; 2], [0.0; 2], vec![0.0; rows.height()]);
-        for ((group, row), &[information, pearson]) in design.groups.iter().zip(design.rows.rows()).zip(&self.groups) {
-            whitened.iter_mut().zip(influences.rows()).for_each(|(slot, influence)| *slot = dot(influence, row));
-            whitened = spread.forward(whitened);
-            let size = group.samples.len() as f64;
-            for (sums, weight) in [(&mut plain, 1.0), (&mut weighted, information * dot(&whitened, &whitened) / size)] {
-                *sums = [sums[0] + weight * pearson, sums[1] + weight * (size - group.leverage)];
-            }
-        }
-        (plain[0] / plain[1]).max(weighted[0] / (weighted[1] + 1e-9))
     }
 
     /// The step to the peak of the quadratic expansion, among the points that satisfy any hypothesis.
@@ -123,43 +105,54 @@ impl<'a> Response<'a> {
             .collect()
     }
 
+    /// What the negative binomial's `fit` leaves in each group, and its Pearson χ²; nothing for presence.
+    pub fn residuals(&self, fit: &Fit) -> (Vec<Residuals>, f64) {
+        let Some(dispersion) = self.dispersion else { return (Vec::new(), 0.0) };
+        let (means, mut pearson) = (self.means(fit), 0.0);
+        let mut groups = vec![Residuals::default(); self.design.groups.len()];
+        for (sums, group) in groups.iter_mut().zip(&self.design.groups) {
+            for (y, mean) in self.values[group.samples.clone()].iter().zip(&means[group.samples.clone()]) {
+                let damping = 1.0 / (1.0 + dispersion * mean);
+                sums.add(1.0, ((y - mean) * damping) as f32, (mean * damping) as f32);
+                pearson += (y - mean).powi(2) * damping / mean;
+            }
+        }
+        (with_leverages(groups, &self.design.rows), pearson)
+    }
+
     fn at(&self, coefficients: Vec<f64>) -> Fit {
         let design = self.design;
         let mut height = -0.5 * dot(&coefficients, &coefficients);
-        // Each group's score, its information, that information's derivative, and its χ².
-        let mut sums = vec![[0.0; 4]; design.groups.len()];
-        for ((group, row), [score, weight, growth, pearson]) in
-            design.groups.iter().zip(design.rows.rows()).zip(&mut sums)
-        {
+        // Each group's score, its information, and that information's derivative.
+        let mut sums = vec![[0.0; 3]; design.groups.len()];
+        for ((group, row), [score, weight, growth]) in design.groups.iter().zip(design.rows.rows()).zip(&mut sums) {
             let rate = rate(dot(row, &coefficients));
             for (&y, size) in self.values[group.samples.clone()].iter().zip(&self.sizes[group.samples.clone()]) {
                 let odds = size * rate;
                 let rest = 1.0 / (1.0 + self.dispersion.unwrap_or(1.0) * odds);
-                let (mean, own_weight, own_score, bend) = match self.dispersion {
+                let (own_weight, own_score, bend) = match self.dispersion {
                     // Measured from the saturated fit, so that huge counts keep their precision.
                     Some(dispersion) => {
                         height += (y + dispersion.recip()) * ln((1.0 + dispersion * y) * rest);
                         height += if y > 0.0 { y * ln(odds / y) } else { 0.0 };
-                        (odds, odds * rest, (y - odds) * rest, rest)
+                        (odds * rest, (y - odds) * rest, rest)
                     }
                     None => {
                         height += ln(if y > 0.0 { odds * rest } else { rest });
-                        (odds * rest, odds * rest * rest, y - odds * rest, rest - odds * rest)
+                        (odds * rest * rest, y - odds * rest, rest - odds * rest)
                     }
                 };
-                *pearson += (y - mean) * own_score / mean;
                 (*score, *weight, *growth) = (*score + own_score, *weight + own_weight, *growth + own_weight * bend);
             }
         }
         let information = Cholesky::new(design.rows.gram(|group| sums[group][1], 1.0));
         let (mut gradient, mut whitened) = (coefficients.iter().map(|value| -value).collect::<Vec<_>>(), Vec::new());
-        for (row, [score, _, growth, _]) in design.rows.rows().zip(&sums) {
+        for (row, [score, _, growth]) in design.rows.rows().zip(&sums) {
             row.clone_into(&mut whitened);
             whitened = information.forward(whitened);
             add_scaled(&mut gradient, score + 0.5 * growth * dot(&whitened, &whitened), row);
         }
-        let groups = sums.iter().map(|&[_, weight, _, pearson]| [weight, pearson]).collect();
-        Fit { coefficients, height: height + information.ln_determinant(), groups, gradient, information }
+        Fit { coefficients, height: height + information.ln_determinant(), gradient, information }
     }
 }
 

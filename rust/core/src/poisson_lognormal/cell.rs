@@ -24,9 +24,9 @@ pub struct Cell {
     ln_scale: f32,
     /// The log of the expected count over `scale` when the linear predictor is zero.
     offset: f32,
-    weight: f32,
+    pub weight: f32,
     /// Which linear predictor it has.
-    group: u32,
+    pub group: u32,
 }
 
 /// The variance of each lane, in the forms that every cell needs.

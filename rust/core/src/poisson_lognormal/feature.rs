@@ -2,11 +2,15 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::{BATCH, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods, poisson_likelihood};
+use super::cell::{
+    BATCH, CURVATURE, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods, poisson_likelihood,
+};
+use super::laplace::Laplace;
 use super::nested::Spread;
 use super::presence::{Presence, PresenceFactor};
 use super::{Model, VariancePrior};
 use crate::design::Design;
+use crate::residuals::{Residuals, with_leverages};
 use crate::simd::*;
 use crate::{Job, Result};
 
@@ -179,6 +183,56 @@ impl<'a> Feature<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What the mode in one lane of `fit` leaves in each cluster of the design; nothing in the Poisson model.
+    #[simd]
+    pub fn residuals<S: Simd>(&self, simd: S, fit: &Laplace<S>, lane: usize) -> Vec<Residuals> {
+        if !self.shared.overdispersed {
+            return Vec::new();
+        }
+        let (design, zero) = (&self.shared.design, splat(simd, 0.0));
+        let point: Vec<f64> = fit.best.iter().map(|best| best.lane(lane)).collect();
+        let (coefficients, intercepts) = point.split_at(self.width());
+        let mut predictors = design.rows.times(coefficients);
+        for (unit, intercept) in design.units.iter().zip(intercepts) {
+            predictors[unit.clone()].iter_mut().for_each(|predictor| *predictor += intercept);
+        }
+
+        let variance = Variance::new(splat(simd, fit.ln_variance[lane]));
+        let (mut groups, mut scores) = (vec![Residuals::default(); predictors.len()], vec![0.0; predictors.len()]);
+        for cell in &self.cells {
+            let group = cell.group as usize;
+            let mut sums =
+                [GroupSums { predictor: splat(simd, predictors[group] as f32), slope: zero, curvature: zero }];
+            let (mut alone, mut totals) = ([*cell], Totals { value: zero, by_ln_variance: zero });
+            (alone[0].group, alone[0].weight) = (0, 1.0);
+            add_likelihoods::<S, CURVATURE>(&alone, &variance, &mut sums, &mut [Mode::blank(zero)], &mut totals);
+            groups[group].add(cell.weight, sums[0].slope[0], sums[0].curvature[0]);
+            scores[group] += cell.weight * sums[0].slope[0];
+        }
+        if design.units.is_empty() {
+            return with_leverages(groups, &design.rows);
+        }
+        // With its intercept integrated out, a unit keeps the sum of its scores, but less information.
+        let unit_variance = fit.intercepts.precision.lane(lane).recip() as f32;
+        let units = design.units.iter().map(|unit| {
+            let information: f32 = groups[unit.clone()].iter().map(|group| group.information).sum();
+            let mut sums = Residuals::default();
+            sums.add(1.0, scores[unit.clone()].iter().sum(), information / (1.0 + unit_variance * information));
+            sums
+        });
+        with_leverages(units.collect(), &design.unit_rows())
+    }
+
+    /// How far a group with no reads is below its first expected one, on the log scale; zero for any other group.
+    #[inline(always)]
+    pub fn depth_below_detection<S: Simd>(&self, simd: S, group: usize, evaluation: &Evaluation<S>) -> Lanes<S> {
+        let own = &self.groups[group];
+        if own.total_count > 0.0 {
+            return splat(simd, 0.0);
+        }
+        (-(evaluation.groups[group].predictor + own.ln_typical_at_anchor)).max(0.0)
     }
 
     /// Sets each group's predictor, and starts all sums with the coefficients' prior.

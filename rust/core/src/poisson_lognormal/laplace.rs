@@ -11,6 +11,8 @@ use crate::simd::*;
 use crate::special::{ln_chi_square_tail, ln_normal_cdf};
 use crate::{Matrix, Result};
 
+const MOST_STEPS: usize = 60;
+
 /// That `rows × coefficients = target`, where the target is itself normal with this covariance.
 pub struct Hypothesis<'a> {
     pub rows: &'a Matrix,
@@ -97,9 +99,10 @@ impl<S: Simd> Laplace<S> {
         let mut evaluation = Evaluation::new(simd, feature);
         let (mut point, mut step) = (vec![splat(simd, 0.0); start.len()], vec![zero; start.len()]);
         // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
-        let mut reach = if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
-        reach = reach.mul_add(2.0, 2.5);
-        for iteration in 0..60 {
+        let sd = if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
+        let reach = sd.mul_add(2.0, 2.5);
+        let mut damping = 1.0;
+        for iteration in 0..MOST_STEPS {
             for (narrow, best) in point.iter_mut().zip(&mut fit.best) {
                 *narrow = best.narrow();
                 *best = Wide::widen(*narrow);
@@ -117,7 +120,7 @@ impl<S: Simd> Laplace<S> {
             let gain = wide_dot(simd, fixed, fixed).scale_add(0.5, own_gain);
             fit.precision.backward(simd, fixed);
             fit.intercepts.follow(simd, fixed, random);
-            let shortening = Wide::widen((reach / largest_change(simd, feature, &step)).min(1.0));
+            let shortening = Wide::widen((damping / overreach(simd, feature, &evaluation, &step, reach)).min(1.0));
             for (best, change) in fit.best.iter_mut().zip(&step) {
                 *best = change.mul_add(shortening, *best);
             }
@@ -128,7 +131,11 @@ impl<S: Simd> Laplace<S> {
                 break;
             }
             if iteration >= 12 {
-                reach *= 0.85;
+                damping *= 0.85;
+            }
+            if iteration + 1 == MOST_STEPS {
+                // Far from its peak an expansion can promise millions, and that lane would pass for the likeliest.
+                fit.height -= gain;
             }
         }
         Ok(fit)
@@ -228,19 +235,27 @@ impl<S: Simd> Laplace<S> {
     }
 }
 
-/// The most that `step` changes any linear predictor or intercept.
+/// The most that `step` changes any linear predictor or intercept, over how far that may move: by `reach`, and
+/// further for a group far below its wall, which would otherwise hold back the slope of an outlying covariate.
 #[inline(always)]
-fn largest_change<S: Simd>(simd: S, feature: &Feature, step: &[Wide<S>]) -> Lanes<S> {
+fn overreach<S: Simd>(
+    simd: S,
+    feature: &Feature,
+    evaluation: &Evaluation<S>,
+    step: &[Wide<S>],
+    reach: Lanes<S>,
+) -> Lanes<S> {
     let mut largest = splat(simd, 1e-6);
-    for row in feature.shared.design.rows.rows() {
+    for (group, row) in feature.shared.design.rows.rows().enumerate() {
         let mut change = Wide::splat(simd, 0.0);
         for (step, &entry) in step.iter().zip(row) {
             change = step.scale_add(entry, change);
         }
-        largest = largest.max(change.narrow().abs());
+        let allowed = feature.depth_below_detection(simd, group, evaluation).mul_add(0.5, reach);
+        largest = largest.max(change.narrow().abs() / allowed);
     }
     for intercept in &step[feature.width()..] {
-        largest = largest.max(intercept.narrow().abs());
+        largest = largest.max(intercept.narrow().abs() / reach);
     }
     largest
 }

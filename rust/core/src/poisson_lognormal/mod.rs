@@ -60,6 +60,7 @@ use variances::Variances;
 use crate::centring::{Centring, Estimate, Shift};
 use crate::error::require;
 use crate::random::{LaneRandom, Purpose, stream};
+use crate::residuals::Residuals;
 use crate::simd::*;
 use crate::{Counts, Job, Matrix, Result};
 
@@ -96,10 +97,18 @@ pub enum RunLength<'a> {
 /// What the posterior says about one feature.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FeatureSummary {
-    /// One for each contrast.
+    /// One for each contrast, less any common shift.
     pub effects: Vec<Effect>,
-    /// The log p-value of each joint hypothesis.
+    /// The log p-value of each joint hypothesis, against any common shift.
     pub ln_joint_p_values: Vec<f64>,
+    /// The effects with the shift left in.
+    pub uncentred_effects: Vec<Effect>,
+    /// The log p-value of each joint hypothesis, against zero.
+    pub uncentred_ln_joint_p_values: Vec<f64>,
+    /// The posterior mean of each coefficient.
+    pub coefficients: Vec<f64>,
+    /// One for each of [`Posterior::clusters`]; none in the Poisson model.
+    pub residuals: Vec<Residuals>,
     /// The posterior median of σ², and with units of the sum of both variances.
     pub variance: f64,
     /// The posterior median of the share of that sum that lies between units; zero without them.
@@ -182,6 +191,11 @@ impl<'a> Posterior<'a> {
         &self.shift
     }
 
+    /// Each sample's place among a feature's residuals.
+    pub fn clusters(&self) -> Vec<usize> {
+        self.units.as_ref().map_or(&self.shared, |units| &units.shared).design.clusters()
+    }
+
     /// Summarises each row of `contrasts`, and tests the rows of each matrix in `joint` together.
     pub fn summarise(&self, contrasts: &Matrix, joint: &[Matrix], length: RunLength) -> Result<Vec<FeatureSummary>> {
         joint.iter().chain([contrasts]).try_for_each(|rows| self.check(rows))?;
@@ -194,7 +208,10 @@ impl<'a> Posterior<'a> {
         }
         let contrasts = Contrasts::each(contrasts, &self.shift);
         let joint: Vec<_> = joint.iter().map(|rows| Contrasts::new(rows.clone(), &self.shift)).collect();
-        let summary = |index| dispatch!(simd => self.summary(simd, index, &contrasts, &joint, length));
+        let uncentred: Vec<_> = contrasts.iter().chain(&joint).map(Contrasts::uncentred).collect();
+        let questions = [(&contrasts[..], &joint[..]), uncentred.split_at(contrasts.len())];
+        let asked = if contrasts.iter().chain(&joint).any(Contrasts::are_centred) { 2 } else { 1 };
+        let summary = |index| dispatch!(simd => self.summary(simd, index, &questions[..asked], length));
         self.job.stage("sampling features", self.counts.height(), summary)
     }
 
@@ -243,32 +260,42 @@ impl<'a> Posterior<'a> {
         Ok(estimates)
     }
 
+    /// `questions` has the contrasts and the joint hypotheses: centred, and then uncentred if that differs.
     #[simd]
     fn summary<S: Simd>(
         &self,
         simd: S,
         index: usize,
-        contrasts: &[Contrasts],
-        joint: &[Contrasts],
+        questions: &[(&[Contrasts], &[Contrasts])],
         length: RunLength,
     ) -> Result<FeatureSummary> {
         with_whole!(self, simd, index, mut whole => {
             let (anchor, random) = (&whole.feature.anchor, self.random(simd, Purpose::FeatureChains, index));
-            let mut draws = Draws::new(simd, whole.transport(simd)?, contrasts, random)?;
+            let mut draws = Draws::new(simd, whole.transport(simd)?, questions[0].0, random)?;
             let ranked = match length {
                 RunLength::Ess(ess) => draws.run_until(simd, ess)?,
                 RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
             };
-            let effects = contrasts.iter().zip(&ranked).map(|(contrast, ranked)| {
-                let ln_tail = |null: &Hypothesis, side| whole.ln_tail(simd, null, side);
-                effect(simd, &contrast.null(anchor), ranked, self.units.is_some(), ln_tail)
-            });
-            let effects = effects.collect::<Result<_>>()?;
-            let joint = joint.iter().map(|rows| whole.ln_joint_tail(simd, &rows.null(anchor)));
+            let mut answers: Vec<(Vec<Effect>, Vec<f64>)> = Vec::with_capacity(questions.len());
+            for &(contrasts, joint) in questions {
+                let effects = contrasts.iter().zip(&ranked).map(|(contrast, ranked)| {
+                    let ln_tail = |null: &Hypothesis, side| whole.ln_tail(simd, null, side);
+                    effect(simd, &contrast.null(anchor), ranked, self.units.is_some(), ln_tail)
+                });
+                let effects = effects.collect::<Result<_>>()?;
+                let joint = joint.iter().map(|rows| whole.ln_joint_tail(simd, &rows.null(anchor)));
+                answers.push((effects, joint.collect::<Result<_>>()?));
+            }
+            let (uncentred_effects, uncentred_ln_joint_p_values) = answers[questions.len() - 1].clone();
+            let (effects, ln_joint_p_values) = answers.swap_remove(0);
             let ln_variance = median(&mut draws.of_ln_variance).filter(|_| self.shared.overdispersed);
             Ok(FeatureSummary {
                 effects,
-                ln_joint_p_values: joint.collect::<Result<_>>()?,
+                ln_joint_p_values,
+                uncentred_effects,
+                uncentred_ln_joint_p_values,
+                coefficients: draws.means(anchor),
+                residuals: whole.feature.residuals(simd, &whole.laplace, LANES / 2),
                 variance: ln_variance.map_or(0.0, f64::exp),
                 unit_share: median(&mut draws.of_ln_ratio).map_or(0.0, |ln_ratio| 1.0 / (1.0 + (-ln_ratio).exp())),
                 length: draws.length(),

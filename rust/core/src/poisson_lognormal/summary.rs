@@ -18,7 +18,7 @@ const HIGHEST_R_HAT: f64 = 1.01;
 const PATIENCE: f64 = 40.0;
 const SHORTEST: usize = 16;
 
-/// One contrast of one feature, on the natural log scale and less the common shift.
+/// One contrast of one feature, on the natural log scale.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Effect {
     /// The posterior mean.
@@ -48,6 +48,16 @@ impl Contrasts {
         Self { rows, shifts, covariance }
     }
 
+    /// The same contrasts with no shift.
+    pub fn uncentred(&self) -> Self {
+        Self::new(self.rows.clone(), &Shift::none(self.rows.width()))
+    }
+
+    /// Whether the shift, or its error, changes these contrasts.
+    pub fn are_centred(&self) -> bool {
+        self.shifts.iter().chain(self.covariance.rows().flatten()).any(|&value| value != 0.0)
+    }
+
     /// Each row on its own.
     pub fn each(rows: &Matrix, shift: &Shift) -> Vec<Self> {
         rows.rows().map(|row| Self::new(Matrix::from_fn(1, row.len(), |_, k| row[k]), shift)).collect()
@@ -69,18 +79,29 @@ pub struct Draws<'a, S: Simd, T> {
     pub of_ln_variance: Vec<f32>,
     /// With units, the log of the variance between them over that within them.
     pub of_ln_ratio: Vec<f32>,
+    /// Each chain's sum of each coefficient.
+    sums: Vec<Lanes<S>>,
 }
 
 impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
     #[simd]
     pub fn new(simd: S, transport: T, contrasts: &'a [Contrasts], random: LaneRandom<S>) -> Result<Self> {
         let (sampler, of_contrasts) = (Sampler::new(simd, transport, random)?, vec![Vec::new(); contrasts.len()]);
-        Ok(Self { sampler, contrasts, of_contrasts, of_ln_variance: Vec::new(), of_ln_ratio: Vec::new() })
+        let sums = vec![splat(simd, 0.0); contrasts[0].rows.width()];
+        Ok(Self { sampler, contrasts, of_contrasts, of_ln_variance: Vec::new(), of_ln_ratio: Vec::new(), sums })
     }
 
     /// The draws in each chain.
     pub fn length(&self) -> usize {
         self.of_ln_variance.len() / LANES
+    }
+
+    /// The coefficients' means, for draws measured from `anchor`.
+    #[inline(always)]
+    pub fn means(&self, anchor: &[f64]) -> Vec<f64> {
+        let total = |sums: &Lanes<S>| sums.to_array().into_iter().map(f64::from).sum::<f64>();
+        let draws = self.of_ln_variance.len() as f64;
+        self.sums.iter().zip(anchor).map(|(sums, anchor)| anchor + total(sums) / draws).collect()
     }
 
     /// Runs on until each chain has `length` draws.
@@ -94,6 +115,9 @@ impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
             self.of_ln_variance.extend_from_slice(ln_variance.as_slice());
             if let Some(ln_ratio) = coefficients[self.contrasts[0].rows.width()..].last() {
                 self.of_ln_ratio.extend_from_slice(ln_ratio.as_slice());
+            }
+            for (sum, &coefficient) in self.sums.iter_mut().zip(coefficients) {
+                *sum += coefficient;
             }
             for (draws, contrast) in self.of_contrasts.iter_mut().zip(self.contrasts) {
                 let mut value = splat(simd, 0.0);

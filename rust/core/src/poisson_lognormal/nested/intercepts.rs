@@ -10,7 +10,7 @@ use crate::simd::*;
 /// The intercepts' part of a normal expansion; empty without units.
 pub struct Intercepts<S: Simd> {
     /// `1 / τ²`.
-    precision: Wide<S>,
+    pub precision: Wide<S>,
     /// The curvature that each unit's counts give its intercept.
     pub curvatures: Vec<Wide<S>>,
     /// For each unit and coefficient, how far the best intercept falls as the coefficient rises.
