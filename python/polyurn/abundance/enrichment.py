@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.correlated_terms import (
+    FEWEST_TERMS,
+    beta_binomial_p_values,
+    correlation_in_terms,
+    fisher_p_values,
+    simes_p_values,
+)
 from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
-from polyurn.arrays import ranks
+from polyurn.arrays import Floats, ranks, sparse
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
 from polyurn.ids import ids_where, take_rows
 from polyurn.io.annotation import AnnotationSource, annotation_from, rows_of
@@ -20,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from polyurn.arrays import Sparse
+
 Selection: TypeAlias = Literal["discoveries", "up", "down", "least_variable", "most_variable"]
 
 
@@ -28,7 +37,10 @@ class Enrichment(Result):
     """`table` has one row for each term, the strongest evidence first.
 
     `count` of the term's `size` features in the universe are in the set, where chance would put `expected`.
-    `p_value` is that of Fisher's one-sided test, and `features` lists the ones in the set.
+    `p_value` and `q_value` allow for correlation between features, `p_value_fisher` is that of Fisher's one-sided
+    test alone, and `features` lists the ones in the set.
+
+    In `settings`, `features` and `universe` count the annotated features, and `selected` and `tested` count all.
     """
 
     def labels(self, count: int, longest: int = 56) -> list[str]:
@@ -40,8 +52,10 @@ class Enrichment(Result):
         found = int((self.table["q_value"].to_numpy() <= DISCOVERY).sum())
         how = [(self.settings["select"] or "").replace("_", " "), self.settings["term"]]
         chosen = f" ({' of '.join(filter(None, how))})" if how[0] else ""
+        universe = self.settings["universe"]
+        kind = "annotated feature" if universe < self.settings.get("tested", universe) else "feature"
         return (
-            f"Enrichment in {self.settings['features']:,} of {counted(self.settings['universe'], 'feature')}{chosen}: "
+            f"Enrichment in {self.settings['features']:,} of {counted(universe, kind)}{chosen}: "
             f"{found:,} of {counted(self.table.height, 'term')} at q ≤ {DISCOVERY}"
         )
 
@@ -51,7 +65,32 @@ class Enrichment(Result):
             [label, f"{count:,} of {size:,}", f"{expected:,.1f}", f"{q:.2g}"]
             for label, (count, size, expected, q) in zip(self.labels(12), numbers, strict=False)
         ]
-        return "\n".join([self.headline(), "", *aligned([["", "in the set", "expected", "q"], *rows])])
+        table = aligned([["", "in the set", "expected", "q"], *rows])
+        return "\n".join([self.headline(), *self._notes(), "", *table])
+
+    def _notes(self) -> list[str]:
+        settings = self.settings
+        if "test" not in settings:  # Pickled when Fisher's was the only test.
+            return []
+        lines = [
+            f"Only annotated features count: {settings['universe']:,} of the {settings['tested']:,} tested, "
+            f"and {settings['features']:,} of the {settings['selected']:,} in the set."
+        ]
+        if settings["test"] == "simes":
+            lines.append("To allow for correlation, a term must also pass Simes's test of its features' own p-values.")
+        elif settings["test"] == "beta_binomial":
+            lines.append("To allow for correlation, counts are beta-binomial, with a spread estimated across terms.")
+        else:
+            lines.append(f"Correlation is not allowed for: from ids alone that takes {FEWEST_TERMS} or more terms.")
+        found = int((self.table["q_value"].to_numpy() <= DISCOVERY).sum())
+        by_fisher = int((q_values(self.table["p_value_fisher"].to_numpy()) <= DISCOVERY).sum())
+        if by_fisher > found:
+            lines.append(f"Fisher's test alone, which takes features to be independent, would find {by_fisher:,}.")
+        if settings["test"] == "fisher" or (settings["test"] == "beta_binomial" and by_fisher > found):
+            lines.append(
+                "If the set was picked from a result, give that result or its table as universe= (--universe)."
+            )
+        return lines
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.variation import enriched_terms
@@ -63,18 +102,24 @@ def enrichment(
     features: Iterable[str] | Result | pl.DataFrame,
     annotation: AnnotationSource,
     *,
-    universe: Iterable[str] | None = None,
+    universe: Iterable[str] | Result | pl.DataFrame | None = None,
     select: Selection | None = None,
     term: str | None = None,
     names: AnnotationSource | None = None,
     min_size: int = 3,
 ) -> Enrichment:
-    """Test which annotation terms are commoner in a set of features than in the others, by Fisher's exact test.
+    """Test which annotation terms are commoner in a set of features than in the others.
+
+    Only annotated, tested features count. Fisher's one-sided test takes them to be independent, which genes are not,
+    so a term's p-value is the larger of Fisher's and a second one. With a result or its table, that is Simes's: the
+    least of m p₍ⱼ₎ / j over the term's m features, where p is 1 outside the set. With ids alone and ten or more terms,
+    it is a beta-binomial tail with correlation 2ρ + 0.75 / m, where ρ is estimated across the terms.
 
     Args:
         features: The ids of the set; or the result, or table, of differential abundance or of overdispersion.
         annotation: A table with a feature and a term in each row, or a GO mapping file such as pfam2go.
-        universe: All the features that could have been in the set. A result knows its own.
+        universe: All the features that could have been in the set. A result knows its own. For ids that were
+            picked from a result for their evidence or effect, give that result or its table.
         select: Which features of a result form the set: by default the discoveries, or the most variable quarter.
         term: The term of differential abundance whose discoveries are meant, if the fit has several.
         names: A table with a term first in each row, and its name last.
@@ -86,21 +131,25 @@ def enrichment(
     Enrichment in 4 of 20 features: 1 of 2 terms at q ≤ 0.1
     """
     check_number("min_size", min_size, 1, whole=True)
-    if isinstance(features, DifferentialAbundance):
-        term = term or features.terms[-1]
-        features = features.of_term(term)
     if isinstance(features, Result | pl.DataFrame):
-        chosen, own, select = _selected(features.table if isinstance(features, Result) else features, select, term)
-        everything = own if universe is None else _id_set(universe, "universe")
+        table, term = _rows_of_term(features, term)
+        chosen, everything, select = _selected(table, select)
+        if isinstance(universe, Result | pl.DataFrame):
+            everything = _tested(_rows_of_term(universe, term)[0])
+        elif universe is not None:
+            everything = _id_set(universe, "universe")
     elif universe is None:
         raise InputError(
             "Give universe= (--universe): all the features that could have been in the set, such as those tested. "
             "Against all known features, any set from one habitat looks enriched."
         )
-    elif select or term:
+    elif select or (term and not isinstance(universe, Result | pl.DataFrame)):
         raise InputError("select= and term= choose from a result, but the features were given as ids.")
+    elif isinstance(universe, Result | pl.DataFrame):
+        table, term = _rows_of_term(universe, term)
+        chosen, everything = _id_set(features, "features"), _tested(table)
     else:
-        chosen, everything = _id_set(features, "features"), _id_set(universe, "universe")
+        table, chosen, everything = pl.DataFrame(), _id_set(features, "features"), _id_set(universe, "universe")
     if strays := sorted(chosen - everything):
         raise InputError(f"The universe lacks {counted(len(strays), 'feature')} of the set: {listing(strays)}.")
 
@@ -113,10 +162,33 @@ def enrichment(
             f"{listing(annotated, 3)}; the universe has {listing(sorted(everything), 3)}."
         )
     titles = known.names | ({} if names is None else {row[0]: row[-1] for row in rows_of(names)})
+    ids = sorted(everything & set().union(*known.members.values()))
+    matrix, in_set = _membership(members, ids), np.array([one in chosen for one in ids])
+    fisher, own = fisher_p_values(matrix, in_set), _feature_p_values(table, select)
+    correlation = None
+    if own is not None:
+        # Any term has some features that truly vary most, and they would vouch for the rest. The steadiest features'
+        # p-values are too weak to do that.
+        set_aside = float(in_set.mean()) if select == "most_variable" else 0
+        test, second = "simes", simes_p_values(matrix, np.where(in_set, [own.get(one, 1) for one in ids], 1), set_aside)
+    elif len(members) >= FEWEST_TERMS:
+        test, correlation = "beta_binomial", correlation_in_terms(matrix, in_set, int(fisher.argmin()))
+        second = beta_binomial_p_values(matrix, in_set, correlation)
+    else:
+        test, second = "fisher", fisher
     settings = settings_of(
-        "enrichment", features=len(chosen), universe=len(everything), select=select, term=term, min_size=min_size
+        "enrichment",
+        features=int(in_set.sum()),
+        universe=len(ids),
+        selected=len(chosen),
+        tested=len(everything),
+        select=select,
+        term=term,
+        min_size=min_size,
+        test=test,
+        correlation=correlation,
     )
-    return Enrichment(_fisher_table(members, titles, chosen, len(everything)), settings)
+    return Enrichment(_term_table(members, titles, chosen, float(in_set.mean()), fisher, second), settings)
 
 
 def _id_set(ids: Iterable[str], what: str) -> set[str]:
@@ -125,36 +197,95 @@ def _id_set(ids: Iterable[str], what: str) -> set[str]:
     return set(map(str, ids))
 
 
-def _selected(table: pl.DataFrame, select: Selection | None, term: str | None) -> tuple[set[str], set[str], Selection]:
-    """The set and the universe that a result's table gives."""
-    select = select or ("most_variable" if "sigma" in table.columns else "discoveries")
-    check_choice("select", select, get_args(Selection))
-    key = "overdispersion" if select.endswith("variable") else "q_value"
-    if missing := {"feature", key, *["log2_fold_change"] * (select in ("up", "down"))} - set(table.columns):
-        raise InputError(f"To choose {select!r}, the table needs the columns {listing(sorted(missing))}.")
+def _numbers(table: pl.DataFrame, column: str) -> Floats:
+    """NaN where a cell holds no number. The command line's tables are text."""
+    return table[column].cast(pl.Float64, strict=False).to_numpy()
+
+
+def _ids(table: pl.DataFrame, rows: np.ndarray) -> list[str]:
+    return ids_where(pl.DataFrame([table["feature"].cast(pl.String)]), rows)
+
+
+def _rows_of_term(source: Result | pl.DataFrame, term: str | None) -> tuple[pl.DataFrame, str | None]:
+    if isinstance(source, DifferentialAbundance):
+        term = term or source.terms[-1]
+        return source.of_term(term), term
+    table = source.table if isinstance(source, Result) else source
+    if "feature" not in table.columns:
+        raise InputError(f"The table needs the column 'feature', but has {listing(table.columns)}.")
     if "term" in table.columns and len(terms := sorted(set(table["term"].to_list()))) > 1:
         if term not in terms:
             raise InputError(not_among(term, terms, "a term of the table, so give term= (--term)"))
         table = take_rows(table, table["term"].to_numpy() == term)
-    table = take_rows(table, table[key].cast(pl.Float64, strict=False).to_numpy() >= 0)
-    values = table[key].cast(pl.Float64).to_numpy()
+    return table, term
+
+
+def _tested(table: pl.DataFrame) -> set[str]:
+    for key in ("q_value", "p_value", "overdispersion"):
+        if key in table.columns:
+            return set(_ids(table, _numbers(table, key) >= 0))
+    return set(table["feature"].cast(pl.String))
+
+
+def _selected(table: pl.DataFrame, select: Selection | None) -> tuple[set[str], set[str], Selection]:
+    """The set and the universe that a result's table gives."""
+    select = select or ("most_variable" if "sigma" in table.columns else "discoveries")
+    check_choice("select", select, get_args(Selection))
+    key = "overdispersion" if select.endswith("variable") else "q_value"
+    needed = {key, "log2_fold_change"} if select in ("up", "down") else {key}
+    if missing := needed - set(table.columns):
+        raise InputError(f"To choose {select!r}, the table needs the columns {listing(sorted(missing))}.")
+    values = _numbers(table, key)
+    tested = values >= 0
     if key == "overdispersion":
-        chosen = ranks(values if select == "least_variable" else -values) < len(values) // 4
+        order = np.where(tested, values if select == "least_variable" else -values, np.nan)
+        chosen = ranks(order) < tested.sum() // 4
     else:
-        chosen = values <= DISCOVERY
+        chosen = tested & (values <= DISCOVERY)
         if select != "discoveries":
-            chosen &= (table["log2_fold_change"].cast(pl.Float64).to_numpy() > 0) == (select == "up")
-    ids = pl.DataFrame([table["feature"].cast(pl.String)])
-    return set(ids_where(ids, chosen)), set(ids["feature"]), select
+            chosen &= (_numbers(table, "log2_fold_change") > 0) == (select == "up")
+    return set(_ids(table, chosen)), set(_ids(table, tested)), select
 
 
-def _fisher_table(members: dict[str, set[str]], names: dict[str, str], chosen: set[str], total: int) -> pl.DataFrame:
-    from scipy.stats import hypergeom
+def _feature_p_values(table: pl.DataFrame, select: Selection | None) -> dict[str, float] | None:
+    """Each feature's own evidence for being in the set, if the table has any."""
+    by_variation = select.endswith("variable") if select else "sigma" in table.columns
+    if by_variation and {"sigma", "lower", "upper"} <= set(table.columns):
+        p_values = _unlike_the_median(*(_numbers(table, name) for name in ("sigma", "lower", "upper")))
+    elif not by_variation and "p_value" in table.columns:
+        p_values = _numbers(table, "p_value")
+    else:
+        return None
+    known = p_values >= 0
+    return dict(zip(_ids(table, known), p_values[known].tolist(), strict=True))
 
+
+def _unlike_the_median(sigmas: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Two-sided p-values that a feature's σ² is the median one, from the 95% interval of its φ = exp(σ²) − 1."""
+    from scipy.special import ndtr, ndtri
+
+    # 1/σ² is roughly χ², whose cube root is nearly normal (Wilson and Hilferty 1931).
+    own, low, high = (np.maximum(one, 1e-12) ** (-1 / 3) for one in (sigmas**2, np.log1p(upper), np.log1p(lower)))
+    gaps = own - np.nanmedian(own)
+    errors = np.where(gaps > 0, own - low, high - own) / ndtri(0.975)
+    return np.asarray(2 * ndtr(-np.abs(gaps) / np.maximum(errors, 1e-12)))
+
+
+def _membership(members: dict[str, set[str]], ids: list[str]) -> Sparse:
+    """Terms × features."""
+    places = {one: place for place, one in enumerate(ids)}
+    columns = [places[one] for inside in members.values() for one in inside]
+    starts = np.cumsum([0, *map(len, members.values())])
+    return sparse((np.ones(len(columns)), columns, starts), (len(members), len(ids)))
+
+
+def _term_table(
+    members: dict[str, set[str]], names: dict[str, str], chosen: set[str], share: float, fisher: Floats, second: Floats
+) -> pl.DataFrame:
     inside = [sorted(ids & chosen) for ids in members.values()]
     counts, sizes = np.array([len(ids) for ids in inside]), np.array([len(ids) for ids in members.values()])
-    p_values = np.clip(hypergeom.sf(counts - 1, total, sizes, len(chosen)), np.finfo(np.float64).tiny, 1)
-    expected = sizes * len(chosen) / total
+    fisher = np.clip(fisher, np.finfo(np.float64).tiny, 1)
+    p_values, expected = np.clip(second, fisher, 1), sizes * share
     table = pl.DataFrame(
         {
             "term": list(members),
@@ -166,6 +297,7 @@ def _fisher_table(members: dict[str, set[str]], names: dict[str, str], chosen: s
             "p_value": p_values,
             "q_value": q_values(p_values),
             "features": [" ".join(ids) for ids in inside],
+            "p_value_fisher": fisher,
         }
     )
-    return take_rows(table, np.argsort(p_values, kind="stable"))
+    return take_rows(table, np.lexsort((fisher, p_values)))

@@ -24,12 +24,15 @@ def enrichment(
     plots: bool = True,
     plot_format: PlotFormat = "png",
 ) -> None:
-    """Test which annotation terms are commoner in a set of features than in the others, by Fisher's exact test.
+    """Test which annotation terms are commoner in a set of features than in the others.
+
+    Only annotated, tested features count, and the p-values allow for correlation between them.
 
     Args:
         features: The table.tsv of `polyurn abundance` or `polyurn overdispersion`, or a list of ids, one a line.
         annotation: A table with a feature and a term in each row, or a GO mapping file such as pfam2go.
-        universe: With a list of ids, the list of all the features that could have been in it.
+        universe: With a list of ids, the table.tsv that they were picked from, or else the list of all the features
+            that could have been in it.
         select: Which features of a table form the set: by default the discoveries, or the most variable quarter.
         term: The term of differential abundance whose discoveries are meant, if the table has several.
         names: A table with a term first in each row, and its name last.
@@ -38,9 +41,7 @@ def enrichment(
         plots: Whether to draw the plot.
         plot_format: The kind of file for the plot.
     """
-    lines = _lines(features)
-    chosen = _table(features) if lines and "\t" in lines[0] else lines
-    everything = _lines(universe) if universe else None
+    chosen, everything = _table_or_ids(features), _table_or_ids(universe) if universe else None
     result = pu.enrichment(
         chosen, annotation, universe=everything, select=select, term=term, names=names, min_size=min_size
     )
@@ -65,8 +66,9 @@ def agreement(
     )
 
 
-def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in load(path).splitlines() if line.strip()]
+def _table_or_ids(path: Path) -> pl.DataFrame | list[str]:
+    lines = [line.strip() for line in load(path).splitlines() if line.strip()]
+    return _table(path) if lines and "\t" in lines[0] else lines
 
 
 def _table(path: Path) -> pl.DataFrame:
