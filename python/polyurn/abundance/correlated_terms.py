@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Fewer terms say too little about how counts vary between terms. A judgement, not tuned.
 FEWEST_TERMS = 10
 # A term of m features has a correlation of at least this over m. The other terms cannot reveal a lone operon, so it
-# is assumed. With 0.5, random labels gave a false term in up to 12% of lists from real gene tables; 1 cost power.
+# is assumed. With 0.5, random labels gave a false term in up to 12% of real gene lists; 1 cost power.
 _OPERON = 0.75
 # The estimated correlation is multiplied by this, as the far tail is heavier than a beta-binomial's. In lists from
 # 40 to 300 simulated modules, 1 gave a false term in up to 33% of runs, 1.5 in 14% and 2 in 8%; 3 cost power.
