@@ -59,7 +59,7 @@ def halves(name: str, seed: int) -> list[pu.Study]:
 
 
 def null_split(null: str, seed: int) -> pu.Study:
-    """A table in which `b` and `a`, or the values of the covariate, were dealt at random. Seeds take turns at studies."""
+    """A table whose `b` and `a`, or covariate, were dealt at random. Successive seeds take the studies in turn."""
     choices = large_names()
     study, random = load(choices[seed % len(choices)]), np.random.default_rng([seed, NULLS.index(null)])
     controls, cases = (random.permutation(in_group(study, one)) for one in ("control", "case"))

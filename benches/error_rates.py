@@ -15,10 +15,14 @@ SIZES = ((3, 3), (10, 10), (5, 15))
 
 
 def score(pool_name: str, sizes: tuple[int, int], scenario: str, seed: int, method: str) -> dict[str, float | None]:
-    """One repeat's false discovery proportion and power at q ≤ 0.1, and its shares of small p-values."""
+    """One repeat's false discovery proportion and power at q ≤ 0.1, and its shares of small p-values.
+
+    A bloom or a fall changes every feature's relative abundance, so those are judged by the centred columns.
+    """
+    suffix = "_centered" if scenario in ("bloom", "30% fall") else ""
     drawn = resample(pool(pool_name), sizes, scenario, seed)
     table = pu.differential_abundance(drawn.study, "group", method=method, seed=seed, progress=False).of_term()
-    changed, found = pl.col("feature").is_in(drawn.changed), pl.col("q_value") <= 0.1
+    changed, found = pl.col("feature").is_in(drawn.changed), pl.col(f"q_value{suffix}") <= 0.1
     kinds = {"rare": pl.col("prevalence") <= 0.5, "common": pl.col("prevalence") > 0.5}
     small = {
         f"{kind} p<{level}": (pl.col("p_value") < level).filter(chosen).mean()

@@ -37,7 +37,9 @@ def what_factors_take_away() -> None:
     ]
     rows = []
     for name, study, term in cases:
-        plain, adjusted = (pu.differential_abundance(study, term, factors=k, progress=False) for k in (0, "auto"))
+        plain, adjusted = (
+            pu.differential_abundance(study, term, factors=k, center=True, progress=False) for k in (0, "auto")
+        )
         found = [
             set(fit.of_term(plain.terms[0]).filter(pl.col("q_value") <= 0.1)["feature"]) for fit in (plain, adjusted)
         ]
@@ -50,7 +52,7 @@ def what_factors_take_away() -> None:
                 "discoveries": len(found[0]),
                 "adjusted": len(found[1]),
                 "in both": len(found[0] & found[1]),
-                "variance of effects left": both["log2_fold_change"].var() / both["unadjusted"].var(),
+                "variance of effects left": both["coefficient"].var() / both["unadjusted"].var(),
             }
         )
     print_table(pl.DataFrame(rows))

@@ -87,7 +87,7 @@ def variation(fits: list[pu.Overdispersion]) -> Comparison:
 def functions(fit: pu.Overdispersion, annotation: Path) -> Comparison:
     steady, variable = (pu.enrichment(fit, annotation, select=one) for one in ("least_variable", "most_variable"))
     return Comparison(
-        "Steady genes share their functions, and variable ones less so (section 2.1)",
+        "The functions of steady genes and of variable ones (section 2.1)",
         [
             ("GO terms at p < 0.001, steadiest quarter", "246, 69, 276", str((steady.table["p_value"] < 0.001).sum())),
             ("the same, most variable quarter", "4, 0, 48", str((variable.table["p_value"] < 0.001).sum())),
@@ -96,7 +96,8 @@ def functions(fit: pu.Overdispersion, annotation: Path) -> Comparison:
         ],
         [
             "Ours are Pfam families in sediment. pfam2go gives a family few terms, and we do not add their "
-            "ancestors, so there are fewer terms to find."
+            "ancestors, so there are fewer terms to find. Only annotated families count: they are the steadier ones, "
+            "so against all families the steady quarter would look enriched in every term."
         ],
     )
 

@@ -4,6 +4,9 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 
+# Simulations change some features and leave the others alone, which is the truth that the centred question asks for.
+CENTRED = {"normalization": "median_ratio", "center": True}
+
 
 def study_of(counts, **columns):
     """Features f0, f1, … in samples s0, s1, …, with these columns in the sample table."""

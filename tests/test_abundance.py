@@ -1,12 +1,14 @@
+import gzip
 import json
 import pickle
+from pathlib import Path
 
 import arviz
 import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from builders import by_feature, simulate, study_of, two_groups
+from builders import CENTRED, by_feature, simulate, study_of, two_groups
 from matplotlib.figure import Figure
 from polars.testing import assert_frame_equal
 from scipy import stats
@@ -77,19 +79,8 @@ def test_hyperparameters_are_recovered(prior, truth, draw):
 
 def test_large_effects_are_not_shrunk():
     study = two_groups(100, changed=5, effect=9.0, sigma=0.3)
-    changes = by_feature(pu.differential_abundance(study, "group").table)["log2_fold_change"][:5]
+    changes = by_feature(pu.differential_abundance(study, "group", **CENTRED).table)["log2_fold_change"][:5]
     assert changes.mean() == pytest.approx(9 / np.log(2), rel=0.025)
-
-
-def test_a_bloom_misleads_only_the_paper_s_normalization():
-    study = two_groups(200, changed=10, effect=5.0, sigma=0.3)
-    safe = pu.differential_abundance(study, "group")
-    paper = pu.differential_abundance(study, "group", normalization="total", center=False)
-    assert (by_feature(safe.table)["q_value"][10:] <= 0.1).sum() <= 3
-    assert (by_feature(paper.table)["q_value"][10:] <= 0.1).sum() > 180
-    assert safe.shifts["group[b vs a]"] == pytest.approx(paper.table["log2_fold_change"].median(), abs=0.1)
-    assert "typical feature" in safe.headline()
-    assert "typical feature" not in paper.headline()
 
 
 def test_known_sizes_keep_a_change_that_all_features_share():
@@ -128,8 +119,8 @@ def test_contrasts_come_from_the_fit_s_own_draws(three):
     assert_frame_equal(fit.contrast("group", "c", "b"), fit.of_term("group[c vs b]"))
     weighted = fit.contrast({"group[c vs a]": 1, "group[b vs a]": -0.5})
     assert weighted["term"][0] == "group[c vs a] - 0.5 × group[b vs a]"
-    c, b = (by_feature(fit.table, f"group[{level} vs a]")["log2_fold_change"].to_numpy() for level in "cb")
-    assert by_feature(weighted)["log2_fold_change"].to_numpy() == pytest.approx(c - b / 2, abs=1e-5)
+    c, b = (by_feature(fit.table, f"group[{level} vs a]")["coefficient"].to_numpy() for level in "cb")
+    assert by_feature(weighted)["coefficient"].to_numpy() == pytest.approx(c - b / 2, abs=1e-5)
     with pytest.raises(pu.DesignError, match="'d' is not a level of 'group'"):
         fit.contrast("group", "d", "a")
 
@@ -164,7 +155,7 @@ def test_pairs_as_fixed_effects_mix_and_their_integrated_tails_match_their_draws
     study = simulate(effects, mean=0, pair=[f"p{p}" for p in pair], treated=treated)
     fit = pu.differential_abundance(study, "~ pair + treated", center=False)
     rows = fit.of_term("treated[1 vs 0]").filter(pl.col("p_value").is_between(0.004, 0.15))
-    draws = fit.draws(rows["feature"], per_chain=20_000).log2_fold_change[..., -1]
+    draws = fit.draws(rows["feature"], per_chain=20_000).coefficient[..., -1]
     below = (draws < 0).mean(axis=(0, 1))
     assert len(rows) >= 5
     assert rows["p_value"].to_numpy() == pytest.approx(2 * np.minimum(below, 1 - below), rel=0.2)
@@ -177,7 +168,7 @@ def test_zeros_everywhere_and_an_all_zero_group_give_finite_answers():
     table = by_feature(pu.differential_abundance(study_of(counts, group=["a"] * 6 + ["b"] * 6), "group").table)
     assert 0 < table["lower"][0] < table["log2_fold_change"][0] < table["upper"][0] < 30
     assert table["note"].to_list() == [
-        None,
+        "absent from a",
         *["not tested: in fewer than 2 of the samples"] * 2,
         *[None] * 57,
     ]
@@ -268,26 +259,25 @@ def test_bad_options_are_named(options, message):
         pu.differential_abundance(two_groups(), "group", **options)
 
 
-def test_proportions_and_empty_samples_are_refused():
+def test_empty_samples_are_refused():
     counts, group = two_groups().to_numpy(), ["a"] * 6 + ["b"] * 6
-    with pytest.raises(pu.InputError, match=r"needs counts.*'f0' has 0\.\d+ in sample 's0'"):
-        pu.differential_abundance(study_of(counts / counts.sum(axis=0), group=group), "group")
-    assert pu.differential_abundance(study_of(counts.astype(float), group=group), "group").table.height == 60
     counts[:, 4] = 0
-    with pytest.raises(pu.InputError, match="no reads: 's4'"):
-        pu.differential_abundance(study_of(counts, group=group), "group")
+    for table in (counts, counts / 7):
+        with pytest.raises(pu.InputError, match="no reads: 's4'"):
+            pu.differential_abundance(study_of(table, group=group), "group")
 
 
-def test_a_fit_pickled_when_there_was_one_method_opens_whole():
-    fit = pu.differential_abundance(two_groups(mean=0), "group", prior="gamma")
-    problem, old = object.__new__(type(fit._problem)), object.__new__(type(fit))
-    vars(problem).update(
-        {name: getattr(fit._problem, name) for name in ("study", "design", "offsets", "tested", "center")}
+@pytest.mark.parametrize("name", ["default", "proportions", "presence", "factors"])
+def test_a_fit_pickled_in_format_1_opens_whole(name, tmp_path):
+    stored = pickle.loads(
+        gzip.decompress((Path(__file__).parent / "references/format_1/results.pickle.gz").read_bytes())
     )
-    vars(problem).update(why_untested="not tested: in fewer than 2 of the samples", prior="gamma", effect_sd=None)
-    vars(old).update(vars(fit), _problem=problem, _lengths=fit._method.lengths)
-    del vars(old)["_method"]
-    stored = pickle.dumps(old, 0).replace(b"abundance.problem\nProblem", b"abundance.poisson_lognormal\nProblem")
-    opened = pickle.loads(stored)
-    assert opened.summary() == fit.summary()
-    assert opened.contrast("group", "a", "b").equals(fit.contrast("group", "a", "b"))
+    fit, term = stored[name], "group[treated vs control]"
+    assert "against the typical feature" in fit.summary()
+    assert tmp_path / "table.tsv" in fit.write(tmp_path, plots=name == "default")
+    old, again = (rows.sort("feature") for rows in (fit.of_term(term), fit.contrast("group", "treated", "control")))
+    gaps = (again["coefficient"] - old["log2_fold_change"]) / old["std_error"]
+    assert gaps.abs().median() < (0.2 if name == "proportions" else 0.02)
+    assert stored["default"].draws(per_chain=4).log2_fold_change.shape[2] == stored["default"].of_term().height
+    assert stored["draws"].coefficient is stored["draws"].log2_fold_change
+    assert stored["tree_test"].summary().startswith("Tree test")

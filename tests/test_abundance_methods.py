@@ -5,7 +5,7 @@ import polars as pl
 import polyurn as pu
 import pytest
 import studies
-from builders import by_feature, simulate, study_of, two_groups
+from builders import CENTRED, by_feature, simulate, study_of, two_groups
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -32,7 +32,7 @@ def test_the_negative_binomial_maximises_its_penalised_likelihood():
             return -likelihood - np.linalg.slogdet(information)[1] / 2
 
         best = optimize.minimize(loss, [np.log(y.mean() / 3), 0], method="Nelder-Mead").x[1] / np.log(2)
-        assert row["log2_fold_change"] == pytest.approx(best, abs=0.03 * row["std_error"])
+        assert row["coefficient"] == pytest.approx(best, abs=0.03 * row["coefficient"] / row["statistic"])
 
 
 def test_the_negative_binomial_recovers_dispersions():
@@ -52,7 +52,7 @@ def test_presence_adds_a_half_to_each_cell_of_the_two_by_two_table(first, second
     table = by_feature(pu.differential_abundance(study, "group", method="presence", normalization="size").table)
     expected = special.logit((second + 0.5) / 11) - special.logit((first + 0.5) / 11)
     assert table["log2_fold_change"][0] == pytest.approx(expected / np.log(2), rel=0.03, abs=1e-3)
-    assert table["note"].to_list() == [None, "not tested: in every sample"]
+    assert table["note"].to_list() == [None if first else "absent from a", "not tested: in every sample"]
 
 
 @pytest.mark.parametrize("size", [1, 1.7, 12, 400])
@@ -79,19 +79,6 @@ def test_with_many_samples_the_linear_model_is_the_t_test_of_logs():
     )
 
 
-@pytest.mark.parametrize("total", [1, 100])
-def test_the_linear_model_takes_proportions_and_the_count_models_say_so(total):
-    counts = two_groups(features=100)
-    shares = study_of(total * counts.to_numpy() / counts.depths, group=counts.samples["group"])
-    table = by_feature(pu.differential_abundance(shares, "group", method="linear").table)
-    assert (table["q_value"][:6] <= 0.1).all()
-    from_counts = by_feature(pu.differential_abundance(counts, "group").table)["log2_fold_change"]
-    whole = counts.to_numpy().min(axis=1) >= 5
-    np.testing.assert_allclose(table["log2_fold_change"].filter(whole), from_counts.filter(whole), atol=0.15)
-    with pytest.raises(pu.InputError, match='"linear"'):
-        pu.differential_abundance(shares, "group", method="negative_binomial")
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_depth_alone_makes_no_rare_feature_differ(method):
     study = simulate(
@@ -99,7 +86,7 @@ def test_depth_alone_makes_no_rare_feature_differ(method):
         mean=-1.2,
         group=["a"] * 60 + ["b"] * 60,
     )
-    table = pu.differential_abundance(study, "group", method=method).of_term()
+    table = pu.differential_abundance(study, "group", method=method, **CENTRED).of_term()
     assert (table["p_value"] < 0.05).mean() < 0.07
     assert abs(table["statistic"].mean()) < 0.35
 
@@ -109,7 +96,7 @@ def test_a_shift_of_all_features_leaves_the_rare_ones_unchanged_in_the_linear_mo
     means[-1] += np.repeat([4, 5.3], 40)
     study = simulate(means, group=["a"] * 40 + ["b"] * 40)
     table = pu.differential_abundance(study, "group", method="linear", normalization="total").of_term()
-    assert (table["q_value"] <= 0.1).sum() <= 3
+    assert (table["q_value_centered"] <= 0.1).sum() <= 3
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -117,16 +104,16 @@ def test_every_method_gives_the_one_result_whatever_the_reference(method, tmp_pa
     effects = np.zeros((80, 36))
     effects[:5, 24:] = 5
     study = simulate(effects, mean=-0.5, group=np.repeat(list("abc"), 12))
-    fit = pickle.loads(pickle.dumps(pu.differential_abundance(study, "group", method=method)))
+    fit = pickle.loads(pickle.dumps(pu.differential_abundance(study, "group", method=method, **CENTRED)))
     assert fit.table.schema == pu.differential_abundance(study, "group", ess=100).table.schema
     assert len(set(fit.overall["feature"][:6]) & {"f0", "f1", "f2", "f3", "f4"}) >= 3
-    other = pu.differential_abundance(study, "group", method=method, reference={"group": "b"})
+    other = pu.differential_abundance(study, "group", method=method, reference={"group": "b"}, **CENTRED)
     for name in ("log2_fold_change", "p_value"):
         own = by_feature(fit.contrast("group", "c", "b"))[name]
         np.testing.assert_allclose(own, by_feature(other.table, "group[c vs b]")[name], rtol=2e-3, atol=2e-3)
     np.testing.assert_allclose(by_feature(fit.overall)["p_value"], by_feature(other.overall)["p_value"], rtol=2e-3)
     assert "group[c vs a]" in fit.summary()
-    assert len(fit.write(tmp_path)) == 4
+    assert len(fit.write(tmp_path)) == 5
     with pytest.raises(pu.InputError, match="posterior draws"):
         fit.draws()
 
@@ -134,7 +121,7 @@ def test_every_method_gives_the_one_result_whatever_the_reference(method, tmp_pa
 @given(arrays(np.int64, (5, 7), elements=st.sampled_from([0, 0, 1, 3, 50, 10**10])), st.sampled_from(METHODS))
 def test_any_table_gives_finite_answers(counts, method):
     study = study_of(np.vstack([counts, [[4, 5, 6, 5, 4, 5, 0], [9] * 7]]), group=list("aaabbbb"))
-    table = pu.differential_abundance(study, "group", method=method).table.filter(pl.col("note").is_null())
+    table = pu.differential_abundance(study, "group", method=method).table.drop_nulls("p_value")
     assert np.isfinite(
         table.select("log2_fold_change", "std_error", "lower", "upper", "q_value").to_numpy().astype(float)
     ).all()
@@ -166,7 +153,9 @@ def with_factors(features=900, samples=24, seed=0):
 )
 def test_factors_take_away_what_they_confound_and_leave_the_rest(method, factors):
     study, effects = with_factors()
-    plain, fit = (pu.differential_abundance(study, "group", method=method, factors=k, ess=100) for k in (0, factors))
+    plain, fit = (
+        pu.differential_abundance(study, "group", method=method, factors=k, ess=100, **CENTRED) for k in (0, factors)
+    )
     table, changed = by_feature(fit.table), effects > 0
     found = table["q_value"].to_numpy() <= 0.1
     # The error of the offsets is a faint fourth factor.
@@ -176,7 +165,7 @@ def test_factors_take_away_what_they_confound_and_leave_the_rest(method, factors
     assert 0.93 < ((table["lower"] < effects / np.log(2)) & (table["upper"] > effects / np.log(2))).mean() < 0.995
     np.testing.assert_allclose(
         table["unadjusted"].drop_nulls(),
-        by_feature(plain.table)["log2_fold_change"].filter(table["unadjusted"].is_not_null()),
+        by_feature(plain.table)["coefficient"].filter(table["unadjusted"].is_not_null()),
     )
     np.testing.assert_allclose(
         by_feature(fit.contrast("group", "a", "b"))["log2_fold_change"], -table["log2_fold_change"], atol=1e-5

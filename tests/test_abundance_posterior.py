@@ -45,8 +45,8 @@ def check(counts, depths, log_prior, **options):
     groups = zip(np.split(feature, [len(first)]), np.split(np.log(depths), [len(first)]), strict=True)
     mean, sd, p_value = quadrature.posterior(list(groups), presence_factor="effect_sd" not in options, **log_prior)
 
-    assert row["log2_fold_change"] * np.log(2) == pytest.approx(mean, abs=0.04 * sd)
-    assert row["std_error"] * np.log(2) == pytest.approx(sd, rel=0.04)
+    assert row["coefficient"] * np.log(2) == pytest.approx(mean, abs=0.04 * sd)
+    assert row["coefficient"] / row["statistic"] * np.log(2) == pytest.approx(sd, rel=0.04)
     assert row["p_value"] == pytest.approx(p_value, rel=0.08, abs=1e-15)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from builders import by_feature, simulate, study_of
+from builders import CENTRED, by_feature, simulate, study_of
 from polyurn import _core
 from polyurn.abundance.poisson_lognormal import Model
 from polyurn.abundance.problem import Regression
@@ -49,7 +49,7 @@ def test_integrated_tails_agree_with_long_chains(design):
     study = design(effects=np.linspace(0, 2.5, 60), features=60, mean=1)
     fit = pu.differential_abundance(study, "group", unit="unit", center=False, normalization="total")
     rows = fit.table.filter(pl.col("p_value").is_between(0.004, 0.2))
-    above = (fit.draws(rows["feature"], per_chain=1500).log2_fold_change > 0).mean(axis=(0, 1))[:, 0]
+    above = (fit.draws(rows["feature"], per_chain=1500).coefficient > 0).mean(axis=(0, 1))[:, 0]
     errors = np.log(rows["p_value"].to_numpy() / (2 * np.minimum(above, 1 - above)))
     assert len(errors) > 8
     assert abs(errors.mean()) < 0.15
@@ -73,7 +73,8 @@ def test_pairs_gain_power_and_their_intervals_cover(method):
     effects = np.where(np.arange(400) < 40, 1.5, 0)
     study = pairs(effects=effects, features=400, mean=5)
     paired, unpaired = (
-        by_feature(pu.differential_abundance(study, "group", unit=unit, method=method).table) for unit in ("unit", None)
+        by_feature(pu.differential_abundance(study, "group", unit=unit, method=method, **CENTRED).table)
+        for unit in ("unit", None)
     )
     assert (paired["q_value"][:40] <= 0.1).sum() >= 30 > 10 > (unpaired["q_value"][:40] <= 0.1).sum()
     assert 0.92 < ((paired["lower"] < effects / np.log(2)) & (paired["upper"] > effects / np.log(2))).mean() < 0.99
@@ -85,7 +86,7 @@ def test_overall_tests_and_contrasts_honour_units(method):
     means = random.normal(0, 0.7, (400, 9))[:, units]
     means[:10, units > 5] += 4
     study = simulate(means, group=np.array(list("abc"))[units // 3], unit=units.astype(str))
-    fit = pu.differential_abundance(study, "group", unit="unit", method=method)
+    fit = pu.differential_abundance(study, "group", unit="unit", method=method, **CENTRED)
     overall = by_feature(fit.overall)["p_value"]
     assert overall[:10].max() < 0.01
     assert 0.015 < (overall[10:] < 0.05).mean() < 0.08

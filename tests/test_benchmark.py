@@ -28,7 +28,7 @@ def test_scores_of_a_ranking_worked_by_hand():
 
 
 def test_an_experiment_thins_a_tenth_of_the_features_in_one_group_each(pool):
-    source = Source.of(pool, "site", 10, 0.1, 0.25, 3, 0)
+    source = Source.of(pool, "site", 10, 0.1, 0.25, 3, 0, "total", None)
     assert [len(one) for one in source.pools] == [16]
     before, after = source.draw(5, 1, 7), source.draw(5, 4, 7)
     assert after.changed.sum() == round(after.study.shape[0] / 10)

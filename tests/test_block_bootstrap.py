@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from builders import by_feature, simulate
+from builders import CENTRED, by_feature, simulate
 from polyurn import _core
 from polyurn.abundance.block_bootstrap import _circular_blocks
 from polyurn.cli import main
@@ -63,7 +63,7 @@ def test_null_p_values_hold_under_dependence(formula, options):
 
 
 def test_effects_between_and_within_subjects_are_found():
-    fit = bootstrap(series(16, 12, between=2.5, within=1.5), "~ group + phase")
+    fit = bootstrap(series(16, 12, between=2.5, within=1.5), "~ group + phase", **CENTRED)
     for term, effect in zip(fit.terms, (2.5, 1.5), strict=True):
         rows = by_feature(fit.table, term)
         assert (rows["q_value"][:20] <= 0.1).sum() >= 18

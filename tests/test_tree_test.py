@@ -3,7 +3,7 @@ import polars as pl
 import polyurn as pu
 import pytest
 import studies
-from builders import simulate
+from builders import CENTRED, simulate
 from hypothesis import given
 from hypothesis import strategies as st
 from polyurn.abundance.hierarchy import Hierarchy
@@ -64,7 +64,7 @@ def test_the_false_discovery_rate_holds_among_the_finest(over, changed):
     shares = []
     for seed in range(25):
         effects = np.where(np.random.default_rng(seed).permutation(200) < changed, 1.6, 0)
-        result = pu.tree_test(with_taxa(effects, seed), "group", over=over, method="linear")
+        result = pu.tree_test(with_taxa(effects, seed), "group", over=over, method="linear", **CENTRED)
         parents, true = dict(result.table.select("node", "parent").rows()), set()
         for node in (f"f{row}" for row in np.flatnonzero(effects)):
             while node:

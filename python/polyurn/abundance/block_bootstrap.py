@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.logs import log_abundances, logs_and_detection
+from polyurn.abundance.logs import LogAbundances
 from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
 from polyurn.abundance.result import DifferentialAbundance, design_settings
 from polyurn.abundance.series import Regressions, Series
@@ -91,7 +91,7 @@ def block_bootstrap(
         units=units,
         centred_too=True,
     )
-    block_length = block_length or _series(problem, log_abundances(problem), order).block_length()
+    block_length = block_length or _series(problem, LogAbundances.of(problem).values, order).block_length()
     method = BlockBootstrap(order, block_length, resamples, executor)
     settings = settings_of(
         "block_bootstrap",
@@ -135,7 +135,7 @@ class BlockBootstrap(Method):
     executor: Executor | None = None
 
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        logs, chances = logs_and_detection(problem)
+        logs, chances, _ = LogAbundances.of(problem)
         series, features = _series(problem, logs, self.order), len(logs)
 
         def estimate(rows: Floats) -> tuple[Floats, Floats]:

@@ -22,8 +22,11 @@ _LEAST_VALUES, _LARGEST_MULTIPLE = 12, 10
 _COINCIDENCE = 1e-5
 # Without a unit, the gaps between this many least values show how far below them the limit lies.
 _GAP_VALUES = 5
-# A sample with no zeros never met its limit. Its least value gets this many reads, whose noise is a tenth.
-_READS_WITHOUT_ZEROS = 100
+# A sample with no zeros never met its limit. Its least value gets this many reads, whose noise is 1%.
+_READS_WITHOUT_ZEROS = 10_000
+# Reads are random and a profiler's limit is sharp. With one read at this multiple of that limit, a tenfold higher
+# limit in one group biased no method, on simulated profiles and on marine genes divided by lengths.
+_READ_OVER_LIMIT = 3
 _MOST_READS = 1e10
 # Of the samples' log limits: depths that differ by less than this are rare.
 _LEAST_VARIANCE = 0.25
@@ -47,7 +50,9 @@ def detection_limits(study: Study) -> Floats | None:
         variance = max(np.mean((ln_limits[known] - usual) ** 2 - errors[known] ** 2), _LEAST_VARIANCE)
         ln_limits = usual + (ln_limits - usual) * variance / (variance + errors**2)
     least = np.minimum.reduceat(table.data, table.indptr[:-1])
-    return np.maximum(np.minimum(np.exp(ln_limits) * totals, least), totals / _MOST_READS)
+    return np.asarray(
+        np.maximum(np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least), totals / _MOST_READS)
+    )
 
 
 def in_reads(table: Sparse, limits: Floats | None) -> Sparse:
@@ -71,7 +76,7 @@ def _ln_limit(values: Floats, has_zeros: bool) -> tuple[float, float]:
     if len(least) == 1:
         return np.log(least[0] / _READS_WITHOUT_ZEROS), np.inf
     gap = np.diff(np.log(least[:_GAP_VALUES])).mean()
-    return np.log(least[0]) - gap, gap
+    return np.log(least[0] * _READ_OVER_LIMIT) - gap, gap
 
 
 def _common_unit(least: Floats) -> float | None:

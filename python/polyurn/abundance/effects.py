@@ -54,7 +54,7 @@ def fold_changes(problem: Problem, answers: Answers, contrasts: Floats) -> dict[
     """The columns of the effects, in log2 units. `contrasts` are weights of the design's coefficients."""
     lower, upper = _agreeing_interval(answers)
     if answers.visible is None:
-        shares, limits = np.ones(answers.mean.shape), np.inf
+        shares, limits = np.ones(answers.mean.shape), np.full(1, np.inf)
     else:
         limits = _largest_changes(problem)[:, None] / problem.spans(contrasts)
         shares = np.minimum(answers.visible, limits / np.maximum(np.abs(answers.mean), 1e-300))
@@ -90,4 +90,4 @@ def _largest_changes(problem: Problem) -> Floats:
     greatest = np.zeros(table.shape[0])
     greatest[np.diff(table.indptr) > 0] = np.maximum.reduceat(abundances, starts)
     has_zeros = np.diff(table.indptr)[problem.tested] < table.shape[1]
-    return np.where(has_zeros, np.log(2 * greatest[problem.tested] / abundances.min()), np.inf)
+    return np.where(has_zeros, np.log(2 * greatest[problem.tested]) - np.log(abundances.min()), np.inf)

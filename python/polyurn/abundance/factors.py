@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from polyurn.abundance.logs import log_abundances, logs_and_detection
+from polyurn.abundance.logs import LogAbundances
 from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
 from polyurn.abundance.shrinkage import normalized
 from polyurn.arrays import Floats, Indices, ranks
@@ -61,7 +61,7 @@ class Adjusted(Method):
     @classmethod
     def of(cls, plain: Method, problem: Problem, wanted: int | Literal["auto"]) -> Self | Method:
         """`plain` itself if "auto" finds no factor that it can trust."""
-        logs, matrix = log_abundances(problem), problem.matrix
+        logs, matrix = LogAbundances.of(problem).values, problem.matrix
         coefficients = logs @ np.linalg.pinv(matrix).T
         residuals, freedom = logs - coefficients @ matrix.T, len(matrix) - matrix.shape[1]
         sds = np.linalg.norm(residuals, axis=1)
@@ -98,7 +98,7 @@ class Adjusted(Method):
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
         fit, hypotheses = self.plain.fit(problem, contrasts, joint, run), [*contrasts[:, None], *joint]
         left_over = [self._left_over(self.coefficients @ rows.T) for rows in hypotheses]
-        chances = logs_and_detection(problem)[1][self.adjusted]
+        chances = LogAbundances.of(problem).chances[self.adjusted]
 
         def answers(centred: bool) -> Answers:
             tests = []

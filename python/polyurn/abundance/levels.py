@@ -32,7 +32,7 @@ def level_columns(problem: Problem, contrasts: Floats) -> tuple[dict[str, Floats
     for column, weights in enumerate(contrasts):
         if levels := compared_levels(problem.design, weights):
             members = np.column_stack([level.samples for level in levels]).astype(np.float64)
-            sums = np.hstack([present @ members, table @ (members / depths[:, None])])
+            sums = np.hstack([np.asarray(present @ members), np.asarray(table @ (members / depths[:, None]))])
             values[:, :, column] = (sums / np.tile(members.sum(axis=0), 2)).T
             first, second = values[:2, :, column] == 0
             notes[first, column], notes[second, column] = (f"absent from {level.name}" for level in levels)

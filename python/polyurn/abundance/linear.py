@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyurn.abundance.logs import logs_and_detection
+from polyurn.abundance.logs import LogAbundances
 from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
 from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis, variance_prior
 from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
@@ -21,7 +21,7 @@ _MOST_PRIOR_FREEDOM = 5
 
 class Linear(Method):
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        logs, chances = logs_and_detection(problem)
+        logs = LogAbundances.of(problem)
         model = LinearModel(logs, problem.mean_counts, problem.matrix, problem.units)
         shift, error = problem.common_shift(model.estimate, run)
         hypotheses = [*contrasts[:, None], *joint]
@@ -34,7 +34,7 @@ class Linear(Method):
                     values, covariances = values - rows @ shift, covariances + rows @ error @ rows.T
                 ln_p_values = ln_f_tails(wald_statistics(values, covariances), len(rows), degrees)
                 tests.append((values[:, 0], np.sqrt(covariances[:, 0, 0]), degrees, ln_p_values))
-            return t_answers(tests, len(contrasts), chances)
+            return t_answers(tests, len(contrasts), logs.chances)
 
         columns = {"variance_ratio": np.column_stack([ratios for *_, ratios in estimated[: len(contrasts)]])}
         if problem.units is not None:
@@ -48,7 +48,8 @@ class LinearModel:
     Without units there is one ratio, zero, and this is the moderated t of Smyth (2004) with a trend.
     """
 
-    def __init__(self, logs: Floats, abundances: Floats, matrix: Floats, units: Indices | None) -> None:
+    def __init__(self, response: LogAbundances, abundances: Floats, matrix: Floats, units: Indices | None) -> None:
+        logs, self._kept, self._counting_variances = response.values, response.kept, response.counting_variances
         basis, freedom = trend_basis(abundances), len(matrix) - matrix.shape[1]
         self._ratios = np.zeros(1) if units is None else np.exp(_LN_RATIOS)
         orthonormal, self._triangle = np.linalg.qr(matrix)
@@ -102,7 +103,18 @@ class LinearModel:
         covariances = np.linalg.inv(np.tensordot(self._weights / self._variances, precisions, 1))
         between = self._units is not None and lies_between_units(self._orthonormal, rows, self._units)
         inflation = (self._unit_residuals if between else self._sample_residuals).inflation(rows, self._plain)
-        return values, covariances * inflation.factor[:, None, None], inflation.degrees(freedom), inflation.factor
+        factor = np.maximum(inflation.factor, self._counting_factor(rows, covariances))
+        return values, covariances * factor[:, None, None], inflation.degrees(freedom), factor
+
+    def _counting_factor(self, rows: Floats, covariances: Floats) -> Floats:
+        """The variance that counting alone gives `rows`, over their `covariances`.
+
+        Shallow samples that happen to hold no read of a rare feature have no residuals to show that noise.
+        """
+        weights = self._orthonormal @ rows.T
+        counting = weights.T * self._kept @ weights
+        ratios = np.einsum("fij,ij->f", np.linalg.inv(covariances), counting) / len(rows)
+        return np.asarray(self._counting_variances * ratios)
 
     @functools.cached_property
     def _sample_residuals(self) -> Residuals:
@@ -122,8 +134,7 @@ class LinearModel:
     def _summed(self, residuals: Floats, leverages: Floats, clusters: Indices, of_samples: Indices) -> Residuals:
         """From features × observations, with each observation's cluster, and each sample's."""
         members, squares = indicator(clusters, clusters.max() + 1), residuals**2
-        sizes, sums = np.bincount(clusters).astype(np.float64), np.bincount(clusters, leverages)
+        sizes, summed_leverages = np.bincount(clusters).astype(np.float64), np.asarray(leverages @ members)
+        sums = np.asarray(squares @ members), np.asarray(squares**2 @ members)
         information = np.broadcast_to(sizes, (len(residuals), len(sizes)))
-        return Residuals(
-            self._orthonormal, of_samples, sizes, squares @ members, squares**2 @ members, information, sums
-        )
+        return Residuals(self._orthonormal, of_samples, sizes, *sums, information, summed_leverages)

@@ -1,5 +1,7 @@
 """Log abundances whose means do not depend on sequencing depth."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from polyurn.abundance.problem import Problem
@@ -10,25 +12,36 @@ _SHALLOW_SHARE = 0.1
 _TABULATED = 64
 
 
-def log_abundances(problem: Problem) -> Floats:
-    """Tested features × samples, on the natural-log scale, with 0 for absent."""
-    return logs_and_detection(problem)[0]
+class LogAbundances(NamedTuple):
+    """Tested features × samples, on the natural-log scale, with 0 for absent.
 
-
-def logs_and_detection(problem: Problem) -> tuple[Floats, Floats]:
-    """The log abundances, and each feature's mean chance to be seen in a shallow sample.
-
-    Zeros damp a rare feature's answer to a change by that chance. Its logs are divided by it, so that a small shift
-    of all features is the same in all; times the chance, a coefficient is again the change that the reads show.
+    Attributes:
+        chances: Each feature's mean chance to be seen in a shallow sample, as a column. Zeros damp a rare feature's
+            answer to a change by that chance, so its `values` are divided by it: a small shift of all features is then
+            the same in all. Times the chance, a coefficient is again the change that the reads show.
+        kept: The share of each sample's reads that a shallow sample would have.
     """
-    table = problem.counts
-    require_memory(32 * table.shape[0] * table.shape[1], "A linear model of these features")
-    sizes = np.exp(problem.offsets - np.quantile(problem.offsets, _SHALLOW_SHARE, method="lower"))
-    rows = cell_rows(table)
-    values, slopes = _thinned_logs(table.data, table.indices, sizes)
-    logs, chances = np.zeros(table.shape), np.bincount(rows, slopes) / table.shape[1]
-    logs[rows, table.indices] = values / chances[rows]
-    return logs, chances[:, None]
+
+    values: Floats
+    chances: Floats
+    kept: Floats
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        table = problem.counts
+        require_memory(32 * table.shape[0] * table.shape[1], "A linear model of these features")
+        sizes = np.exp(problem.offsets - np.quantile(problem.offsets, _SHALLOW_SHARE, method="lower"))
+        rows = cell_rows(table)
+        values, slopes = _thinned_logs(table.data, table.indices, sizes)
+        logs, chances = np.zeros(table.shape), np.bincount(rows, slopes) / table.shape[1]
+        logs[rows, table.indices] = values / chances[rows]
+        return cls(logs, chances[:, None], np.minimum(1 / sizes, 1))
+
+    @property
+    def counting_variances(self) -> Floats:
+        """About the variance that counting alone gives each feature's value, in a sample that keeps all its reads."""
+        chances = self.chances[:, 0]
+        return np.asarray(self.values @ (1 / self.kept) / (1 / self.kept).sum() * (1 - chances) ** 2 / chances)
 
 
 def _thinned_logs(counts: Floats, samples: np.ndarray, sizes: Floats) -> tuple[Floats, Floats]:

@@ -93,7 +93,7 @@ class PoissonLognormal(Method):
 
 def _residual_degrees(problem: Problem) -> int:
     """Those of the samples, or of the comparison between units."""
-    samples, width = problem.design.matrix.shape
+    samples, width = len(problem.offsets), len(problem.design.names)
     if problem.units is None:
         return samples - width
     return int(problem.units.max()) + 1 - width + within_rank(problem.design.matrix, problem.units)

@@ -243,7 +243,8 @@ def t_quantiles(degrees: float | Floats) -> Floats:
     from scipy.special import stdtrit
 
     reciprocals = np.linspace(1e-9, 1, 200)
-    return np.exp(np.interp(1 / np.asarray(degrees), reciprocals, np.log(stdtrit(1 / reciprocals, 0.975))))
+    ln_quantiles = np.log(stdtrit(1 / reciprocals, 0.975))
+    return np.asarray(np.exp(np.interp(1 / np.asarray(degrees), reciprocals, ln_quantiles)))
 
 
 def t_intervals(mean: Floats, sd: Floats, degrees: float | Floats) -> tuple[Floats, Floats]:

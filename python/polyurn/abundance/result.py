@@ -96,9 +96,9 @@ class DifferentialAbundance(Result):
     @property
     def measure(self) -> str:
         """The effects in words, such as "log2 fold changes in relative abundance"."""
-        subject = (
-            "of being present" if self.effect != Method.effect else f"in {measure_of(self.settings['normalization'])}"
-        )
+        subject = f"in {measure_of(self.settings['normalization'])}"
+        if self.effect != Method.effect:
+            subject = "of being present"
         return f"{self.effect}s {subject}" + (", against the typical feature" if self._problem.center else "")
 
     @property
@@ -127,9 +127,8 @@ class DifferentialAbundance(Result):
         """For each term along which the typical feature moved, a sentence on that and on the findings beyond it."""
         problem, notes = self._problem, {}
         weights = np.array(list(self._contrasts.values()))
-        for term, shift in zip(
-            self.terms, shifts_of(problem, self._shift, self._shift_covariance, weights), strict=False
-        ):
+        shifts = shifts_of(problem, self._shift, self._shift_covariance, weights)
+        for term, shift in zip(self.terms, shifts, strict=False):
             rows = self.of_term(term)
             if sentence := shift_sentence(problem, shift, rows, rows["q_value"].to_numpy() <= DISCOVERY, DISCOVERY):
                 notes[term] = sentence
@@ -201,8 +200,8 @@ class DifferentialAbundance(Result):
         with running(self.settings["seed"], threads, progress) as run:
             values = _core.poisson_lognormal_draws(model, rows, among_tested, per_chain, run)
         values = values.reshape(shape).transpose(3, 2, 0, 1)
-        names, coefficients = [ids[feature] for feature in chosen], values[..., :-1] / np.float32(math.log(2))
-        return Draws(names, self.terms, self._as_fold_changes(coefficients, names), values[..., -1], coefficients)
+        drawn, coefficients = [ids[feature] for feature in chosen], values[..., :-1] / np.float32(math.log(2))
+        return Draws(drawn, self.terms, self._as_fold_changes(coefficients, drawn), values[..., -1], coefficients)
 
     def _as_fold_changes(self, coefficients: np.ndarray, features: list[str]) -> np.ndarray:
         """Widens the draws for unequal variances, and takes the share of them that the table's fold change is."""
@@ -213,7 +212,8 @@ class DifferentialAbundance(Result):
             np.column_stack([own[name].to_numpy() for own in rows]).astype(np.float32)
             for name in ("log2_fold_change", "coefficient", "variance_ratio")
         )
-        return change + (coefficients - coefficient) * np.sqrt(np.nan_to_num(ratio, nan=1)) * (change / coefficient)
+        scale = np.sqrt(np.nan_to_num(ratio, nan=1)) * change / coefficient
+        return np.asarray(change + (coefficients - coefficient) * scale)
 
     def of_term(self, term: str | None = None) -> pl.DataFrame:
         """The tested features' rows for one term; by default the last, which is usually the one of interest."""

@@ -61,7 +61,7 @@ def shift_sentence(problem: Problem, shift: Shift, table: pl.DataFrame, found: n
         moved = f"So many features changed that the typical feature's shift in {measure} is uncertain"
         moved += f" (log2 {shift.value * scale:+.1f} ± {error:.1f}{over})"
     else:
-        fold = f"{2**size:,.0f}" if size > 3.3 else f"{2**size:.1f}"
+        fold = f"{2 ** min(size, 60):,.0f}" if size > 3.3 else f"{2**size:.1f}"
         moved = f"The typical feature {'rose' if shift.value > 0 else 'fell'} {fold}-fold in {measure}{over}"
     if problem.center:
         return f"{moved}, and every effect is measured from that shift."

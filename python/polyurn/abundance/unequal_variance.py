@@ -9,6 +9,7 @@ which is the HC3 sandwich (MacKinnon and White 1985) over the model's variance. 
 alone, so ρ is 1 between two groups of equal size. For several contrasts together, w² and so ρ are matrices.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -17,15 +18,25 @@ import numpy as np
 from polyurn.abundance.units import unit_means
 from polyurn.arrays import Floats, Indices
 
-# A feature's own ρ is too noisy to trust when it is small, so it is never below the mean ρ of all features. That mean
-# counts below 1 only with this margin, and only if no few samples dominate the contrast. Both were set on the random
-# splits of benches/real_studies.py.
-_MARGIN, _FEWEST_EFFECTIVE_SAMPLES = 1.25, 5.5
+# These were set on the random splits of benches/real_studies.py, and on normal tables with unequal variances.
+# A feature's ρ is never below the mean ρ of all features, and that mean counts below 1 only with this margin.
+_MARGIN = 1.25
+# Its excess over that mean starts to count, and counts in full, at these multiples of what chance gives.
+_CHANCE, _BEYOND_CHANCE = 0.5, 2.0
+# Where fewer samples than this decide a contrast, as beside an outlying covariate, neither allowance is made.
+_FEWEST_EFFECTIVE_SAMPLES = 5.5
 # The degrees of freedom move from the model's to those of the deciding samples, which they reach at this ρ.
-_CLEARLY_UNEQUAL = 1.5
-_LEAST_DEGREES = 4
+_CLEARLY_UNEQUAL = 2.0
+# The fourth powers understate the degrees of freedom by chance, so they count only beyond this factor.
+_KURTOSIS_MARGIN = 1.5
+# The other features lend every variance some degrees of freedom, and more where its residuals look normal.
+_LEAST_DEGREES, _LEAST_IF_NORMAL = 4, 8
+# In the feature's overall scale, no e is stretched by more than this many times the median 1 / (1 − h)².
+_MOST_STRETCH = 4
 # A test of more coefficients than this gets one ρ for them all.
 _MOST_ROWS = 20
+# A sample with this leverage has a parameter to itself. It leaves no residual, and is taken to vary as the others do.
+_ALONE = 1 - 1e-9
 _TINY = 1e-30
 
 
@@ -65,19 +76,25 @@ class Residuals:
         """For the test of `rows` together, at each feature's `coefficients`."""
         influences = influences_on(self.matrix, rows)
         effects = coefficients @ (self.matrix.T @ influences)
-        # A sample that has a parameter to itself leaves no residual, and is taken to vary as the others do.
         design_leverages = unit_means(leverages_of(self.matrix)[:, None], self.clusters)[:, 0]
-        weights = unit_means(influences, self.clusters) * (design_leverages < 1 - 1e-6)[:, None]
+        weights = unit_means(influences, self.clusters) * (design_leverages < _ALONE)[:, None]
         if weights.shape[1] > _MOST_ROWS:
             weights, effects = np.linalg.norm(weights, axis=1, keepdims=True), effects[:, :1]
-        deletion = (design_leverages < 1 - 1e-6) / np.maximum(1 - self.leverages / self.sizes, 1e-3) ** 2
+        deletion = (design_leverages < _ALONE) / np.maximum(1 - self.leverages / self.sizes, 1e-3) ** 2
         squares = self.squares * deletion
 
-        ratios, whitening = self._ratios(weights, squares)
-        floor = self._floor(ratios, weights, np.minimum(design_leverages, 0.999))
-        # In coordinates where the floor is 1, each of a feature's own ratios is raised to at least that.
-        inverse_root = _power(floor, -0.5)
-        precisions = inverse_root @ _power(inverse_root @ ratios @ inverse_root, -1, least=1) @ inverse_root
+        # The model's own variance does not see the error of a sample that pulled the fit onto itself.
+        ordinary = _MOST_STRETCH / max(1 - np.median(design_leverages[self.clusters]), 1e-3) ** 2
+        scales = (self.squares * np.minimum(deletion, ordinary)).sum(axis=1) / (self.information.sum(axis=1) + _TINY)
+        ratios, whitening = self._ratios(weights, squares / (scales[:, None] + _TINY))
+        shares = (weights**2).sum(axis=1) * self.sizes + _TINY
+        # Of k + 1 groups, a single contrast rests on about two.
+        effective_samples = float(shares.sum() ** 2 / (shares**2 / self.sizes).sum()) * 2 / (weights.shape[1] + 1)
+        floor = self._floor(ratios, shares, design_leverages, effective_samples)
+        # A feature's own ratios are judged in the coordinates where the floor is 1.
+        inverse_root = _inverse_root(floor)
+        own = _mapped(inverse_root @ ratios @ inverse_root, lambda values: 1 / self._counted(values, effective_samples))
+        precisions = inverse_root @ own @ inverse_root
         whitened = np.linalg.solve(whitening, effects[..., None] + _TINY)
         deciding = precisions @ whitened
         factor = (whitened**2).sum(axis=(1, 2)) / (whitened * deciding).sum(axis=(1, 2))
@@ -90,22 +107,29 @@ class Residuals:
         shape = (-1, weights.shape[1], weights.shape[1])
         information = (self.information @ products).reshape(shape)
         ridge = 1e-9 * np.trace(information, axis1=1, axis2=2)[:, None, None] + _TINY
-        whitening = _power(information + ridge * np.eye(shape[1]), -0.5)
-        scales = squares.sum(axis=1) / (self.information.sum(axis=1) + _TINY) + _TINY
-        return whitening @ (squares @ products).reshape(shape) @ whitening / scales[:, None, None], whitening
+        whitening = _inverse_root(information + ridge * np.eye(shape[1]))
+        return whitening @ (squares @ products).reshape(shape) @ whitening, whitening
 
-    def _floor(self, ratios: Floats, weights: Floats, design_leverages: Floats) -> Floats:
+    def _floor(self, ratios: Floats, shares: Floats, design_leverages: Floats, effective_samples: float) -> Floats:
         """The mean ρ of the features, less the part that dividing by (1 − h)² gives even to equal variances."""
-        shares = (weights**2).sum(axis=1) * self.sizes + _TINY
-        stretch = 1 / (1 - design_leverages)
-        estimable = design_leverages < 0.999
+        stretch, estimable = 1 / np.maximum(1 - design_leverages, 1e-3), design_leverages < _ALONE
         excess = np.average(stretch, weights=shares) / np.average(stretch, weights=self.sizes * estimable + _TINY)
-        values, vectors = np.linalg.eigh(ratios.mean(axis=0) / max(excess, 1))
-        # A few imagined features with equal variances keep a small table's mean near 1.
-        values = np.maximum(values, 1e-6) ** (len(ratios) / (len(ratios) + 10))
-        effective_samples = shares.sum() ** 2 / (shares**2 / self.sizes).sum()
-        least = np.minimum(_MARGIN * values, 1) if effective_samples >= _FEWEST_EFFECTIVE_SAMPLES else 1
-        return np.asarray(vectors * np.maximum(values, least) @ vectors.T)
+
+        def raised(values: Floats) -> Floats:
+            # Ten imagined features with equal variances keep a small table's mean near 1.
+            values = np.maximum(values, 1e-6) ** (len(ratios) / (len(ratios) + 10))
+            least = np.minimum(_MARGIN * values, 1) if effective_samples >= _FEWEST_EFFECTIVE_SAMPLES else 1
+            return np.maximum(values, least)
+
+        return _mapped(ratios.mean(axis=0) / max(excess, 1), raised)
+
+    def _counted(self, ratios: Floats, effective_samples: float) -> Floats:
+        """As much of each ratio's excess over 1 as chance does not explain."""
+        excess = np.maximum(ratios - 1, 0)
+        if effective_samples < _FEWEST_EFFECTIVE_SAMPLES:
+            return 1 + excess
+        by_chance = np.sqrt(2 * ratios.shape[-1] * max(1 / effective_samples - 1 / self.sizes.sum(), 1e-12))
+        return 1 + excess * np.interp(excess / by_chance, [_CHANCE, _BEYOND_CHANCE], [0, 1])
 
     def _degrees(self, weights: Floats, squares: Floats, fourth_powers: Floats) -> Floats:
         """Satterthwaite's, for Σ w² e. Its variance is read from the residuals, so one outlier leaves few."""
@@ -113,7 +137,9 @@ class Residuals:
         fitted = expected * (total / (expected.sum(axis=1) + _TINY))[:, None] / self.sizes
         variance = (weights * (weights * fourth_powers - 2 * fitted * squares) + self.sizes * fitted**2).sum(axis=1)
         if_normal = expected.sum(axis=1) ** 2 / ((expected**2 / self.sizes).sum(axis=1) + _TINY**2)
-        degrees = np.minimum(2 * total**2 / np.maximum(variance, _TINY**2), if_normal)
+        degrees = np.minimum(
+            _KURTOSIS_MARGIN * 2 * total**2 / np.maximum(variance, _TINY**2), np.maximum(if_normal, _LEAST_IF_NORMAL)
+        )
         return np.asarray(np.maximum(degrees, _LEAST_DEGREES))
 
 
@@ -132,9 +158,13 @@ def lies_between_units(matrix: Floats, rows: Floats, units: Indices) -> bool:
     return bool(np.bincount(units) @ (unit_means(influences_on(matrix, rows), units) ** 2).sum(axis=1) > len(rows) / 2)
 
 
-def _power(matrices: Floats, exponent: float, least: float = _TINY) -> Floats:
-    """Of symmetric matrices, whose eigenvalues are first raised to `least`."""
+def _mapped(matrices: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """Symmetric matrices with `function` applied to their eigenvalues."""
     if matrices.shape[-1] == 1:
-        return np.maximum(matrices, least) ** exponent
+        return function(matrices)
     values, vectors = np.linalg.eigh(matrices)
-    return np.asarray((vectors * np.maximum(values, least)[..., None, :] ** exponent) @ vectors.swapaxes(-1, -2))
+    return np.asarray((vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2))
+
+
+def _inverse_root(matrices: Floats) -> Floats:
+    return _mapped(matrices, lambda values: np.maximum(values, _TINY) ** -0.5)

@@ -66,11 +66,9 @@ class Source:
         check_scale(study, normalization, center)
         limits = detection_limits(study)
         check_number("changed_share", changed_share, 0.001, 0.5)
-        codes = (
-            np.zeros(study.shape[1])
-            if group is None
-            else as_groups(complete_column(study.samples, group), compared=True).codes
-        )
+        codes = np.zeros(study.shape[1], dtype=np.intp)
+        if group is not None:
+            codes = as_groups(complete_column(study.samples, group), compared=True).codes
         pools = [np.flatnonzero(codes == code) for code in np.unique(codes)]
         if (largest := max(map(len, pools))) < fewest:
             where = "the study" if group is None else f"the largest group of {group!r}"
