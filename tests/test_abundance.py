@@ -155,7 +155,7 @@ def test_pairs_as_fixed_effects_mix_and_their_integrated_tails_match_their_draws
     study = simulate(effects, mean=0, pair=[f"p{p}" for p in pair], treated=treated)
     fit = pu.differential_abundance(study, "~ pair + treated", center=False)
     rows = fit.of_term("treated[1 vs 0]").filter(pl.col("p_value").is_between(0.004, 0.15))
-    draws = fit.draws(rows["feature"], per_chain=20_000).coefficient[..., -1]
+    draws = fit.draws(rows["feature"], per_chain=20_000).log2_fold_change[..., -1]
     below = (draws < 0).mean(axis=(0, 1))
     assert len(rows) >= 5
     assert rows["p_value"].to_numpy() == pytest.approx(2 * np.minimum(below, 1 - below), rel=0.2)
@@ -276,6 +276,7 @@ def test_a_fit_pickled_in_format_1_opens_whole(name, tmp_path):
     assert "against the typical feature" in fit.summary()
     assert tmp_path / "table.tsv" in fit.write(tmp_path, plots=name == "default")
     old, again = (rows.sort("feature") for rows in (fit.of_term(term), fit.contrast("group", "treated", "control")))
+    again = again.drop_nulls("p_value")
     gaps = (again["coefficient"] - old["log2_fold_change"]) / old["std_error"]
     assert gaps.abs().median() < (0.2 if name == "proportions" else 0.02)
     assert stored["default"].draws(per_chain=4).log2_fold_change.shape[2] == stored["default"].of_term().height

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from polyurn.abundance.detection import detection_limits
+from scipy import stats
 
 METHODS = ["poisson_lognormal", "negative_binomial", "linear", "presence"]
 
@@ -69,7 +70,8 @@ def test_a_table_without_zeros_is_taken_as_exact():
     table = by_feature(pu.differential_abundance(study_of(shares, group=np.repeat(["a", "b"], 8)), "group").table)
     observed = np.log2(shares[:, 8:]).mean(axis=1) - np.log2(shares[:, :8]).mean(axis=1)
     np.testing.assert_allclose(table["log2_fold_change"], observed, atol=0.02)
-    assert table["p_value"][0] < 0.01
+    t_test = stats.ttest_ind(np.log(shares[:, 8:]), np.log(shares[:, :8]), axis=1)
+    assert np.polyfit(t_test.statistic, table["statistic"], 1)[0] == pytest.approx(1, abs=0.2)
 
 
 def test_the_tree_test_the_report_and_planning_take_proportions():

@@ -72,14 +72,14 @@ def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tm
     assert json.loads((tmp_path / "settings.json").read_text())["steps"]["decontaminate"]["method"] == "mixture"
 
 
-def test_proportions_get_the_linear_model_and_no_rarefying():
+def test_proportions_get_the_default_model_and_no_rarefying():
     counts = two_groups().to_numpy()
     study = study_of(counts / counts.sum(axis=0), group=["a"] * 6 + ["b"] * 6)
     report = pu.report(study, "group", **QUICK)
-    assert_frame_equal(report.table, pu.differential_abundance(study, "group", method="linear").table)
+    assert_frame_equal(report.table, pu.differential_abundance(study, "group").table)
     assert report.skipped == {}
-    assert "Smyth 2004" in report.methods
-    assert [word for word in ("Jonsson", "rarefaction", "chains") if word in report.methods] == []
+    assert "Jonsson" in report.methods
+    assert "rarefaction" not in report.methods
 
 
 def test_failed_samples_are_named_and_do_not_set_the_depth():
@@ -96,7 +96,7 @@ def test_a_step_that_cannot_run_says_why_and_is_not_in_the_methods(no_images):
     study = two_groups(size=2)
     assert "fewer than three samples" in pu.report(study, "group").skipped["dispersion_test"]
     halves = study_of(study.to_numpy() + 0.5, group=["a", "a", "b", "b"])
-    report = pu.report(halves, "group", metric="unifrac", method="poisson_lognormal")
+    report = pu.report(halves, "group", metric="unifrac", method="presence")
     assert set(report.skipped) == {"ordinate", "permanova", "differential_abundance"}
     assert report.table.is_empty()
     assert report.html().count("PERMANOVA could not run") == 2
