@@ -46,7 +46,7 @@ def size_factors(
     Args:
         study: The counts.
         method: "positive_counts" is the median of ratios that tolerates zeros, as in Jeganathan and Holmes (2021).
-            "median_ratio" is the size that differential abundance uses, and "total" the depth.
+            "median_ratio" is that of differential abundance's normalization, and "total" the depth.
     """
     check_choice("method", method, ["positive_counts", "median_ratio", "total"])
     require_study(study).require_reads("A size factor")
