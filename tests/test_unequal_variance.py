@@ -68,7 +68,9 @@ def sparse_with_an_outlier(seed):
 @pytest.mark.parametrize("method", METHODS)
 def test_one_outlying_covariate_makes_no_list(method):
     """Newton's method once stalled on such features, and its last guess gave p = 0."""
-    tables = [fitted(sparse_with_an_outlier(seed), method, "dose").table for seed in range(6)]
+    fits = [fitted(sparse_with_an_outlier(seed), method, "dose") for seed in range(6)]
+    tables = [fit.table for fit in fits]
+    assert "Sample 's0' alone has 9" in fits[0].summary()
     assert sum(table["q_value"].min() <= 0.1 for table in tables) <= 1
     assert min(table["p_value"].min() for table in tables) > 1e-6
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.problem import Problem
+from polyurn.abundance.problem import Method, Problem
 from polyurn.arrays import Floats
 from polyurn.errors import counted
 
@@ -56,6 +56,8 @@ def shift_sentence(problem: Problem, shift: Shift, table: pl.DataFrame, found: n
     if not (size >= max(_NOTABLE, error) or explains_most or (error >= _UNCERTAIN and beyond < findings / 2)):
         return None
     measure = "absolute abundance" if problem.is_absolute else "relative abundance"
+    if "effect" in table.columns and table["effect"][0] != Method.effect:
+        measure = "its odds of being present"
     over = " over this term's range" if shift.is_slope else ""
     if error >= _UNCERTAIN:
         moved = f"So many features changed that the typical feature's shift in {measure} is uncertain"

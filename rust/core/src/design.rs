@@ -78,9 +78,12 @@ impl Design {
     /// Each sample's cluster: its unit, or without units its group.
     pub fn clusters(&self) -> Vec<usize> {
         let group = |place: usize| self.groups.partition_point(|group| group.samples.end <= place);
-        let unit = |group: usize| self.units.partition_point(|unit| unit.end <= group);
         let groups = self.places.iter().map(|&place| group(place));
-        if self.units.is_empty() { groups.collect() } else { groups.map(unit).collect() }
+        if self.units.is_empty() { groups.collect() } else { groups.map(|group| self.unit_of(group)).collect() }
+    }
+
+    pub fn unit_of(&self, group: usize) -> usize {
+        self.units.partition_point(|unit| unit.end <= group)
     }
 
     /// Each unit's mean row.

@@ -4,7 +4,7 @@
 //! is the derivative of its log likelihood by its linear predictor, and its *information* is minus the second one.
 
 use crate::Matrix;
-use crate::linalg::{Cholesky, dot};
+use crate::linalg::{Cholesky, add_scaled, dot};
 
 /// One cluster's sums over its observations.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -19,24 +19,41 @@ pub struct Residuals {
     pub leverage: f32,
 }
 
-impl Residuals {
-    /// Adds `weight` observations with this score and information.
-    pub(crate) fn add(&mut self, weight: f32, score: f32, information: f32) {
-        let square = score * score;
-        self.squares += weight * square;
-        self.fourth_powers += weight * square * square;
-        self.information += weight * information.max(0.0);
-    }
+/// `weight` observations of one cluster that have the same score and information.
+#[derive(Clone, Copy)]
+pub(crate) struct Observation {
+    pub cluster: usize,
+    pub weight: f64,
+    pub score: f64,
+    pub information: f64,
 }
 
-/// Fills in the leverages of clusters with these rows of the design, under the standard normal prior.
-pub(crate) fn with_leverages(mut clusters: Vec<Residuals>, rows: &Matrix) -> Vec<Residuals> {
-    let precision = Cholesky::new(rows.gram(|cluster| clusters[cluster].information.into(), 1.0));
-    let mut whitened = Vec::new();
-    for (cluster, row) in clusters.iter_mut().zip(rows.rows()) {
+/// The residuals of clusters with these `rows` of the design, under the standard normal prior.
+///
+/// The scores are first moved by one Newton step of the likelihood alone. A penalty, or a fit that stopped short,
+/// leaves a score that dividing by one less the leverage would magnify.
+pub(crate) fn residuals(observations: &[Observation], rows: &Matrix) -> Vec<Residuals> {
+    let (mut information, mut gradient) = (vec![0.0; rows.height()], vec![0.0; rows.width()]);
+    let mut scores = information.clone();
+    for one in observations {
+        information[one.cluster] += one.weight * one.information;
+        scores[one.cluster] += one.weight * one.score;
+    }
+    rows.rows().zip(scores).for_each(|(row, score)| add_scaled(&mut gradient, score, row));
+    let precision = Cholesky::new(rows.gram(|cluster| information[cluster], 1.0));
+    let steps = rows.times(&precision.solve(gradient));
+
+    let (mut clusters, mut whitened) = (vec![Residuals::default(); rows.height()], Vec::new());
+    for one in observations {
+        let square = (one.score - one.information * steps[one.cluster]).powi(2);
+        clusters[one.cluster].squares += (one.weight * square) as f32;
+        clusters[one.cluster].fourth_powers += (one.weight * square * square) as f32;
+    }
+    for ((cluster, row), information) in clusters.iter_mut().zip(rows.rows()).zip(information) {
         row.clone_into(&mut whitened);
         whitened = precision.forward(whitened);
-        cluster.leverage = cluster.information * dot(&whitened, &whitened) as f32;
+        (cluster.information, cluster.leverage) =
+            (information as f32, (information * dot(&whitened, &whitened)) as f32);
     }
     clusters
 }
@@ -46,14 +63,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn leverages_are_those_of_weighted_least_squares() {
-        // A line through the origin has the leverages w x² / Σ w x², and the prior adds 1 to that sum.
-        let (mut clusters, weights) = (vec![Residuals::default(); 3], [2.0, 1.0, 4.0]);
-        clusters.iter_mut().zip(weights).for_each(|(cluster, weight)| cluster.add(weight, -3.0, 1.0));
-        let clusters = with_leverages(clusters, &Matrix::new(vec![1.0, 2.0, 3.0], 1).unwrap());
-        for (cluster, expected) in clusters.iter().zip([2.0 / 43.0, 4.0 / 43.0, 36.0 / 43.0]) {
-            assert!((cluster.leverage - expected).abs() < 1e-6);
+    fn residuals_and_leverages_are_those_of_ridge_regression() {
+        // At a slope of zero the scores of a normal model are its responses.
+        let (weights, xs, ys) = ([2.0, 1.0, 4.0], [1.0, 2.0, 3.0], [3.0, -1.0, 5.0]);
+        let observations: Vec<_> = (0..3)
+            .map(|cluster| Observation { cluster, weight: weights[cluster], score: ys[cluster], information: 1.0 })
+            .collect();
+        let slope: f64 = (6.0 - 2.0 + 60.0) / 43.0;
+        for (k, own) in residuals(&observations, &Matrix::new(xs.into(), 1).unwrap()).iter().enumerate() {
+            let residual: f64 = ys[k] - slope * xs[k];
+            assert!((f64::from(own.leverage) - weights[k] * xs[k] * xs[k] / 43.0).abs() < 1e-6);
+            assert!((f64::from(own.squares) - weights[k] * residual.powi(2)).abs() < 1e-4);
+            assert!((f64::from(own.fourth_powers) - weights[k] * residual.powi(4)).abs() < 1e-3);
         }
-        assert_eq!((clusters[0].squares, clusters[0].fourth_powers), (18.0, 162.0));
     }
 }

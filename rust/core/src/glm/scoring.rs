@@ -5,7 +5,7 @@ use crate::centring::Estimate;
 use crate::design::Design;
 use crate::gamma::ln;
 use crate::linalg::{Cholesky, add_scaled, dot};
-use crate::residuals::{Residuals, with_leverages};
+use crate::residuals::{Observation, Residuals, residuals};
 
 const MOST_STEPS: usize = 100;
 /// Scoring stops when a step would gain less log likelihood than this.
@@ -109,15 +109,16 @@ impl<'a> Response<'a> {
     pub fn residuals(&self, fit: &Fit) -> (Vec<Residuals>, f64) {
         let Some(dispersion) = self.dispersion else { return (Vec::new(), 0.0) };
         let (means, mut pearson) = (self.means(fit), 0.0);
-        let mut groups = vec![Residuals::default(); self.design.groups.len()];
-        for (sums, group) in groups.iter_mut().zip(&self.design.groups) {
+        let mut samples = Vec::with_capacity(means.len());
+        for (cluster, group) in self.design.groups.iter().enumerate() {
             for (y, mean) in self.values[group.samples.clone()].iter().zip(&means[group.samples.clone()]) {
                 let damping = 1.0 / (1.0 + dispersion * mean);
-                sums.add(1.0, ((y - mean) * damping) as f32, (mean * damping) as f32);
-                pearson += (y - mean).powi(2) * damping / mean;
+                let (score, information) = ((y - mean) * damping, mean * damping);
+                samples.push(Observation { cluster, weight: 1.0, score, information });
+                pearson += (y - mean) * score / mean;
             }
         }
-        (with_leverages(groups, &self.design.rows), pearson)
+        (residuals(&samples, &self.design.rows), pearson)
     }
 
     fn at(&self, coefficients: Vec<f64>) -> Fit {

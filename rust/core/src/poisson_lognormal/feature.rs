@@ -10,7 +10,7 @@ use super::nested::Spread;
 use super::presence::{Presence, PresenceFactor};
 use super::{Model, VariancePrior};
 use crate::design::Design;
-use crate::residuals::{Residuals, with_leverages};
+use crate::residuals::{Observation, Residuals, residuals};
 use crate::simd::*;
 use crate::{Job, Result};
 
@@ -200,29 +200,32 @@ impl<'a> Feature<'a> {
         }
 
         let variance = Variance::new(splat(simd, fit.ln_variance[lane]));
-        let (mut groups, mut scores) = (vec![Residuals::default(); predictors.len()], vec![0.0; predictors.len()]);
+        let mut cells = Vec::with_capacity(self.cells.len());
         for cell in &self.cells {
             let group = cell.group as usize;
-            let mut sums =
-                [GroupSums { predictor: splat(simd, predictors[group] as f32), slope: zero, curvature: zero }];
+            let predictor = splat(simd, predictors[group] as f32);
+            let mut sums = [GroupSums { predictor, slope: zero, curvature: zero }];
             let (mut alone, mut totals) = ([*cell], Totals { value: zero, by_ln_variance: zero });
             (alone[0].group, alone[0].weight) = (0, 1.0);
             add_likelihoods::<S, CURVATURE>(&alone, &variance, &mut sums, &mut [Mode::blank(zero)], &mut totals);
-            groups[group].add(cell.weight, sums[0].slope[0], sums[0].curvature[0]);
-            scores[group] += cell.weight * sums[0].slope[0];
+            let (score, information) = (sums[0].slope[0].into(), sums[0].curvature[0].max(0.0).into());
+            cells.push(Observation { cluster: group, weight: cell.weight.into(), score, information });
         }
         if design.units.is_empty() {
-            return with_leverages(groups, &design.rows);
+            return residuals(&cells, &design.rows);
         }
         // With its intercept integrated out, a unit keeps the sum of its scores, but less information.
-        let unit_variance = fit.intercepts.precision.lane(lane).recip() as f32;
-        let units = design.units.iter().map(|unit| {
-            let information: f32 = groups[unit.clone()].iter().map(|group| group.information).sum();
-            let mut sums = Residuals::default();
-            sums.add(1.0, scores[unit.clone()].iter().sum(), information / (1.0 + unit_variance * information));
-            sums
-        });
-        with_leverages(units.collect(), &design.unit_rows())
+        let empty = |cluster| Observation { cluster, weight: 1.0, score: 0.0, information: 0.0 };
+        let mut units: Vec<_> = (0..design.units.len()).map(empty).collect();
+        for cell in cells {
+            let unit = &mut units[design.unit_of(cell.cluster)];
+            unit.score += cell.weight * cell.score;
+            unit.information += cell.weight * cell.information;
+        }
+        for unit in &mut units {
+            unit.information /= 1.0 + unit.information / fit.intercepts.precision.lane(lane);
+        }
+        residuals(&units, &design.unit_rows())
     }
 
     /// How far a group with no reads is below its first expected one, on the log scale; zero for any other group.
