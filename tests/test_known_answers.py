@@ -1,11 +1,13 @@
 """The default analysis finds what well-known studies found, and nothing in random splits of them."""
 
+import re
+
 import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
 import real_studies
-from case_control import NULLS, as_proportions, case_against_control, names
+from case_control import NULLS, as_proportions, case_against_control, labelled, names
 
 
 def ups_and_downs(rows):
@@ -87,3 +89,40 @@ def test_random_splits_seldom_give_a_list(data, method):
     lists, small = np.mean([real_studies.null_rates(method, null, range(9, 17)) for null in NULLS], axis=0)
     assert lists <= real_studies.FALSE_LIST_LIMIT
     assert 0.015 < small < 0.06
+
+
+def shuffled(study, seed):
+    return labelled(study, np.random.default_rng(seed).permutation(study.sample_ids)[:40], np.repeat(["a", "b"], 20))
+
+
+def test_a_few_abundant_pathways_are_not_taken_for_a_few_reads(real):
+    tables = [real_studies.fitted(shuffled(real("designs/hmp2_pathways"), seed), ess=100) for seed in range(30)]
+    assert 0.02 < (pl.concat(tables)["p_value"] < 0.05).mean() < 0.08
+    assert np.mean([table["q_value"].min() <= 0.1 for table in tables]) <= 0.2
+
+
+def test_presence_does_not_follow_a_group_s_depth(real):
+    studies = [shuffled(real("designs/crc_kim"), seed) for seed in range(60)]
+    thinned = [one.thin(0.25, samples=one.samples.filter(tested="b").to_series(), seed=1) for one in studies]
+    tables = [real_studies.fitted(one, method="presence") for one in thinned]
+    assert abs(pl.concat(tables)["statistic"].mean()) < 0.15
+    assert np.mean([table["q_value"].min() <= 0.1 for table in tables]) <= 0.12
+
+
+def test_the_typical_feature_is_seldom_said_to_move_by_chance_and_never_beyond_the_table(real):
+    fits = [pu.differential_abundance(shuffled(real("twins"), seed), "tested", method="linear") for seed in range(50)]
+    assert sum(bool(fit.shift_notes) for fit in fits) <= 4
+    fit = pu.differential_abundance(real("global_patterns").agglomerate("Family"), "SampleType", method="linear")
+    told = {term: re.search(r"(rose|fell) ([\d,.]+)-fold", text) for term, text in fit.shift_notes.items()}
+    assert any(told.values())
+    for term, match in told.items():
+        if match:
+            change = np.log2(float(match[2].replace(",", ""))) * (1 if match[1] == "rose" else -1)
+            assert 0.2 < (fit.of_term(term)["log2_fold_change"] < change).mean() < 0.9
+
+
+def test_the_powers_of_one_number_are_not_cut_one_at_a_time(real):
+    fit = pu.differential_abundance(real("designs/ecam"), "~ month + I(month^2)", ess=100)
+    rows = fit.table.filter(pl.col("prevalence") > 0.5)
+    assert ((rows["lower"] < rows["log2_fold_change"]) & (rows["log2_fold_change"] < rows["upper"])).all()
+    assert not fit.shift_notes

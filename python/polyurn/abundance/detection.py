@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.arrays import Floats, sparse
+from polyurn.abundance.even_depths import kept_shares
+from polyurn.arrays import Floats, cell_rows, group_medians, sparse
 from polyurn.study import Study
 
 if TYPE_CHECKING:
@@ -22,25 +23,28 @@ _LEAST_VALUES, _LARGEST_MULTIPLE = 12, 10
 _COINCIDENCE = 1e-5
 # Without a unit, the gaps between this many least values show how far below them the limit lies.
 _GAP_VALUES = 5
-# A sample with no zeros never met its limit. Its least value gets this many reads, whose noise is 1%.
-_READS_WITHOUT_ZEROS = 10_000
-# Reads are random and a profiler's limit is sharp. With one read at this multiple of that limit, a tenfold higher
-# limit in one group biased no method, on simulated profiles and on marine genes divided by lengths.
+# Features in this share of the samples show whether values are steadier than so few reads could be. If so, one read is
+# made smaller, until counting noise is this share of the variance in three quarters of them.
+_DENSE, _NOISE_SHARE = 0.9, 0.25
+# Reads are random and a profiler's limit is sharp. This multiple of that limit, as one read, matched the two best on
+# simulated profiles and on marine genes divided by lengths.
 _READ_OVER_LIMIT = 3
 _MOST_READS = 1e10
 # Of the samples' log limits: depths that differ by less than this are rare.
 _LEAST_VARIANCE = 0.25
 
 
-def detection_limits(study: Study) -> Floats | None:
-    """The value of one read in each sample; none for counts."""
+def detection_limits(study: Study, matrix: Floats | None = None) -> Floats | None:
+    """The value of one read in each sample; none for counts.
+
+    Limits that had to be estimated are raised until they no longer follow the design's `matrix`. Otherwise the model
+    would have to say what lies below the coarser ones, and in real profiles that is often nothing at all.
+    """
     if study.is_counts:
         return None
     study.require_reads("An analysis of proportions")
     table, totals = study.to_sparse().tocsc(), study.depths
-    features = int((np.diff(study.to_sparse().indptr) > 0).sum())
-    samples = np.split(table.data, table.indptr[1:-1])
-    ln_limits, errors = np.array([_ln_limit(values, len(values) < features) for values in samples]).T
+    ln_limits, errors = np.array([_ln_limit(values) for values in np.split(table.data, table.indptr[1:-1])]).T
     ln_limits -= np.log(totals)
 
     # A sample of few features says little about its limit, which is then drawn towards that of the others.
@@ -50,33 +54,50 @@ def detection_limits(study: Study) -> Floats | None:
         variance = max(np.mean((ln_limits[known] - usual) ** 2 - errors[known] ** 2), _LEAST_VARIANCE)
         ln_limits = usual + (ln_limits - usual) * variance / (variance + errors**2)
     least = np.minimum.reduceat(table.data, table.indptr[:-1])
-    return np.asarray(
-        np.maximum(np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least), totals / _MOST_READS)
-    )
+    limits = np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least)
+    if np.median(errors) > 0:
+        if matrix is not None:
+            limits /= kept_shares(matrix, np.log(totals) - np.log(limits))
+        limits /= _refinement(study, np.maximum(limits, totals / _MOST_READS))
+    return np.asarray(np.maximum(limits, totals / _MOST_READS))
 
 
 def in_reads(table: Sparse, limits: Floats | None) -> Sparse:
     if limits is None:
         return table
-    reads = np.maximum(np.rint(table.data / limits[table.indices]), 1)
-    return sparse((reads, table.indices, table.indptr), table.shape)
+    reads = table.data / limits[table.indices]
+    detected = reads * _READ_OVER_LIMIT > 1 - 1e-9
+    return sparse((np.maximum(np.rint(reads), 1) * detected, table.indices, table.indptr), table.shape)
 
 
 def as_counts(study: Study, limits: Floats | None) -> Study:
     return study if limits is None else study._with(in_reads(study.to_sparse(), limits))
 
 
-def _ln_limit(values: Floats, has_zeros: bool) -> tuple[float, float]:
-    """From one sample's values above zero: the log of its limit, and the standard error of that."""
+def _ln_limit(values: Floats) -> tuple[float, float]:
+    """From one sample's values above zero: the log of one read, and the standard error of that."""
     least = np.unique(values)[:_LEAST_VALUES]
-    if len(least) > 1 and (unit := _common_unit(least)):
-        return np.log(unit), 0
-    if not has_zeros:
-        return np.log(least[0] / _READS_WITHOUT_ZEROS), 0
     if len(least) == 1:
-        return np.log(least[0] / _READS_WITHOUT_ZEROS), np.inf
+        return np.log(least[0]), np.inf
+    if unit := _common_unit(least):
+        return np.log(unit), 0
     gap = np.diff(np.log(least[:_GAP_VALUES])).mean()
     return np.log(least[0] * _READ_OVER_LIMIT) - gap, gap
+
+
+def _refinement(study: Study, limits: Floats) -> float:
+    """In a table of a few abundant classes or pathways, the least value lies far above any limit."""
+    table = study.to_sparse()
+    dense = table[np.diff(table.indptr) >= _DENSE * study.shape[1]]
+    if not dense.shape[0]:
+        return 1
+    rows, ln_depths = cell_rows(dense), np.log(study.depths)
+    logs, cells = np.log(dense.data) - ln_depths[dense.indices], np.bincount(rows)
+    # Medians, as one nearly empty sample would rule a mean. The median of a squared normal is 0.455 of its variance.
+    deviations = logs - group_medians(logs, rows, len(cells))[rows]
+    variances = group_medians(deviations**2, rows, len(cells)) / 0.455
+    noise = np.exp(group_medians(np.log(limits[dense.indices]) - np.log(dense.data), rows, len(cells)).clip(max=0))
+    return max(float(np.quantile(noise / (_NOISE_SHARE * variances + 1e-6), 0.75)), 1)
 
 
 def _common_unit(least: Floats) -> float | None:

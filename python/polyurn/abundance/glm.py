@@ -7,10 +7,11 @@ import numpy as np
 
 from polyurn import _core
 from polyurn.abundance.effects import visible_shares
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers
+from polyurn.abundance.even_depths import kept_shares
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, Regression, ln_f_tails, t_answers
 from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis
 from polyurn.abundance.unequal_variance import Residuals
-from polyurn.arrays import Floats
+from polyurn.arrays import Floats, sparse, sparse_parts
 from polyurn.running import Run
 
 _LN_DISPERSIONS = np.arange(-11.0, 6.1)
@@ -23,7 +24,7 @@ _KNOWN_SCALE = 1e9
 class NegativeBinomial(Method):
     """The likelihood ratio over a quasi-likelihood scale and the variance's inflation, referred to an F distribution.
 
-    A few large counts rule both the ratio and the scale. So the F always has the degrees of freedom that the residuals'
+    A few large counts rule both the ratio and the scale. So the F has the degrees of freedom that the residuals'
     fourth powers leave, plus those of the dispersion's prior.
     """
 
@@ -37,7 +38,8 @@ class NegativeBinomial(Method):
         inflations = [residuals.inflation(rows, fit["coefficients"]) for rows in hypotheses]
         ratios = np.column_stack([one.factor for one in inflations])
         scales = np.maximum(fit["pearson"] / residual_degrees, 1) * ratios
-        degrees = np.minimum(np.column_stack([one.own_degrees for one in inflations]), residual_degrees) + prior_degrees
+        degrees = np.column_stack([one.degrees(residual_degrees, mind_tails=True) for one in inflations])
+        degrees += prior_degrees
 
         def answers(centred: bool) -> Answers:
             own = fit["centred"] if centred else fit["uncentred"]
@@ -53,10 +55,15 @@ class Presence(Method):
     effect = "log2 odds ratio"
 
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
+        # How presence answers to depth is too uncertain to extrapolate. So where depth follows the design, a cell is
+        # the chance that the feature would still be seen at the shallow samples' depth.
+        regression, counts, kept = problem.regression(), problem.counts, kept_shares(problem.matrix, problem.offsets)
+        chances = 1 - (1 - kept[counts.indices]) ** counts.data
         # The log size is an offset and a covariate, so that its slope has a normal prior around 1 with sd 1.
-        regression, sizes = problem.regression(), problem.offsets - problem.offsets.mean()
-        regression = replace(
-            regression,
+        sizes = problem.offsets + np.log(kept)
+        sizes -= sizes.mean()
+        regression = Regression(
+            counts=sparse_parts(sparse((chances, counts.indices, counts.indptr), counts.shape)),
             design=np.column_stack([regression.design, sizes]),
             offsets=sizes,
             centring=regression.centring and regression.centring._replace(probes=_widened(regression.centring.probes)),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from polyurn import _core
-from polyurn.abundance.detection import detection_limits, in_reads
+from polyurn.abundance.detection import as_counts, detection_limits, in_reads
 from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.abundance.scaling import EFFECT_SD, centring_probes, prior_basis
 from polyurn.arrays import Floats, Indices, SparseParts, sparse_parts
@@ -81,7 +81,8 @@ class Problem:
         centred_too: bool = False,
     ) -> Self:
         check_scale(study, normalization, center)
-        untested, limits = untested_in(study, min_prevalence, min_samples), detection_limits(study)
+        limits = detection_limits(study, design.matrix)
+        untested = untested_in(as_counts(study, limits), min_prevalence, min_samples)
         center = normalization == "median_ratio" if center is None else bool(center)
         is_absolute = normalization not in NORMALIZATIONS
         offsets = log_offsets(study, normalization, limits)
@@ -120,9 +121,27 @@ class Problem:
         sizes = self.sizes
         return np.asarray(self.study.to_sparse()[self.tested] @ (np.exp(np.log(sizes).mean()) / sizes) / len(sizes))
 
+    @functools.cached_property
+    def ranges(self) -> tuple[Floats, np.ndarray]:
+        """How far each column of the design varies, and whether it is a number that the others nearly determine.
+
+        The powers or splines of one number are such: each can change only as far as the others leave it free to.
+        """
+        matrix = self.design.matrix
+        weights = np.linalg.pinv(matrix / np.linalg.norm(matrix, axis=0)) / np.linalg.norm(matrix, axis=0)[:, None]
+        whole, free = np.ptp(matrix, axis=0), 2 * np.ptp(weights, axis=1) / (weights**2).sum(axis=1)
+        is_tied = self.is_slope & (free < whole)
+        return np.where(is_tied, free, whole), is_tied
+
+    @property
+    def is_slope(self) -> np.ndarray:
+        """For each column of the design, whether a number is part of it."""
+        numeric = [not all(one.levels for one in term.variables) for term in self.design.terms for _ in term.columns]
+        return np.array([False, *numeric])
+
     def spans(self, contrasts: Floats) -> Floats:
         """For rows of weights of the coefficients, the units that the samples cover: 1, or for a slope its range."""
-        per_range = contrasts[:, 1:] / np.ptp(self.design.matrix[:, 1:], axis=0)
+        per_range = contrasts[:, 1:] / self.ranges[0][1:]
         return np.asarray(1 / np.maximum(np.maximum(per_range, 0).sum(axis=1), np.maximum(-per_range, 0).sum(axis=1)))
 
     @functools.cached_property

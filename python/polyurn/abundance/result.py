@@ -18,7 +18,7 @@ from polyurn.abundance.offsets import measure_of
 from polyurn.abundance.poisson_lognormal import PoissonLognormal
 from polyurn.abundance.problem import Estimates, Method, Problem
 from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
-from polyurn.abundance.typical import shift_sentence, shifts_of
+from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.unequal_variance import influences_on
 from polyurn.arrays import Floats
 from polyurn.design import Design, Formula
@@ -128,14 +128,14 @@ class DifferentialAbundance(Result):
     @property
     def shift_notes(self) -> dict[str, str]:
         """For each term along which the typical feature moved, a sentence on that and on the findings beyond it."""
-        problem, notes = self._problem, {}
-        weights = np.array(list(self._contrasts.values()))
-        shifts = shifts_of(problem, self._shift, self._shift_covariance, weights)
-        for term, shift in zip(self.terms, shifts, strict=False):
+        notes = {}
+        for term, weights in self._contrasts.items():
             rows = self.of_term(term)
-            if sentence := shift_sentence(problem, shift, rows, rows["q_value"].to_numpy() <= DISCOVERY, DISCOVERY):
-                notes[term] = sentence
-        return notes
+            found = rows["q_value"].to_numpy() <= DISCOVERY
+            notes[term] = shift_sentence(
+                self._problem, self._shift, self._shift_covariance, weights, rows, found, DISCOVERY
+            )
+        return {term: sentence for term, sentence in notes.items() if sentence}
 
     @property
     def sample_sizes(self) -> Floats:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.detection import as_counts
 from polyurn.abundance.differential import method_named
 from polyurn.abundance.effects import fold_changes
 from polyurn.abundance.hierarchy import Hierarchy
@@ -16,7 +17,7 @@ from polyurn.abundance.levels import level_columns
 from polyurn.abundance.problem import Answers, Estimates, Problem, untested_in
 from polyurn.abundance.result import DISCOVERY, design_settings
 from polyurn.abundance.tables import centred_fold_changes
-from polyurn.abundance.typical import shift_sentence, shifts_of
+from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.units import random_units
 from polyurn.arrays import Floats, sparse
 from polyurn.design import Design, Formula
@@ -155,7 +156,10 @@ def tree_test(
         names = pl.DataFrame({"feature": nodes.astype(str)})
         stacked = study._with(sparse(vstack([study.to_sparse(), totals[:, clades].T])), taxonomy=names)
         problem = replace(
-            of_features, study=stacked, untested=untested_in(stacked, min_prevalence, 2), sums=len(clades)
+            of_features,
+            study=stacked,
+            untested=untested_in(as_counts(stacked, of_features.detection_limits), min_prevalence, 2),
+            sums=len(clades),
         )
         rows = problem.basis[terms[term]]
         fit = engine.fit(problem, rows[:1], [rows] * (len(rows) > 1), run)
@@ -170,8 +174,11 @@ def tree_test(
         **_answer_columns(problem, fit, weights, hierarchy, nodes, fdr),
     }
     table = pl.DataFrame(columns, nan_to_null=True)
-    shifts = shifts_of(problem, fit.shift, fit.shift_covariance, weights)
-    largest = max(shifts, key=lambda shift: abs(shift.value) * shift.span)
+    shift_note = None
+    if len(weights) == 1:
+        shift_note = shift_sentence(
+            problem, fit.shift, fit.shift_covariance, weights[0], table, table["finest"].to_numpy(), fdr
+        )
     settings = settings_of(
         "tree_test",
         **design_settings(formula, design, ()),
@@ -185,7 +192,7 @@ def tree_test(
         min_prevalence=min_prevalence,
         seed=seed,
     )
-    return TreeTest(table, settings, shift_sentence(problem, largest, table, table["finest"].to_numpy(), fdr))
+    return TreeTest(table, settings, shift_note)
 
 
 def _answer_columns(

@@ -1,7 +1,6 @@
 """Saying in words that the typical feature moved, and how many findings go beyond that."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,72 +9,81 @@ from polyurn.abundance.problem import Method, Problem
 from polyurn.arrays import Floats
 from polyurn.errors import counted
 
-# In log2 units over the samples' range: a shift is worth a sentence from 1.4-fold on, and a smaller one if it is
-# certain and explains most of the findings.
-_NOTABLE, _SLIGHT = 0.5, 0.15
-# With this standard error, no feature is typical of both sides.
-_UNCERTAIN = 1.5
+# The typical change is the median over the features whose reads show half of their coefficient, and at least this many.
 _BEST_MEASURED = 50
+# It is told from 1.2-fold over the term's range on, if it is also a standard error of the median feature.
+_NOTABLE, _NOTABLE_STATISTIC = 0.25, 1.0
+# With this error of the centring in log2 units, and this many findings, no feature is typical of both sides.
+_UNCERTAIN, _MANY_FINDINGS = 1.5, 10
 
 
-class Shift(NamedTuple):
-    """The typical feature's log2 change for a unit of a term, its standard error, and the term's range of units."""
+def shift_sentence(
+    problem: Problem,
+    shift: Floats,
+    covariance: Floats,
+    weights: Floats,
+    table: pl.DataFrame,
+    found: np.ndarray,
+    level: float,
+) -> str | None:
+    """For the contrast with these `weights`, whose rows are `table`; none if the typical feature stayed where it was.
 
-    value: float
-    std_error: float
-    span: float
-    is_slope: bool
+    `shift` and `covariance` are the fit's centring, and `found` marks the findings at the false discovery `level`.
+    """
+    if not (problem.center or problem.centred_too) or weights[problem.ranges[1]].any():
+        return None
+    row, span = weights @ problem.basis, problem.spans(weights[None])[0]
+    taken_out = 0.0 if problem.is_absolute else float(weights @ problem.size_slopes)
+    if problem.center:
+        taken_out += float(row @ shift)
+    change, statistic, share = _typical_change(table, taken_out / math.log(2))
+    size, findings = abs(change) * span, int(found.sum())
 
-
-def shifts_of(problem: Problem, shift: Floats, covariance: Floats, contrasts: Floats) -> list[Shift]:
-    """One for each row of weights of the design's coefficients; none if the fit has no centred answer."""
-    if not (problem.center or problem.centred_too):
-        return []
-    design, rows = problem.design, contrasts @ problem.basis
-    values = rows @ shift + (0 if problem.is_absolute else contrasts @ problem.size_slopes)
-    errors = np.sqrt(np.einsum("ij,jk,ik->i", rows, covariance, rows))
-    numeric = [
-        column for term in design.terms if not all(one.levels for one in term.variables) for column in term.columns
-    ]
-    return [
-        Shift(value / math.log(2), error / math.log(2), span, bool(weights[numeric].any()))
-        for value, error, span, weights in zip(values, errors, problem.spans(contrasts), contrasts, strict=True)
-    ]
-
-
-def shift_sentence(problem: Problem, shift: Shift, table: pl.DataFrame, found: np.ndarray, level: float) -> str | None:
-    """None if the typical feature stayed where it was. `found` marks the findings among a term's rows of `table`."""
-    findings = beyond = int(found.sum())
+    beyond = findings
     if not problem.center:
         # A finding goes beyond the shift if it stands when centred, and in the same direction.
-        alike = ~(table["log2_fold_change"].to_numpy() * table["log2_fold_change_centered"].to_numpy() < 0)
+        alike = table["log2_fold_change"].to_numpy() * table["log2_fold_change_centered"].to_numpy() > 0
         beyond = int((found & alike & (table["q_value_centered"].to_numpy() <= level)).sum())
-    scale = shift.span * _visible_share(table)
-    size, error = abs(shift.value) * scale, shift.std_error * scale
-    explains_most = size >= max(_SLIGHT, 2 * error) and beyond < findings / 2
-    if not (size >= max(_NOTABLE, error) or explains_most or (error >= _UNCERTAIN and beyond < findings / 2)):
+    error = math.sqrt(abs(float(row @ covariance @ row))) / math.log(2) * span * share
+    if error >= _UNCERTAIN and findings >= _MANY_FINDINGS and beyond < findings / 2:
+        return (
+            "So many features changed, and so differently, that the typical feature's shift is unknown: only "
+            f"{beyond:,} of the {findings:,} findings can be shown to go beyond it."
+        )
+    if size < _NOTABLE or abs(statistic) < _NOTABLE_STATISTIC:
         return None
-    measure = "absolute abundance" if problem.is_absolute else "relative abundance"
-    if "effect" in table.columns and table["effect"][0] != Method.effect:
-        measure = "its odds of being present"
-    over = " over this term's range" if shift.is_slope else ""
-    if error >= _UNCERTAIN:
-        moved = f"So many features changed that the typical feature's shift in {measure} is uncertain"
-        moved += f" (log2 {shift.value * scale:+.1f} ± {error:.1f}{over})"
-    else:
-        fold = f"{2 ** min(size, 60):,.0f}" if size > 3.3 else f"{2**size:.1f}"
-        moved = f"The typical feature {'rose' if shift.value > 0 else 'fell'} {fold}-fold in {measure}{over}"
+
+    fold = f"{2 ** min(size, 60):,.0f}" if size > 3.3 else f"{2**size:.1f}"
+    moved = f"The typical feature {'rose' if change > 0 else 'fell'} {fold}-fold in {_measure(problem, table)}"
+    if weights[problem.is_slope].any():
+        moved += " over this term's range"
     if problem.center:
         return f"{moved}, and every effect is measured from that shift."
     if not findings:
         return f"{moved}."
-    verb = "goes" if beyond == 1 else "go"
+    verb = "goes" if 1 in (beyond, findings) else "go"
     return f"{moved}, and {beyond:,} of {counted(findings, 'finding')} {verb} beyond that shift."
 
 
-def _visible_share(table: pl.DataFrame) -> float:
-    """The shift is one of coefficients. Its share that the reads show is that of the best-measured features."""
-    if "coefficient" not in table.columns or not (known := np.abs(table["coefficient"].to_numpy()) > 0).any():
-        return 1
-    shares = table["log2_fold_change"].to_numpy()[known] / table["coefficient"].to_numpy()[known]
-    return float(np.median(np.sort(shares)[-_BEST_MEASURED:]))
+def _typical_change(table: pl.DataFrame, taken_out: float) -> tuple[float, float, float]:
+    """The medians of the uncentred change, of that over its error, and of the share of a coefficient that shows."""
+    changes, errors = table["log2_fold_change"].to_numpy(), table["std_error"].to_numpy()
+    # In a fit of format 1, the fold changes are the coefficients.
+    coefficients = table.get_column("coefficient", default=table["log2_fold_change"]).to_numpy()
+    known = np.abs(coefficients) > 0
+    if not known.any():
+        return 0, 0, 1
+    shares = changes[known] / coefficients[known]
+    best = shares >= min(0.5, np.sort(shares)[-_BEST_MEASURED:][0])
+    uncentred = (changes[known] + taken_out * shares)[best]
+    return (
+        float(np.median(uncentred)),
+        float(np.median(uncentred / errors[known][best])),
+        float(np.median(shares[best])),
+    )
+
+
+def _measure(problem: Problem, table: pl.DataFrame) -> str:
+    if "effect" in table.columns and table["effect"][0] != Method.effect:
+        return "its odds of being present"
+    return "absolute abundance" if problem.is_absolute else "relative abundance"

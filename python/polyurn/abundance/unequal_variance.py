@@ -41,15 +41,23 @@ _TINY = 1e-30
 
 
 class Inflation(NamedTuple):
-    """For each feature, the factor on a test's variance, and the degrees of freedom of the samples that decide it."""
+    """For each feature: the factor on a test's variance, and the degrees of freedom of the samples that decide it.
+
+    `heavy_tails` is the factor by which large residuals have lowered those degrees.
+    """
 
     factor: Floats
     own_degrees: Floats
+    heavy_tails: Floats
 
-    def degrees(self, of_model: float | Floats) -> Floats:
-        """The test's degrees of freedom, as by Welch where the variances clearly differ."""
-        unequal = np.minimum(np.abs(np.log(self.factor)) / np.log(_CLEARLY_UNEQUAL), 1)
-        return np.asarray(1 / (1 / of_model + unequal * np.maximum(1 / self.own_degrees - 1 / of_model, 0)))
+    def degrees(self, of_model: float | Floats, *, mind_tails: bool = False) -> Floats:
+        """The test's degrees of freedom: its own where the variances clearly differ or the tails are heavy."""
+        departure = np.abs(np.log(self.factor))
+        if mind_tails:
+            # A small group may hold none of the large counts, so the tails always count for half.
+            departure = np.maximum(departure, np.log(np.maximum(self.heavy_tails, np.sqrt(_CLEARLY_UNEQUAL))))
+        share = np.minimum(departure / np.log(_CLEARLY_UNEQUAL), 1)
+        return np.asarray(1 / (1 / of_model + share * np.maximum(1 / self.own_degrees - 1 / of_model, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +107,7 @@ class Residuals:
         deciding = precisions @ whitened
         factor = (whitened**2).sum(axis=(1, 2)) / (whitened * deciding).sum(axis=(1, 2))
         deciding_weights = weights.T if len(floor) == 1 else (whitening @ deciding)[..., 0] @ weights.T
-        return Inflation(factor, self._degrees(deciding_weights**2, squares, self.fourth_powers * deletion**2))
+        return Inflation(factor, *self._degrees(deciding_weights**2, squares, self.fourth_powers * deletion**2))
 
     def _ratios(self, weights: Floats, squares: Floats) -> tuple[Floats, Floats]:
         """Each feature's ρ, in coordinates that whiten its information; and the matrix that does so."""
@@ -129,18 +137,17 @@ class Residuals:
         if effective_samples < _FEWEST_EFFECTIVE_SAMPLES:
             return 1 + excess
         by_chance = np.sqrt(2 * ratios.shape[-1] * max(1 / effective_samples - 1 / self.sizes.sum(), 1e-12))
-        return 1 + excess * np.interp(excess / by_chance, [_CHANCE, _BEYOND_CHANCE], [0, 1])
+        return np.asarray(1 + excess * np.interp(excess / by_chance, [_CHANCE, _BEYOND_CHANCE], [0, 1]))
 
-    def _degrees(self, weights: Floats, squares: Floats, fourth_powers: Floats) -> Floats:
+    def _degrees(self, weights: Floats, squares: Floats, fourth_powers: Floats) -> tuple[Floats, Floats]:
         """Satterthwaite's, for Σ w² e. Its variance is read from the residuals, so one outlier leaves few."""
         total, expected = (weights * squares).sum(axis=1), weights * self.information
         fitted = expected * (total / (expected.sum(axis=1) + _TINY))[:, None] / self.sizes
         variance = (weights * (weights * fourth_powers - 2 * fitted * squares) + self.sizes * fitted**2).sum(axis=1)
         if_normal = expected.sum(axis=1) ** 2 / ((expected**2 / self.sizes).sum(axis=1) + _TINY**2)
-        degrees = np.minimum(
-            _KURTOSIS_MARGIN * 2 * total**2 / np.maximum(variance, _TINY**2), np.maximum(if_normal, _LEAST_IF_NORMAL)
-        )
-        return np.asarray(np.maximum(degrees, _LEAST_DEGREES))
+        if_normal = np.maximum(if_normal, _LEAST_IF_NORMAL)
+        degrees = np.clip(_KURTOSIS_MARGIN * 2 * total**2 / np.maximum(variance, _TINY**2), _LEAST_DEGREES, if_normal)
+        return degrees, if_normal / degrees
 
 
 def influences_on(matrix: Floats, rows: Floats) -> Floats:

@@ -23,6 +23,7 @@ _SHAPES = {
     # 1.2.10 and 1-2-10 are likelier labels.
     r"\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d": ["%d-%m-%y", "%m-%d-%y"],
     rf"\d\d?[-/. ]+{_WORD}[-/., ]+(\d\d)?\d\d": ["%d-%b-%Y", "%d-%B-%Y", "%d-%b-%y", "%d-%B-%y"],
+    rf"\d\d?{_WORD}\d{{4}}": ["%d%b%Y"],
     rf"{_WORD}[-/. ]+\d\d?[-/., ]+\d{{4}}": ["%b-%d-%Y", "%B-%d-%Y"],
     rf"{_WORD}[-/. ]+\d{{4}}": ["%b-%Y", "%B-%Y"],
 }

@@ -21,7 +21,7 @@ use crate::{Job, Matrix, Result, SparseRows};
 pub enum Family<'a> {
     /// Counts with the variance μ + αμ², given each feature's α.
     NegativeBinomial(&'a [f64]),
-    /// Whether a value is above zero.
+    /// Whether a count is above zero. A value below 1 is the chance that it would be.
     Presence,
 }
 

@@ -61,7 +61,7 @@ impl Fit {
 impl<'a> Response<'a> {
     pub fn new(design: &'a Design, mut values: Vec<f64>, dispersion: Option<f64>) -> Self {
         if dispersion.is_none() {
-            values.iter_mut().for_each(|value| *value = f64::from(*value > 0.0));
+            values.iter_mut().for_each(|value| *value = value.min(1.0));
         }
         Self { design, values, dispersion, sizes: design.offsets.iter().map(|offset| offset.exp()).collect() }
     }
@@ -139,7 +139,7 @@ impl<'a> Response<'a> {
                         (odds * rest, (y - odds) * rest, rest)
                     }
                     None => {
-                        height += ln(if y > 0.0 { odds * rest } else { rest });
+                        height += ln(rest) + if y > 0.0 { y * ln(odds) } else { 0.0 };
                         (odds * rest * rest, y - odds * rest, rest - odds * rest)
                     }
                 };
