@@ -54,12 +54,13 @@ def detection_limits(study: Study, matrix: Floats | None = None) -> Floats | Non
         variance = max(np.mean((ln_limits[known] - usual) ** 2 - errors[known] ** 2), _LEAST_VARIANCE)
         ln_limits = usual + (ln_limits - usual) * variance / (variance + errors**2)
     least = np.minimum.reduceat(table.data, table.indptr[:-1])
-    limits = np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least)
+    finest = totals / _MOST_READS
+    limits = np.maximum(np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least), finest)
     if np.median(errors) > 0:
         if matrix is not None:
             limits /= kept_shares(matrix, np.log(totals) - np.log(limits))
-        limits /= _refinement(study, np.maximum(limits, totals / _MOST_READS))
-    return np.asarray(np.maximum(limits, totals / _MOST_READS))
+        limits /= _refinement(study, limits)
+    return np.asarray(np.maximum(limits, finest))
 
 
 def in_reads(table: Sparse, limits: Floats | None) -> Sparse:
