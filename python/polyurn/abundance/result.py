@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -19,7 +19,7 @@ from polyurn.abundance.poisson_lognormal import PoissonLognormal
 from polyurn.abundance.problem import Estimates, Method, Problem
 from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
 from polyurn.abundance.typical import shift_sentence
-from polyurn.abundance.unequal_variance import influences_on
+from polyurn.abundance.unequal_variance import outlier_notes
 from polyurn.arrays import Floats
 from polyurn.design import Design, Formula
 from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 DISCOVERY = 0.1
 _MOST_DRAWS = 500_000_000
 _MOST_TERMS_SHOWN = 12
-# Among fewer samples, one that carries half of a slope is no outlier.
-_FEWEST_FOR_OUTLIERS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -292,20 +290,9 @@ class DifferentialAbundance(Result):
             lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
         return "\n".join(lines).rstrip()
 
-    def _outlier_notes(self) -> Iterator[str]:
-        design = self._problem.design
-        for term in design.terms:
-            if len(term.columns) == 1 and not term.variables[-1].levels and len(design.matrix) >= _FEWEST_FOR_OUTLIERS:
-                shares = influences_on(design.matrix, np.eye(len(design.names))[term.columns])[:, 0] ** 2
-                if shares.max() > 0.5:
-                    yield (
-                        f"Sample {self.study.sample_ids[shares.argmax()]!r} alone has {shares.max():.0%} of the weight "
-                        f"in {term.name}. The tests allow for that, and may find more with the number's log."
-                    )
-
     def summary(self) -> str:
         lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
-        lines += [f"  {line}" for line in self._outlier_notes()]
+        lines += [f"  {line}" for line in outlier_notes(self._problem.design, self.study.sample_ids)]
         for term in self.terms[:-4:-1]:
             top = self.of_term(term).head(8)
             rows = [["", abbreviated(self.effect), "95% interval", "q"]]

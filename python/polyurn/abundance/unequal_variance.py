@@ -5,11 +5,12 @@ weight w in a contrast, the contrast's variance is too small by the factor
 
     ρ = (Σ w² e / Σ w² c) / (Σ e / Σ c),    e = r² / (1 − h)²,
 
-which is the HC3 sandwich (MacKinnon and White 1985) over the model's variance. The weights come from the design
-alone, so ρ is 1 between two groups of equal size. For several contrasts together, w² and so ρ are matrices.
+which is the HC3 sandwich over the model's variance. The weights come from the design alone, so
+ρ is 1 between two groups of equal size. For several contrasts together, w² and so ρ are matrices.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from polyurn.abundance.units import unit_means
 from polyurn.arrays import Floats, Indices
+from polyurn.design import Design
 
 # These were set on the random splits of benches/real_studies.py, and on normal tables with unequal variances.
 # A feature's ρ is never below the mean ρ of all features, and that mean counts below 1 only with this margin.
@@ -37,6 +39,8 @@ _MOST_STRETCH = 4
 _MOST_ROWS = 20
 # A sample with this leverage has a parameter to itself. It leaves no residual, and is taken to vary as the others do.
 _ALONE = 1 - 1e-9
+# Among fewer samples, one that carries half of a slope is no outlier.
+_FEWEST_FOR_OUTLIERS = 10
 _TINY = 1e-30
 
 
@@ -80,47 +84,60 @@ class Residuals:
         sizes = np.ones(sums.shape[1]) if of_units else np.bincount(clusters).astype(np.float64)
         return cls(matrix, np.array(clusters), sizes, *np.moveaxis(sums, -1, 0))
 
+    @functools.cached_property
+    def _design_leverages(self) -> Floats:
+        """Of one observation in each cluster, by least squares."""
+        return unit_means(leverages_of(self.matrix)[:, None], self.clusters)[:, 0]
+
+    @functools.cached_property
+    def _stretches(self) -> Floats:
+        """1 / (1 − h)², which turns r² into e; zero for a sample that is alone."""
+        return np.asarray((self._design_leverages < _ALONE) / np.maximum(1 - self.leverages / self.sizes, 1e-3) ** 2)
+
+    @functools.cached_property
+    def _scales(self) -> Floats:
+        """Σ e / Σ c. The model's own variance does not see the error of a sample that pulled the fit onto itself."""
+        most = _MOST_STRETCH / max(1 - np.median(self._design_leverages[self.clusters]), 1e-3) ** 2
+        sums = (self.squares * np.minimum(self._stretches, most)).sum(axis=1)
+        return np.asarray(sums / (self.information.sum(axis=1) + _TINY) + _TINY)
+
     def inflation(self, rows: Floats, coefficients: Floats) -> Inflation:
         """For the test of `rows` together, at each feature's `coefficients`."""
         influences = influences_on(self.matrix, rows)
         effects = coefficients @ (self.matrix.T @ influences)
-        design_leverages = unit_means(leverages_of(self.matrix)[:, None], self.clusters)[:, 0]
-        weights = unit_means(influences, self.clusters) * (design_leverages < _ALONE)[:, None]
+        weights = unit_means(influences, self.clusters) * (self._design_leverages < _ALONE)[:, None]
         if weights.shape[1] > _MOST_ROWS:
             weights, effects = np.linalg.norm(weights, axis=1, keepdims=True), effects[:, :1]
-        deletion = (design_leverages < _ALONE) / np.maximum(1 - self.leverages / self.sizes, 1e-3) ** 2
-        squares = self.squares * deletion
-
-        # The model's own variance does not see the error of a sample that pulled the fit onto itself.
-        ordinary = _MOST_STRETCH / max(1 - np.median(design_leverages[self.clusters]), 1e-3) ** 2
-        scales = (self.squares * np.minimum(deletion, ordinary)).sum(axis=1) / (self.information.sum(axis=1) + _TINY)
-        ratios, whitening = self._ratios(weights, squares / (scales[:, None] + _TINY))
         shares = (weights**2).sum(axis=1) * self.sizes + _TINY
         # Of k + 1 groups, a single contrast rests on about two.
         effective_samples = float(shares.sum() ** 2 / (shares**2 / self.sizes).sum()) * 2 / (weights.shape[1] + 1)
-        floor = self._floor(ratios, shares, design_leverages, effective_samples)
+
         # A feature's own ratios are judged in the coordinates where the floor is 1.
-        inverse_root = _inverse_root(floor)
+        ratios, whitening = self._ratios(weights)
+        inverse_root = _inverse_root(self._floor(ratios, shares, effective_samples))
         own = _mapped(inverse_root @ ratios @ inverse_root, lambda values: 1 / self._counted(values, effective_samples))
         precisions = inverse_root @ own @ inverse_root
+
+        # The factor is the model's Wald statistic over the sandwich's, and `deciding` the contrast that attains that.
         whitened = np.linalg.solve(whitening, effects[..., None] + _TINY)
         deciding = precisions @ whitened
         factor = (whitened**2).sum(axis=(1, 2)) / (whitened * deciding).sum(axis=(1, 2))
-        deciding_weights = weights.T if len(floor) == 1 else (whitening @ deciding)[..., 0] @ weights.T
-        return Inflation(factor, *self._degrees(deciding_weights**2, squares, self.fourth_powers * deletion**2))
+        deciding_weights = weights.T if weights.shape[1] == 1 else (whitening @ deciding)[..., 0] @ weights.T
+        return Inflation(factor, *self._degrees(deciding_weights**2))
 
-    def _ratios(self, weights: Floats, squares: Floats) -> tuple[Floats, Floats]:
+    def _ratios(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each feature's ρ, in coordinates that whiten its information; and the matrix that does so."""
         products = (weights[:, :, None] * weights[:, None, :]).reshape(len(weights), -1)
         shape = (-1, weights.shape[1], weights.shape[1])
         information = (self.information @ products).reshape(shape)
         ridge = 1e-9 * np.trace(information, axis1=1, axis2=2)[:, None, None] + _TINY
         whitening = _inverse_root(information + ridge * np.eye(shape[1]))
-        return whitening @ (squares @ products).reshape(shape) @ whitening, whitening
+        sandwich = (self.squares * self._stretches @ products).reshape(shape) / self._scales[:, None, None]
+        return whitening @ sandwich @ whitening, whitening
 
-    def _floor(self, ratios: Floats, shares: Floats, design_leverages: Floats, effective_samples: float) -> Floats:
+    def _floor(self, ratios: Floats, shares: Floats, effective_samples: float) -> Floats:
         """The mean ρ of the features, less the part that dividing by (1 − h)² gives even to equal variances."""
-        stretch, estimable = 1 / np.maximum(1 - design_leverages, 1e-3), design_leverages < _ALONE
+        stretch, estimable = 1 / np.maximum(1 - self._design_leverages, 1e-3), self._design_leverages < _ALONE
         excess = np.average(stretch, weights=shares) / np.average(stretch, weights=self.sizes * estimable + _TINY)
 
         def raised(values: Floats) -> Floats:
@@ -139,8 +156,9 @@ class Residuals:
         by_chance = np.sqrt(2 * ratios.shape[-1] * max(1 / effective_samples - 1 / self.sizes.sum(), 1e-12))
         return np.asarray(1 + excess * np.interp(excess / by_chance, [_CHANCE, _BEYOND_CHANCE], [0, 1]))
 
-    def _degrees(self, weights: Floats, squares: Floats, fourth_powers: Floats) -> tuple[Floats, Floats]:
+    def _degrees(self, weights: Floats) -> tuple[Floats, Floats]:
         """Satterthwaite's, for Σ w² e. Its variance is read from the residuals, so one outlier leaves few."""
+        squares, fourth_powers = self.squares * self._stretches, self.fourth_powers * self._stretches**2
         total, expected = (weights * squares).sum(axis=1), weights * self.information
         fitted = expected * (total / (expected.sum(axis=1) + _TINY))[:, None] / self.sizes
         variance = (weights * (weights * fourth_powers - 2 * fitted * squares) + self.sizes * fitted**2).sum(axis=1)
@@ -163,6 +181,20 @@ def leverages_of(matrix: Floats) -> Floats:
 def lies_between_units(matrix: Floats, rows: Floats, units: Indices) -> bool:
     """Whether `rows` are estimated more from the differences between units than from those inside them."""
     return bool(np.bincount(units) @ (unit_means(influences_on(matrix, rows), units) ** 2).sum(axis=1) > len(rows) / 2)
+
+
+def outlier_notes(design: Design, sample_ids: Sequence[str]) -> Iterator[str]:
+    """A sentence for each slope that one sample decides."""
+    if len(sample_ids) < _FEWEST_FOR_OUTLIERS:
+        return
+    for term in design.terms:
+        if len(term.columns) == 1 and not term.variables[-1].levels:
+            shares = influences_on(design.matrix, np.eye(len(design.names))[term.columns])[:, 0] ** 2
+            if shares.max() > 0.5:
+                yield (
+                    f"Sample {sample_ids[shares.argmax()]!r} alone has {shares.max():.0%} of the weight in "
+                    f"{term.name}. The tests allow for that, and may find more with the number's log."
+                )
 
 
 def _mapped(matrices: Floats, function: Callable[[Floats], Floats]) -> Floats:
