@@ -46,9 +46,10 @@ def shift_sentence(
         beyond = int((found & alike & (table["q_value_centered"].to_numpy() <= level)).sum())
     error = math.sqrt(abs(float(row @ covariance @ row))) / math.log(2) * span * share
     if error >= _UNCERTAIN and findings >= _MANY_FINDINGS and beyond < findings / 2:
+        shown = f"only {beyond:,}" if beyond else "none"
         return (
-            "So many features changed, and so differently, that the typical feature's shift is unknown: only "
-            f"{beyond:,} of the {findings:,} findings can be shown to go beyond it."
+            f"So many features changed, and so differently, that the typical feature's shift is unknown: {shown} of "
+            f"the {findings:,} findings can be shown to go beyond it."
         )
     if size < _NOTABLE or abs(statistic) < _NOTABLE_STATISTIC:
         return None
@@ -75,12 +76,11 @@ def _typical_change(table: pl.DataFrame, taken_out: float) -> tuple[float, float
         return 0, 0, 1
     shares = changes[known] / coefficients[known]
     best = shares >= min(0.5, np.sort(shares)[-_BEST_MEASURED:][0])
-    uncentred = (changes[known] + taken_out * shares)[best]
-    return (
-        float(np.median(uncentred)),
-        float(np.median(uncentred / errors[known][best])),
-        float(np.median(shares[best])),
-    )
+    uncentred = changes[known] + taken_out * shares
+    change, statistics = float(np.median(uncentred[best])), uncentred / errors[known]
+    # The best-measured features speak for the others only if those lean the same way.
+    statistic = float(np.median(statistics[best])) if np.median(statistics) * change > 0 else 0
+    return change, statistic, float(np.median(shares[best]))
 
 
 def _measure(problem: Problem, table: pl.DataFrame) -> str:

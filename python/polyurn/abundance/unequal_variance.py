@@ -192,7 +192,7 @@ def outlier_notes(design: Design, sample_ids: Sequence[str]) -> Iterator[str]:
             shares = influences_on(design.matrix, np.eye(len(design.names))[term.columns])[:, 0] ** 2
             if shares.max() > 0.5:
                 yield (
-                    f"Sample {sample_ids[shares.argmax()]!r} alone has {shares.max():.0%} of the weight in "
+                    f"Sample {sample_ids[int(shares.argmax())]!r} alone has {shares.max():.0%} of the weight in "
                     f"{term.name}. The tests allow for that, and may find more with the number's log."
                 )
 
