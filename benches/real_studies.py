@@ -23,7 +23,7 @@ from studies import load, resample
 
 OURS = ("poisson_lognormal", "negative_binomial", "linear", "presence")
 PEERS = ("Wilcoxon", "limma-voom", "DESeq2", "LinDA")
-# These get only the first half of the random splits.
+# These get only the first quarter of the random splits.
 SLOW_PEERS = ("DESeq2", "LinDA")
 CUTS, SPLITS, FRESH_SPLITS, REPEATS = 3, 216, 2000, 4
 FALSE_LIST_LIMIT = 0.12
@@ -90,7 +90,7 @@ def false_lists() -> None:
             if "proportions" in null and method in ("limma-voom", "DESeq2"):
                 rows[-1][method] = "needs counts"
                 continue
-            splits = SPLITS // 2 if method in SLOW_PEERS else SPLITS
+            splits = SPLITS // 4 if method in SLOW_PEERS else SPLITS
             (lists, small), again = null_rates(method, null, range(splits)), ""
             if method in OURS and lists > FALSE_LIST_LIMIT:
                 (lists, small), again = null_rates(method, null, range(SPLITS, SPLITS + FRESH_SPLITS)), ", run again"
