@@ -31,23 +31,19 @@ def compare(name: str, size: int, repeats: int) -> pl.DataFrame:
 
 def what_factors_take_away() -> None:
     """Two real contrasts: one between whole communities, and one that the host's treatment makes."""
-    cases = [
-        ("marine_ko", load("marine_ko").filter_samples(pl.col("size_frac").is_in(["0.2-3", "3-200"])), "size_frac"),
-        ("mouse_colitis", load("mouse_colitis").filter_samples(pl.col("group") != "Hh"), "group"),
-    ]
+    filters = load("marine_ko").filter_samples(pl.col("size_frac").is_in(["0.2-3", "3-200"]))
+    mice = load("mouse_colitis").filter_samples(pl.col("group") != "Hh")
+    cases = [("marine_ko", filters, "size_frac", "3-200", "0.2-3"), ("mouse_colitis", mice, "group", "HhaIL10R", "WT")]
     rows = []
-    for name, study, term in cases:
-        plain, adjusted = (
-            pu.differential_abundance(study, term, factors=k, center=True, progress=False) for k in (0, "auto")
-        )
-        found = [
-            set(fit.of_term(plain.terms[0]).filter(pl.col("q_value") <= 0.1)["feature"]) for fit in (plain, adjusted)
-        ]
-        both = adjusted.of_term(plain.terms[0]).drop_nulls("unadjusted")
+    for name, study, factor, level, reference in cases:
+        term, options = f"{factor}[{level} vs {reference}]", {"reference": {factor: reference}, "center": True}
+        plain, adjusted = (pu.differential_abundance(study, factor, factors=k, **options) for k in (0, "auto"))
+        found = [set(fit.of_term(term).filter(pl.col("q_value") <= 0.1)["feature"]) for fit in (plain, adjusted)]
+        both = adjusted.of_term(term).drop_nulls("unadjusted")
         rows.append(
             {
                 "study": name,
-                "term": plain.terms[0],
+                "term": term,
                 "factors": adjusted.factors.width - 1,
                 "discoveries": len(found[0]),
                 "adjusted": len(found[1]),

@@ -94,7 +94,7 @@ def test_labels_that_numbers_would_confuse_stay_text(tmp_path):
         (COUNTS.splitlines()[0], "no rows"),
         ("", "is empty"),
         (COUNTS.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(COUNTS.encode())[:-12], "Cannot read"),
+        (gzip.compress(COUNTS.encode(), mtime=0)[:-12], "Cannot read"),
     ],
 )
 def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, counts, message):
