@@ -39,7 +39,9 @@ def subjects(repeats: int) -> None:
         for seed in range(runs):
             study, changed = dealt(seed, treated, fold_change)
             for name, method in METHODS.items():
-                found = method(study, "group", seed=seed, progress=False).table.filter(pl.col("q_value") <= 0.1)
+                # The fall of a dominant feature raises all the others' relative abundance.
+                column = "q_value_centered" if fold_change > 1 else "q_value"
+                found = method(study, "group", seed=seed, progress=False).table.filter(pl.col(column) <= 0.1)
                 true = found["feature"].is_in(changed).sum()
                 outcomes[name].append(((found.height - true) / max(found.height, 1), true / max(len(changed), 1)))
         form = "{:.2f} ({:.2f})" if fold_change > 1 else "{:.2f}"
