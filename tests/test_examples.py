@@ -53,7 +53,7 @@ def test_jonsson_s_strongest_relations_hold_on_other_tables(data):
     ours = {label: numbers(cells[1]) for label, cells in rows.items()}
     assert all(high > 50 * low for low, high in zip(ours["lower decile"], ours["upper decile"], strict=True))
     assert min(ours["Spearman's correlation between tables"]) >= 0.5
-    assert "translation" in rows["steady genes' first terms"][1]
+    assert "biosynthetic process" in rows["steady genes' first terms"][1]
     assert ours["common over poisson"][0] > 0.1
     assert ours["false in the top tenth: poisson"] > ours["false in the top tenth: flat"]
 

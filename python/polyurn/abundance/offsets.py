@@ -24,7 +24,10 @@ _FEWEST_EXPECTED_READS = 5
 def check_scale(study: Study, normalization: str, center: bool | None) -> None:
     """Checks the two options that say what a change is measured against."""
     if not isinstance(normalization, str):
-        raise InputError("normalization must be a name. To use known sizes, add them to the sample table as a column.")
+        raise InputError(
+            f"A {type(normalization).__name__} is not a normalization, which must be a name. To use known sizes, add "
+            "them to the sample table as a column."
+        )
     if normalization not in (choices := [*NORMALIZATIONS, *study.samples.columns[1:]]):
         raise InputError(not_among(normalization, choices, "a normalization or a column of the sample table"))
     if center not in (None, True, False):
