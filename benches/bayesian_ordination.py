@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 from polyurn import _core
-from polyurn.arrays import Floats, sparse, sparse_parts
-from polyurn.running import Run
+from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.running import Run
 from reporting import best_time, print_table
 from scipy.spatial.distance import pdist, squareform
 from studies import load, roots

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 from polyurn.io.annotation import annotation_from
-from polyurn.result import q_values
+from polyurn.stats.multiplicity import q_values
 from reporting import best_time, print_table
 from studies import DATA, load, pool
 

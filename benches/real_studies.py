@@ -17,7 +17,7 @@ import polars as pl
 import polyurn as pu
 from case_control import NULLS, TESTED, as_proportions, case_against_control, halves, large_names, names, null_split
 from peer_methods import rank_tests, tests_in_r
-from polyurn.result import q_values
+from polyurn.stats.multiplicity import q_values
 from reporting import print_table
 from studies import load, resample
 

@@ -95,9 +95,9 @@ def tomotopy() -> None:
 def depth() -> None:
     """A sweep is a gradient. Its cost here includes its share of everything else that sampling does."""
     from polyurn import _core
-    from polyurn.latent.topic_modes import Problem, search
-    from polyurn.latent.topic_posterior import Plan
-    from polyurn.running import Run
+    from polyurn.base.running import Run
+    from polyurn.latent.topics.modes import Problem, search
+    from polyurn.latent.topics.posterior import Plan
 
     rows, run = [], Run(threads=1)
     for times in (1, 100):

@@ -33,12 +33,12 @@ SECTIONS = {
     "latent": "Topics and latent factors",
     "planning": "Planning",
     "reporting": "Reports and plots",
-    "result": "What all analyses share",
+    "results": "What all analyses share",
     "errors": "Errors and warnings",
 }
-HOUSED_WITH = {"study": "io", "combine": "io", "tree": "io", "summary": "io", "plot": "reporting"}
+HOUSED_WITH = {"data": "io", "charts": "reporting", "base": "errors"}
 # Members that serve polyurn's own modules.
-PLUMBING = {"of", "from_edges", "is_prevalent", "nodes_of", "path_sums", "totals_below", "writers"}
+PLUMBING = {"of", "derive", "from_edges", "is_prevalent", "nodes_of", "path_sums", "totals_below", "writers"}
 WIDTH = 110
 
 
@@ -46,7 +46,7 @@ def reference() -> str:
     sections: dict[str, list[str]] = {title: [] for title in SECTIONS.values()}
     for name in sorted(pu.__all__, key=lambda name: (name[0].isupper(), name)):
         package = inspect.getmodule(getattr(pu, name)).__name__.split(".")[1]
-        sections[SECTIONS.get(HOUSED_WITH.get(package, package), SECTIONS["result"])].append(name)
+        sections[SECTIONS.get(HOUSED_WITH.get(package, package), SECTIONS["results"])].append(name)
     sections = {title: names for title, names in sections.items() if names}
 
     # GitHub numbers the later of two headings that differ only in case, such as `blocks` and `Blocks`.

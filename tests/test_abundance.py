@@ -194,7 +194,7 @@ def test_draws_open_in_arviz_and_agree_with_the_table(three):
 
 
 def test_poor_mixing_warns_and_marks_its_rows(monkeypatch):
-    monkeypatch.setattr("polyurn.abundance.poisson_lognormal.POOR_R_HAT", 0.5)
+    monkeypatch.setattr("polyurn.abundance.poisson_lognormal.GREATEST_R_HAT", 0.5)
     with pytest.warns(pu.ConvergenceWarning, match="60 features mixed poorly"):
         fit = pu.differential_abundance(two_groups(), "group")
     assert fit.table["note"].unique().to_list() == ["the chains mixed poorly"]

@@ -8,8 +8,8 @@ from error_rates import mean_scores
 from polyurn import _core
 from polyurn.abundance.poisson_lognormal import Model
 from polyurn.abundance.problem import Regression
-from polyurn.arrays import sparse_parts
-from polyurn.running import Run
+from polyurn.base.arrays import sparse_parts
+from polyurn.base.running import Run
 from scipy import sparse, stats
 from scipy.special import expit
 from studies import POOLS, SCENARIOS, pool, resample

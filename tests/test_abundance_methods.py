@@ -9,7 +9,7 @@ from builders import CENTRED, by_feature, simulate, study_of, two_groups
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from polyurn.abundance.logs import _thinned_logs
+from polyurn.abundance.log_abundances import _thinned_logs
 from scipy import optimize, special, stats
 
 METHODS = ["negative_binomial", "linear", "presence"]

@@ -8,7 +8,7 @@ from builders import by_feature, simulate, study_of, two_groups
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from polyurn.abundance.detection import detection_limits
+from polyurn.prepare.detection import detection_limits
 from scipy import stats
 
 METHODS = ["poisson_lognormal", "negative_binomial", "linear", "presence"]

@@ -6,8 +6,8 @@ from builders import CENTRED, by_feature, simulate, study_of
 from polyurn import _core
 from polyurn.abundance.poisson_lognormal import Model
 from polyurn.abundance.problem import Regression
-from polyurn.arrays import sparse, sparse_parts
-from polyurn.running import Run
+from polyurn.base.arrays import sparse, sparse_parts
+from polyurn.base.running import Run
 from scipy import stats
 
 METHODS = ["poisson_lognormal", "linear"]

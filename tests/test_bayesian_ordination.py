@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from hypothesis.strategies import sampled_from
 from polyurn import _core
-from polyurn.arrays import sparse, sparse_parts
+from polyurn.base.arrays import sparse, sparse_parts
+from polyurn.base.running import Run
 from polyurn.cli import main
 from polyurn.io.read import EXAMPLE
-from polyurn.latent import distatis
-from polyurn.running import Run
+from polyurn.latent.ordination import distatis
 from scipy.spatial.distance import pdist, squareform
 from studies import random_newick
 

@@ -7,8 +7,8 @@ import pytest
 from builders import CENTRED, by_feature, simulate
 from polyurn import _core
 from polyurn.abundance.block_bootstrap import _circular_blocks
+from polyurn.base.running import Run
 from polyurn.cli import main
-from polyurn.running import Run
 from scipy.signal import lfilter
 
 

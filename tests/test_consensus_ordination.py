@@ -11,7 +11,7 @@ from matplotlib.collections import PolyCollection
 from polyurn import _core
 from polyurn.cli import main
 from polyurn.io.read import EXAMPLE
-from polyurn.latent.distatis import distatis
+from polyurn.latent.ordination.distatis import distatis
 from scipy.spatial.distance import pdist, squareform
 
 

@@ -9,8 +9,8 @@ import polyurn as pu
 import pytest
 from builders import study_of
 from polyurn.cli import main
+from polyurn.data.joining import Origin
 from polyurn.design import Design
-from polyurn.io.joining import Origin
 
 COUNTS = np.random.default_rng(0).poisson(30, (4, 12))
 QUICK = {"permutations": 19}

@@ -7,7 +7,7 @@ from builders import study_of
 from hypothesis import given
 from hypothesis import strategies as st
 from polyurn import _core
-from polyurn.running import Run
+from polyurn.base.running import Run
 from scipy import optimize, special, stats
 
 

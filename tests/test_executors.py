@@ -14,8 +14,8 @@ import pytest
 import workers
 from builders import simulate, two_groups
 from polars.testing import assert_frame_equal
-from polyurn.running import Run
-from polyurn.spreading import spread
+from polyurn.base.executors import spread
+from polyurn.base.running import Run
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")

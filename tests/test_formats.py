@@ -27,7 +27,7 @@ from formats import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polyurn.cli import main
-from polyurn.lineages import split_lineages
+from polyurn.data.lineages import split_lineages
 
 
 @pytest.fixture

@@ -5,7 +5,20 @@ from .abundance.enrichment import Enrichment, enrichment
 from .abundance.overdispersion import Agreement, Overdispersion, overdispersion
 from .abundance.result import DifferentialAbundance
 from .abundance.tree_test import TreeTest, tree_test
-from .combine import concat
+from .base.errors import (
+    ControlWarning,
+    ConvergenceWarning,
+    DesignError,
+    DesignWarning,
+    InputError,
+    OutputError,
+    PolyurnError,
+    PolyurnWarning,
+)
+from .charts.bars import bar_plot
+from .charts.chart import Chart
+from .charts.heatmap import heatmap
+from .charts.tree import tree_plot
 from .community.blocks import Blocks, blocks
 from .community.clustering import Clustering, cluster
 from .community.distances import Distances, distance
@@ -25,44 +38,31 @@ from .composition.comparison import dirichlet_test
 from .composition.comparison_result import DirichletTest
 from .composition.fit import DirichletFit, fit_dirichlet
 from .composition.mixture import DirichletMixture, dirichlet_mixture
-from .composition.power import DirichletPower, dirichlet_power
-from .diagnostics import mixing
-from .errors import (
-    ControlWarning,
-    ConvergenceWarning,
-    DesignError,
-    DesignWarning,
-    InputError,
-    OutputError,
-    PolyurnError,
-    PolyurnWarning,
-)
+from .data.combine import concat
+from .data.study import Study
+from .data.tree import Tree
 from .io.read import example, read
-from .latent.consensus import ConsensusOrdination, consensus_ordination
-from .latent.factor_model import BayesianOrdination, bayesian_ordination
-from .latent.topic_check import TopicCheck
-from .latent.topic_choice import TopicChoice, choose_topics
-from .latent.topic_differences import DifferentialTopics, differential_topics
-from .latent.topic_fit import topics
-from .latent.topic_model import TopicModel
-from .latent.topic_proportions import TopicProportions, topic_proportions
+from .latent.ordination.consensus import ConsensusOrdination, consensus_ordination
+from .latent.ordination.factor_model import BayesianOrdination, bayesian_ordination
+from .latent.topics.check import TopicCheck
+from .latent.topics.choice import TopicChoice, choose_topics
+from .latent.topics.differences import DifferentialTopics, differential_topics
+from .latent.topics.fit import topics
+from .latent.topics.model import TopicModel
+from .latent.topics.proportions import TopicProportions, topic_proportions
 from .planning.abundance import AbundancePower, abundance_power
 from .planning.benchmark import Benchmark, benchmark
 from .planning.community import CommunityPower, community_power
-from .plot.charts.bars import bar_plot
-from .plot.charts.chart import Chart
-from .plot.charts.heatmap import heatmap
-from .plot.charts.tree import tree_plot
+from .planning.dirichlet import DirichletPower, dirichlet_power
 from .prepare.contamination.decontaminate import decontaminate
 from .prepare.contamination.result import Decontamination
 from .prepare.goodness import GoodnessOfFit, goodness_of_fit
 from .prepare.size_factors import SizeFactors, size_factors
+from .prepare.summary import Summary, summarize
 from .prepare.transform import Transformed, transform
 from .reporting.standard import Report, report
-from .result import Result
-from .study import Study
-from .summary import Summary, summarize
-from .tree import Tree
+from .results.result import Result
+from .stats.convergence import mixing
 
 __version__: str
 

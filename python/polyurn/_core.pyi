@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from polyurn.abundance.poisson_lognormal import Model
 from polyurn.abundance.problem import Centring, Regression
-from polyurn.arrays import Floats, SparseParts
-from polyurn.composition.power import Experiment
-from polyurn.permutations import Plan
-from polyurn.running import Run
-from polyurn.tree import Tree
+from polyurn.base.arrays import Floats, SparseParts
+from polyurn.base.running import Run
+from polyurn.data.tree import Tree
+from polyurn.design.permutations import Plan
+from polyurn.planning.dirichlet import Experiment
 
 VERSION: str
 CHAINS: int

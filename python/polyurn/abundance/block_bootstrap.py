@@ -1,6 +1,6 @@
 """`pu.block_bootstrap`: differential abundance in time series, by resampling blocks of time and whole subjects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -8,42 +8,48 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.logs import LogAbundances
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_intervals, wald_statistics
+from polyurn.abundance.log_abundances import LogAbundances
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem
 from polyurn.abundance.result import DifferentialAbundance, design_settings
 from polyurn.abundance.series import Regressions, Series
 from polyurn.abundance.units import unit_means
-from polyurn.arrays import Floats, Indices
-from polyurn.design import Design, Formula
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import DesignError, check_number
+from polyurn.base.executors import Workers, spread
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design
 from polyurn.design.dates import times_of
+from polyurn.design.options import Contrasts, Formula, Reference
 from polyurn.design.variables import complete_column
-from polyurn.errors import DesignError, check_number
-from polyurn.result import settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.spreading import spread
-from polyurn.study import Study, require_study
+from polyurn.prepare.normalization import Center, Normalization
+from polyurn.prepare.prevalence import MinPrevalence
+from polyurn.results.analysis import analysis
+from polyurn.results.result import settings_of
+from polyurn.stats.tails import ln_f_tails, t_intervals, wald_statistics
 
 _RESAMPLES_A_PIECE = 500
 # From this many units on, a term inside them must also stand out from how the units differ in it.
 _MANY_UNITS = 6
 
 
+@analysis
 def block_bootstrap(
     study: Study,
     formula: Formula,
     *,
     unit: str,
     time: str,
-    reference: Mapping[str, object] | None = None,
-    contrasts: Sequence[tuple[str, object, object]] = (),
+    reference: Reference = None,
+    contrasts: Contrasts = (),
     block_length: int | None = None,
     resamples: int = 9999,
-    normalization: str = "total",
-    center: bool | None = None,
-    min_prevalence: float = 0.1,
-    seed: int = 0,
-    threads: int | None = None,
-    executor: Executor | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
+    min_prevalence: MinPrevalence = 0.1,
+    seed: Seed = 0,
+    threads: Threads = None,
+    executor: Workers = None,
     progress: Progress = True,
 ) -> DifferentialAbundance:
     """Find the features that differ in a longitudinal study, whatever the dependence between a subject's samples.
@@ -56,19 +62,8 @@ def block_bootstrap(
         formula: The design, such as "~ group" or "~ group * day".
         unit: The column of subjects.
         time: The column that orders each subject's samples. The gaps between them are ignored.
-        reference: For any factor, the level that the others are compared with. By default a declared first level, the
-            earliest date, a usual baseline such as control, or the first in the alphabet.
-        contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
         block_length: The samples in a block; by default chosen from the autocorrelation of the residuals.
         resamples: The number of resamples. No p-value is below 1 over one more than this.
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
-        min_prevalence: The least share of samples in which a tested feature occurs.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        executor: A `concurrent.futures` executor or a Dask client to spread the resamples over.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     check_number("resamples", resamples, 99, 10_000_000, whole=True)
     if block_length is not None:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.arrays import Floats, cell_rows
+from polyurn.base.arrays import Floats, cell_rows
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 # Fewer terms say too little about how counts vary between terms. A judgement, not tuned.
 FEWEST_TERMS = 10

@@ -1,6 +1,5 @@
 """`pu.differential_abundance`: which features differ between groups or along a covariate."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -13,33 +12,38 @@ from polyurn.abundance.poisson_lognormal import PoissonLognormal, Prior
 from polyurn.abundance.problem import Method, Problem
 from polyurn.abundance.result import DifferentialAbundance, design_settings
 from polyurn.abundance.units import random_units
-from polyurn.design import Design, Formula
-from polyurn.errors import InputError, check_choice, check_number
-from polyurn.result import settings_of
-from polyurn.running import Progress, running
-from polyurn.study import Study, require_study
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.running import Progress, Seed, Threads, running
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design
+from polyurn.design.options import Contrasts, Formula, Reference, Unit
+from polyurn.prepare.normalization import Center, Normalization
+from polyurn.prepare.prevalence import MinPrevalence, MinSamples
+from polyurn.results.analysis import analysis
+from polyurn.results.result import settings_of
 
 MethodName: TypeAlias = Literal["poisson_lognormal", "negative_binomial", "linear", "presence"]
 
 
+@analysis
 def differential_abundance(
     study: Study,
     formula: Formula,
     *,
-    reference: Mapping[str, object] | None = None,
-    contrasts: Sequence[tuple[str, object, object]] = (),
-    unit: str | None = None,
+    reference: Reference = None,
+    contrasts: Contrasts = (),
+    unit: Unit = None,
     factors: int | Literal["auto"] = 0,
     method: MethodName = "poisson_lognormal",
     prior: Prior = "trend",
-    normalization: str = "total",
-    center: bool | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
     effect_sd: float | None = None,
-    min_prevalence: float = 0.1,
-    min_samples: int = 2,
+    min_prevalence: MinPrevalence = 0.1,
+    min_samples: MinSamples = 2,
     ess: int = 1000,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> DifferentialAbundance:
     """Find the features whose abundance differs between groups or along a covariate.
@@ -49,26 +53,14 @@ def differential_abundance(
 
     Args:
         study: The counts or proportions, and the sample table.
-        formula: The design, such as "~ batch + group". A column's name, or a list of names, is never evaluated.
-        reference: For any factor, the level that the others are compared with. By default a declared first level, the
-            earliest date, a usual baseline such as control, or the first in the alphabet.
-        contrasts: More comparisons for the table, each as a factor, a level, and the level it is set against.
         unit: The column of subjects, pairs or cages, each of which gets a random intercept.
         factors: The number of latent factors to adjust for, or "auto". With any, an effect is what changed beyond
             community-wide shifts.
         method: The model. "linear" is the quickest, and "presence" asks only whether a feature is there.
         prior: The model for the features' overdispersion. "trend" learns it as a function of abundance.
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         effect_sd: A plain normal prior with this sd for natural-log effects; 10 is the paper's. The default
             prior is as wide, but keeps p-values valid for rare features.
-        min_prevalence: The least share of samples in which a tested feature occurs.
-        min_samples: The fewest samples in which a tested feature occurs.
         ess: The effective sample size that each effect's chains run until.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> fit = pu.differential_abundance(pu.example(), "~ batch + group")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyurn.errors import PolyurnError
+from polyurn.base.errors import PolyurnError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

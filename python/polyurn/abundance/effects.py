@@ -17,7 +17,7 @@ import numpy as np
 
 from polyurn.abundance.problem import Answers, Problem
 from polyurn.abundance.unequal_variance import influences_on
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 
 _LN_HALF_A_READ = math.log(0.5)
 # Reads are drawn at random, which blurs that limit by about this variance on the log scale.

@@ -16,18 +16,21 @@ from polyurn.abundance.correlated_terms import (
     fisher_p_values,
     simes_p_values,
 )
-from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
-from polyurn.arrays import Floats, ranks, sparse
-from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import ids_where, take_rows
+from polyurn.abundance.result import DifferentialAbundance
+from polyurn.base.arrays import Floats, ranks, sparse
+from polyurn.base.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.base.text import aligned, shortened
+from polyurn.data.ids import ids_where, take_rows
 from polyurn.io.annotation import AnnotationSource, annotation_from, rows_of
-from polyurn.result import Result, aligned, q_values, settings_of, shortened
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import DISCOVERY, q_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 Selection: TypeAlias = Literal["discoveries", "up", "down", "least_variable", "most_variable"]
 
@@ -98,6 +101,7 @@ class Enrichment(Result):
         return enriched_terms(self, ax)
 
 
+@analysis
 def enrichment(
     features: Iterable[str] | Result | pl.DataFrame,
     annotation: AnnotationSource,

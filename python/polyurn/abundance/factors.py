@@ -11,12 +11,13 @@ from typing import Literal, Self
 
 import numpy as np
 
-from polyurn.abundance.logs import LogAbundances
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
-from polyurn.abundance.shrinkage import normalized
-from polyurn.arrays import Floats, Indices, ranks
-from polyurn.errors import DesignError, counted
-from polyurn.running import Run
+from polyurn.abundance.log_abundances import LogAbundances
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, t_answers
+from polyurn.base.arrays import Floats, Indices, ranks
+from polyurn.base.errors import DesignError, counted
+from polyurn.base.running import Run
+from polyurn.stats.shrinkage import normalized
+from polyurn.stats.tails import ln_f_tails, wald_statistics
 
 MOST_FACTORS = 40
 # Only the features in at least this share of the samples show their loadings.

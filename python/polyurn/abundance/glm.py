@@ -7,12 +7,13 @@ import numpy as np
 
 from polyurn import _core
 from polyurn.abundance.effects import visible_shares
-from polyurn.abundance.even_depths import kept_shares
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, Regression, ln_f_tails, t_answers
-from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, Regression, t_answers
 from polyurn.abundance.unequal_variance import Residuals
-from polyurn.arrays import Floats, sparse, sparse_parts
-from polyurn.running import Run
+from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.running import Run
+from polyurn.stats.even_depths import kept_shares
+from polyurn.stats.shrinkage import normal_prior, normalized, trend_basis
+from polyurn.stats.tails import ln_f_tails
 
 _LN_DISPERSIONS = np.arange(-11.0, 6.1)
 # The likelihoods are interpolated to this many points between two of those.

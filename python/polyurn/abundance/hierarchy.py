@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from polyurn.arrays import Indices
-from polyurn.errors import InputError
-from polyurn.lineages import RANKS, group_by_rank
-from polyurn.result import feature_labels
-from polyurn.study import Study
-from polyurn.tree import Tree
+from polyurn.base.arrays import Indices
+from polyurn.base.errors import InputError
+from polyurn.data.labels import feature_labels
+from polyurn.data.lineages import RANKS, group_by_rank
+from polyurn.data.study import Study
+from polyurn.data.tree import Tree
 
 
 @dataclass(frozen=True, eq=False)

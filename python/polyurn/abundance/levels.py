@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyurn.abundance.problem import Problem
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.design import Design, Term
 
 COLUMNS = (

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyurn.abundance.logs import LogAbundances
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, ln_f_tails, t_answers, wald_statistics
-from polyurn.abundance.shrinkage import normal_prior, normalized, trend_basis, variance_prior
+from polyurn.abundance.log_abundances import LogAbundances
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, t_answers
 from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
-from polyurn.arrays import Floats, Indices, indicator
-from polyurn.running import Run
+from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.running import Run
+from polyurn.stats.shrinkage import normal_prior, normalized, trend_basis, variance_prior
+from polyurn.stats.tails import ln_f_tails, wald_statistics
 
 # The logs of the variance between units over that within them.
 _LN_RATIOS = np.arange(-7, 7.1, 0.25)

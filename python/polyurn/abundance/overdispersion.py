@@ -13,13 +13,18 @@ from polyurn import _core
 from polyurn.abundance.poisson_lognormal import PoissonLognormal, overdispersion_of
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.tables import abundances, mixing_notes, ranked
-from polyurn.arrays import Floats, doubled_midranks
-from polyurn.design import Design, Formula
-from polyurn.errors import InputError, check_choice, counted
-from polyurn.ids import ids_where, take_rows
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study, require_study
+from polyurn.base.arrays import Floats, doubled_midranks
+from polyurn.base.errors import InputError, check_choice, counted
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.data.ids import ids_where, take_rows
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design
+from polyurn.design.options import OptionalFormula
+from polyurn.prepare.normalization import Normalization
+from polyurn.prepare.prevalence import MinPrevalence
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -125,15 +130,16 @@ class Agreement(Result):
         return agreement(self, ax)
 
 
+@analysis
 def overdispersion(
     study: Study,
-    formula: Formula | None = None,
+    formula: OptionalFormula = None,
     *,
     prior: OwnPrior = "flat",
-    normalization: str = "median_ratio",
-    min_prevalence: float = 0.25,
-    seed: int = 0,
-    threads: int | None = None,
+    normalization: Normalization = "median_ratio",
+    min_prevalence: MinPrevalence = 0.25,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> Overdispersion:
     """Measure how much each feature varies between samples, and how well each shared prior describes that.
@@ -144,9 +150,6 @@ def overdispersion(
         prior: The prior for each feature's variance. With "flat" no feature borrows from the others.
         normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
         min_prevalence: The least share of samples in which a measured feature occurs.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> pu.overdispersion(pu.example(), "group").families.height

@@ -1,6 +1,5 @@
 """The Poisson-lognormal model of a study."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
@@ -9,16 +8,17 @@ import numpy as np
 
 from polyurn import _core
 from polyurn.abundance.effects import visible_shares
-from polyurn.abundance.problem import Answers, Estimates, Method, Problem, Regression, ln_f_tails, t_quantiles
+from polyurn.abundance.problem import Answers, Estimates, Method, Problem, Regression
 from polyurn.abundance.unequal_variance import Inflation, Residuals, lies_between_units
 from polyurn.abundance.units import within_rank
-from polyurn.arrays import Floats
-from polyurn.errors import ConvergenceWarning, counted
-from polyurn.running import Run
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import ConvergenceWarning, counted, warn
+from polyurn.base.running import Run
+from polyurn.stats.convergence import GREATEST_R_HAT
+from polyurn.stats.tails import ln_f_tails, t_quantiles
 
 Prior: TypeAlias = Literal["trend", "poisson", "common", "flat", "gamma", "inverse_gamma", "lognormal"]
 
-POOR_R_HAT = 1.05
 # An ESS below this share of the one asked for is poor.
 POOR_ESS_SHARE = 0.25
 
@@ -80,13 +80,12 @@ class PoissonLognormal(Method):
 
     def poorly_mixed(self, ess: Floats, r_hat: Floats) -> np.ndarray:
         """Where the chains mixed poorly, with a warning if they did anywhere."""
-        poor = ~((ess >= POOR_ESS_SHARE * self.ess) & (r_hat <= POOR_R_HAT))
+        poor = ~((ess >= POOR_ESS_SHARE * self.ess) & (r_hat <= GREATEST_R_HAT))
         if poor.any():
-            warnings.warn(
+            warn(
                 f"The chains of {counted(int(poor.any(axis=1).sum()), 'feature')} mixed poorly; see the columns ess, "
                 "r_hat and note. Fit fewer coefficients, test only commoner features (min_prevalence=), or raise ess=.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
         return np.asarray(poor)
 

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from polyurn import _core
-from polyurn.abundance.detection import as_counts, detection_limits, in_reads
-from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, log_offsets
-from polyurn.abundance.scaling import EFFECT_SD, centring_probes, prior_basis
-from polyurn.arrays import Floats, Indices, SparseParts, sparse_parts
+from polyurn.abundance.effect_prior import EFFECT_SD, centring_probes, prior_basis
+from polyurn.base.arrays import Floats, Indices, SparseParts, sparse_parts
+from polyurn.base.running import Run
+from polyurn.data.study import Study
 from polyurn.design import Design
-from polyurn.errors import InputError
-from polyurn.running import Run
-from polyurn.study import Study
+from polyurn.prepare.detection import as_counts, detection_limits, in_reads
+from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
+from polyurn.prepare.prevalence import untested_in
+from polyurn.stats.tails import t_intervals
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 
 class Centring(NamedTuple):
@@ -234,41 +235,6 @@ class Method(ABC):
     @abstractmethod
     def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
         """Estimates each row of `contrasts`, and tests the rows of each of `joint` together. All are in coordinates."""
-
-
-def untested_in(study: Study, min_prevalence: float, min_samples: int) -> np.ndarray:
-    """For each feature that is too rare to test, a note that says so; for the others, nothing."""
-    tested = study.is_prevalent(min_samples=min_samples, min_prevalence=min_prevalence)
-    fewest = max(min_samples, int(np.ceil(min_prevalence * study.shape[1] - 1e-9)))
-    if not tested.any():
-        raise InputError(f"No feature occurs in {fewest} or more samples. Lower min_prevalence or min_samples.")
-    return np.where(tested, "", f"not tested: in fewer than {fewest} of the samples").astype(object)
-
-
-def wald_statistics(values: Floats, covariances: Floats) -> Floats:
-    """From features × rows, and features × rows × rows."""
-    return np.asarray((values * np.linalg.solve(covariances, values[..., None])[..., 0]).sum(axis=1))
-
-
-def ln_f_tails(statistics: Floats, rows: float | Floats, freedom: float | Floats) -> Floats:
-    """The log p-values of χ²-like statistics of this many rows, whose scale was estimated."""
-    from scipy.special import fdtrc
-
-    return np.log(np.maximum(fdtrc(rows, freedom, statistics / rows), np.finfo(np.float64).tiny))
-
-
-def t_quantiles(degrees: float | Floats) -> Floats:
-    """The 97.5% quantile of Student's t. It is slow to find, and nearly linear in the reciprocal of the degrees."""
-    from scipy.special import stdtrit
-
-    reciprocals = np.linspace(1e-9, 1, 200)
-    ln_quantiles = np.log(stdtrit(1 / reciprocals, 0.975))
-    return np.asarray(np.exp(np.interp(1 / np.asarray(degrees), reciprocals, ln_quantiles)))
-
-
-def t_intervals(mean: Floats, sd: Floats, degrees: float | Floats) -> tuple[Floats, Floats]:
-    half_width = sd * t_quantiles(degrees)
-    return mean - half_width, mean + half_width
 
 
 def t_answers(tests: Sequence[tuple[Floats, Floats, Floats, Floats]], singles: int, visible: Floats | None) -> Answers:

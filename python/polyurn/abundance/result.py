@@ -14,26 +14,29 @@ import polars as pl
 from polyurn import _core
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.factors import Adjusted
-from polyurn.abundance.offsets import measure_of
 from polyurn.abundance.poisson_lognormal import PoissonLognormal
 from polyurn.abundance.problem import Estimates, Method, Problem
 from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
 from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.unequal_variance import outlier_notes
-from polyurn.arrays import Floats
-from polyurn.design import Design, Formula
-from polyurn.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.ids import positions, rows_for, take_rows, wide_frame
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.base.running import Progress, Run, running
+from polyurn.base.text import aligned
+from polyurn.data.ids import positions, rows_for, take_rows, wide_frame
+from polyurn.data.labels import feature_labels
+from polyurn.data.study import Study
+from polyurn.design import Design
+from polyurn.design.options import Formula
 from polyurn.io.output import Writer
-from polyurn.result import Plots, Result, aligned, feature_labels
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study
+from polyurn.prepare.normalization import measure_of
+from polyurn.results.result import Plots, Result
+from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-DISCOVERY = 0.1
 _MOST_DRAWS = 500_000_000
 _MOST_TERMS_SHOWN = 12
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyurn.abundance.units import unit_means
-from polyurn.arrays import Floats, Indices
-from polyurn.errors import DesignError
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import DesignError
 
 # Autocorrelations are rounded to these, so that many features share one whitened design.
 _CORRELATIONS = np.array([0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.9])

@@ -9,9 +9,10 @@ import polars as pl
 from polyurn.abundance.effects import fold_changes
 from polyurn.abundance.levels import level_columns
 from polyurn.abundance.problem import Estimates, Problem
-from polyurn.arrays import Floats
-from polyurn.ids import take_rows
-from polyurn.result import feature_columns, q_values
+from polyurn.base.arrays import Floats
+from polyurn.data.ids import take_rows
+from polyurn.data.labels import feature_columns
+from polyurn.stats.multiplicity import q_values
 
 
 def effects_table(problem: Problem, fit: Estimates, contrasts: Mapping[str, Floats]) -> pl.DataFrame:

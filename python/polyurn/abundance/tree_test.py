@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.detection import as_counts
 from polyurn.abundance.differential import method_named
 from polyurn.abundance.effects import fold_changes
 from polyurn.abundance.hierarchy import Hierarchy
 from polyurn.abundance.levels import level_columns
-from polyurn.abundance.problem import Answers, Estimates, Problem, untested_in
-from polyurn.abundance.result import DISCOVERY, design_settings
+from polyurn.abundance.problem import Answers, Estimates, Problem
+from polyurn.abundance.result import design_settings
 from polyurn.abundance.tables import centred_fold_changes
 from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.units import random_units
-from polyurn.arrays import Floats, sparse
-from polyurn.design import Design, Formula
-from polyurn.errors import DesignError, check_choice, check_number, counted, not_among
-from polyurn.ids import take_rows
+from polyurn.base.arrays import Floats, sparse
+from polyurn.base.errors import DesignError, check_choice, check_number, counted, not_among
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.data.ids import take_rows
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design
+from polyurn.design.options import Formula, Reference, Unit
 from polyurn.io.output import Writer
-from polyurn.result import Plots, Result, aligned, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study, require_study
+from polyurn.prepare.detection import as_counts
+from polyurn.prepare.normalization import Center, Normalization
+from polyurn.prepare.prevalence import MinPrevalence, untested_in
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Plots, Result, settings_of
+from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,21 +87,22 @@ class TreeTest(Result):
         return findings(self, ax)
 
 
+@analysis
 def tree_test(
     study: Study,
     formula: Formula,
     *,
     over: Literal["taxonomy", "tree"] | None = None,
     term: str | None = None,
-    reference: Mapping[str, object] | None = None,
-    unit: str | None = None,
+    reference: Reference = None,
+    unit: Unit = None,
     method: Literal["poisson_lognormal", "negative_binomial", "linear"] = "poisson_lognormal",
     fdr: float = DISCOVERY,
-    normalization: str = "total",
-    center: bool | None = None,
-    min_prevalence: float = 0.1,
-    seed: int = 0,
-    threads: int | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
+    min_prevalence: MinPrevalence = 0.1,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> TreeTest:
     """Test every feature and every clade's total, and report each difference at the finest level that shows it.
@@ -106,18 +112,10 @@ def tree_test(
         formula: The design, such as "~ batch + group".
         over: The hierarchy; by default the taxonomy if the study has one.
         term: The term of the formula to test; by default the last.
-        reference: For any factor, the level that the others are compared with. By default a declared first level, the
-            earliest date, a usual baseline such as control, or the first in the alphabet.
         unit: The column of subjects, pairs or cages, each of which gets a random intercept.
         method: The model of differential abundance.
         fdr: The false discovery rate among the finest discoveries.
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         min_prevalence: The least share of samples in which a tested feature or clade occurs.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     from scipy.sparse import vstack
 
@@ -154,7 +152,7 @@ def tree_test(
             sparse(study.to_sparse().T), hierarchy.tips.astype(np.uintp), Run(0, run.threads)
         )
         names = pl.DataFrame({"feature": nodes.astype(str)})
-        stacked = study._with(sparse(vstack([study.to_sparse(), totals[:, clades].T])), taxonomy=names)
+        stacked = study.derive(sparse(vstack([study.to_sparse(), totals[:, clades].T])), taxonomy=names)
         problem = replace(
             of_features,
             study=stacked,

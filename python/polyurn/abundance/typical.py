@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.problem import Method, Problem
-from polyurn.arrays import Floats
-from polyurn.errors import counted
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import counted
 
 # The typical change is the median over the features whose reads show half of their coefficient, and at least this many.
 _BEST_MEASURED = 50

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyurn.abundance.units import unit_means
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
 from polyurn.design import Design
 
 # These were set on the random splits of benches/real_studies.py, and on normal tables with unequal variances.

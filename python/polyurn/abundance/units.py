@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from polyurn.arrays import Floats, Indices, indicator
+from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.errors import DesignError, counted
+from polyurn.data.study import Study
 from polyurn.design import Design
-from polyurn.errors import DesignError, counted
-from polyurn.permutations import unit_codes
-from polyurn.study import Study
+from polyurn.design.permutations import unit_codes
 
 
 def unit_means(values: Floats, units: Indices) -> Floats:

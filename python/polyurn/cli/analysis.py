@@ -10,17 +10,18 @@ from typing import Annotated, Any, get_args
 import polars as pl
 from cyclopts import Group
 
+from polyurn.base.errors import InputError, listing
+from polyurn.base.options import declarations
 from polyurn.cli.options import description_of, options_of, python_value
-from polyurn.errors import InputError, listing
-from polyurn.ids import sample_column
+from polyurn.data.ids import sample_column
+from polyurn.data.study import Study
 from polyurn.io.locating import locate
 from polyurn.io.output import check_apart, check_writable, write_files
 from polyurn.io.read import read
 from polyurn.io.sample_rows import read_sample_rows
 from polyurn.io.writing import write_study
-from polyurn.result import PlotFormat, Result
-from polyurn.study import Study
-from polyurn.summary import summarize
+from polyurn.prepare.summary import summarize
+from polyurn.results.result import PlotFormat, Result
 
 _INPUT, _ANALYSIS, _OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
 
@@ -128,7 +129,7 @@ def study_command(
     prints_notes: bool = True,
     check_out: Callable[[Path | None], None] = _check_folder,
 ) -> Callable[..., None]:
-    changed = defaults or {}
+    changed, declared = defaults or {}, declarations(analysis)
     # An analysis that has its own `rank` or `min_depth` applies it itself. The files are always written here.
     own = [one for one in options_of(analysis, 1, _ANALYSIS) if one.name != "out"]
     selecting = {one.name for one in options_of(select, 1, _INPUT)} - {one.name for one in own}
@@ -140,7 +141,10 @@ def study_command(
     }
 
     def command(counts: list[Path] | None = None, **typed: Any) -> None:
-        given = {name: python_value(name, value) for name, value in {**changed, **typed, "counts": counts}.items()}
+        given = {
+            name: python_value(declared.get(name), value)
+            for name, value in {**changed, **typed, "counts": counts}.items()
+        }
         if given.get("out") is not None:
             given["out"] = given["out"].expanduser()
         check_out(given.get("out"))

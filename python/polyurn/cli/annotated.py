@@ -8,7 +8,7 @@ import polyurn as pu
 from polyurn.abundance.enrichment import Selection
 from polyurn.cli.analysis import deliver
 from polyurn.io.text import Layout, load, restored, rows
-from polyurn.result import PlotFormat
+from polyurn.results.result import PlotFormat
 
 
 def enrichment(

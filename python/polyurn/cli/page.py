@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from polyurn.base.errors import OutputError
 from polyurn.cli.analysis import study_command
-from polyurn.errors import OutputError
 from polyurn.io.output import check_apart
 from polyurn.reporting.standard import Report, checked_page, report
 

@@ -10,11 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polyurn import _core
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import InputError
+from polyurn.base.running import Run
 from polyurn.design import Design, Term
-from polyurn.errors import InputError
-from polyurn.permutations import Permutations, Plan, Rearrangements, unit_codes, varies_within
-from polyurn.running import Run
+from polyurn.design.permutations import Permutations, Plan, Rearrangements, unit_codes, varies_within
 
 By = Literal["margin", "terms"]
 Sources = NDArray[np.uint32]

@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices, sparse
+from polyurn.base.arrays import Floats, Indices, sparse
+from polyurn.base.errors import InputError, check_number, counted
+from polyurn.base.running import Seed
 from polyurn.community.metrics import with_values
-from polyurn.errors import InputError, check_number, counted
+from polyurn.data.labels import feature_columns
+from polyurn.data.study import Study, require_study
 from polyurn.prepare.transform import default_threshold
-from polyurn.result import Result, feature_columns, settings_of
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +54,8 @@ class Blocks(Result):
         return block_heatmap(self._presence, self.table["block"].to_numpy(), self.samples["block"].to_numpy(), ax)
 
 
-def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8, seed: int = 0) -> Blocks:
+@analysis
+def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8, seed: Seed = 0) -> Blocks:
     """Find blocks of features and of samples within which presence has one probability.
 
     Blocks are split for as long as the integrated classification likelihood rises.
@@ -60,7 +64,6 @@ def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8,
         study: Counts or proportions. Rarefy first if depths differ, or the blocks will follow depth.
         threshold: The least value that counts as present; by default 2 reads, or any proportion above zero.
         max_blocks: The most blocks on either side.
-        seed: The seed of the random numbers.
     """
     require_study(study).require_reads("The block model")
     threshold = default_threshold(study, threshold)

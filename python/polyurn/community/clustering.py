@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import check_choice, check_number
+from polyurn.base.running import Seed, running
 from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
-from polyurn.errors import check_choice, check_number
-from polyurn.result import Result, settings_of
-from polyurn.running import running
-from polyurn.study import Study
+from polyurn.community.rarefying import Rarefy
+from polyurn.data.study import Study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,14 +43,15 @@ class Clustering(Result):
         return dendrogram(self.linkage, self._distances.sample_ids, self.order, ax)
 
 
+@analysis
 def cluster(
     data: Study | Distances,
     method: Literal["average", "complete", "single", "ward"] = "average",
     *,
     clusters: int = 2,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
-    seed: int = 0,
+    rarefy: Rarefy = None,
+    seed: Seed = 0,
 ) -> Clustering:
     """Cluster samples hierarchically, to order a heatmap or to cut them into groups.
 
@@ -57,8 +60,6 @@ def cluster(
         method: The linkage.
         clusters: The most clusters to cut the dendrogram into.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
-        seed: The seed of the random numbers.
     """
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform

@@ -12,18 +12,19 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.arrays import Floats, as_array, require_memory, sparse, sparse_parts
+from polyurn.base.arrays import Floats, as_array, require_memory, sparse, sparse_parts
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.libraries import is_a, optional
+from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, usual_name
-from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
-from polyurn.errors import InputError, check_choice, check_number
-from polyurn.ids import as_frame, is_a, positions, take_rows, wide_frame
-from polyurn.io.frames import Table
-from polyurn.io.packing import optional
-from polyurn.io.sheets import from_frame
+from polyurn.community.rarefying import REPEATS, Rarefy, at_depth, how_rarefied, rarefactions
+from polyurn.data.ids import as_frame, positions, take_rows, wide_frame
+from polyurn.data.sheets import from_frame
+from polyurn.data.study import Study, require_study
+from polyurn.data.table import Table
 from polyurn.prepare.transform import default_pseudocount
-from polyurn.result import Result, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -141,6 +142,7 @@ def _as_table(matrix: ArrayLike, sample_ids: Sequence[str] | None, samples: pl.D
     return Table(sparse(values), ids, ids, "the distance matrix")
 
 
+@analysis
 def distance(
     study: Study,
     metric: Metric = "bray_curtis",
@@ -148,10 +150,10 @@ def distance(
     relative: bool | None = None,
     normalized: bool = True,
     pseudocount: float | None = None,
-    rarefy: int | bool = False,
+    rarefy: Rarefy = False,
     repeats: int = REPEATS,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> Distances:
     """Measure the distance between every two samples.
@@ -164,9 +166,6 @@ def distance(
         pseudocount: What "aitchison" adds first; by default 1, or half the least value of proportions.
         rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
         repeats: How many rarefactions to average.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> pu.distance(pu.example(), "jaccard").to_numpy().shape

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, cell_rows, sparse
+from polyurn.base.arrays import Floats, cell_rows, sparse
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
 from polyurn.community.anova import Measurement, anova
 from polyurn.community.metrics import as_shares
-from polyurn.community.rarefying import REPEATS, at_depth, how_rarefied, rarefactions
-from polyurn.design import Design, Formula, Variable
+from polyurn.community.rarefying import REPEATS, Rarefy, at_depth, how_rarefied, rarefactions
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design, Variable
+from polyurn.design.options import Formula, Unit
+from polyurn.design.permutations import Permutations
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError, check_choice, check_number
-from polyurn.permutations import Permutations
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 METRICS = ("richness", "shannon", "simpson", "faith_pd")
 
@@ -104,14 +108,17 @@ class DiversityTest(Result):
         return by_variable(values, self._variable, ax)
 
 
+@analysis
 def diversity(
     study: Study,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Annotated[
+        str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics shannon,richness", as_words))
+    ] = None,
     *,
-    rarefy: int | bool = False,
+    rarefy: Rarefy = False,
     repeats: int = REPEATS,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
 ) -> Diversity:
     """Measure the diversity within each sample.
 
@@ -120,8 +127,6 @@ def diversity(
         metrics: Any of richness, shannon (in nats), simpson (1 − Σp²) and faith_pd. By default all that apply.
         rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
         repeats: How many rarefactions to average.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
     """
     check_number("repeats", repeats, 1, 10_000, whole=True)
     study, depth, left_out = at_depth(require_study(study), rarefy, "Diversity")
@@ -138,14 +143,15 @@ def diversity(
     return Diversity(table, settings_of("diversity", metrics=chosen, **options), study.samples)
 
 
+@analysis
 def rarefaction_curves(
     study: Study,
     metric: str = "richness",
     *,
     steps: int = 20,
     repeats: int = 10,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
 ) -> RarefactionCurves:
     """Show how each sample's diversity grows with its reads.
 
@@ -154,8 +160,6 @@ def rarefaction_curves(
         metric: One of richness, shannon, simpson and faith_pd.
         steps: How many depths to measure at.
         repeats: How many rarefactions to average at each. Richness needs none: its mean is known exactly.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
     """
     check_choice("metric", metric, METRICS)
     check_number("steps", steps, 2, 1000, whole=True)
@@ -179,17 +183,20 @@ def rarefaction_curves(
     return RarefactionCurves(pl.DataFrame({"sample": np.array(study.sample_ids)[samples], **columns}), settings)
 
 
+@analysis
 def diversity_test(
     study: Study,
     formula: Formula,
     *,
-    metrics: str | Sequence[str] | None = None,
-    unit: str | None = None,
-    rarefy: int | bool | None = None,
+    metrics: Annotated[
+        str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics shannon,richness", as_words))
+    ] = None,
+    unit: Unit = None,
+    rarefy: Rarefy = None,
     repeats: int = REPEATS,
     permutations: Permutations = 9999,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> DiversityTest:
     """Test whether diversity differs between groups or along a covariate, at equal depth.
@@ -198,13 +205,8 @@ def diversity_test(
         study: Counts or proportions.
         formula: The design. Each term is adjusted for all that do not contain it.
         metrics: Any of richness, shannon, simpson and faith_pd. By default all that the study allows.
-        unit: The column of subjects, pairs or cages, if samples are not independent.
         rarefy: The depth to compare at, leaving out shallower samples. By default the least depth of counts.
         repeats: How many rarefactions to average.
-        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     rarefy = require_study(study).is_counts if rarefy is None else rarefy
     measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)

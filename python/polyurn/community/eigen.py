@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from polyurn import _core
-from polyurn.arrays import Floats, sparse
+from polyurn.base.arrays import Floats, sparse
+from polyurn.base.errors import InputError
+from polyurn.base.running import Run
 from polyurn.community.distances import distance
 from polyurn.community.metrics import as_shares, embed
-from polyurn.errors import InputError
-from polyurn.running import Run
-from polyurn.study import Study
+from polyurn.data.study import Study
 
 # Up to this many samples every eigenvalue is found; beyond, only those of the axes asked for.
 _ALL_EIGENVALUES = 300

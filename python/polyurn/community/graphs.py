@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.rarefying import Rarefy
+from polyurn.data.ids import sample_column
+from polyurn.data.study import Study
+from polyurn.design.options import Unit
+from polyurn.design.permutations import Permutations, Plan, unit_codes
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError, check_choice, check_number, counted
-from polyurn.ids import sample_column
-from polyurn.permutations import Permutations, Plan, unit_codes
-from polyurn.result import Result, settings_of
-from polyurn.running import Progress, running
-from polyurn.study import Study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,6 +90,7 @@ class GraphTest(Result):
         return null_distribution(self.null, self.statistic, self.p_value, "pure edges", ax)
 
 
+@analysis
 def network(
     data: Study | Distances,
     graph: Graph | None = None,
@@ -95,9 +99,9 @@ def network(
     neighbors: int | None = None,
     color: str | None = None,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    rarefy: Rarefy = None,
+    seed: Seed = 0,
+    threads: Threads = None,
 ) -> Network:
     """Join similar samples in a graph.
 
@@ -109,9 +113,7 @@ def network(
         neighbors: How many nearest neighbours "knn" joins each sample to; by default 1.
         color: The column of the sample table that colours the plot.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         seed: The seed of the random order that breaks ties.
-        threads: The number of threads; by default one for each core.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -151,19 +153,20 @@ def network(
     )
 
 
+@analysis
 def graph_test(
     data: Study | Distances,
     group: str,
     graph: Graph | None = None,
     *,
-    unit: str | None = None,
+    unit: Unit = None,
     threshold: float | None = None,
     neighbors: int | None = None,
     permutations: Permutations = 9999,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    rarefy: Rarefy = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> GraphTest:
     """Test whether similar samples share their group more often than by chance (Friedman and Rafsky 1979).
@@ -172,15 +175,9 @@ def graph_test(
         data: Distances, or a study to measure them in.
         group: The column that holds the groups.
         graph: As for the network; by default a minimum spanning tree.
-        unit: The column of subjects, pairs or cages, if samples are not independent.
         threshold: As for the network.
         neighbors: As for the network.
-        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     joined = network(
         data,

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from polyurn.arrays import Floats, cell_rows, sparse
-from polyurn.running import Run
-from polyurn.study import Study
+from polyurn.base.arrays import Floats, cell_rows, sparse
+from polyurn.base.running import Run
+from polyurn.data.study import Study
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 Metric: TypeAlias = Literal[
     "bray_curtis",

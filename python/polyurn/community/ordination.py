@@ -9,16 +9,19 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.arrays import Floats, require_memory
+from polyurn.base.arrays import Floats, require_memory
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community import eigen
 from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
-from polyurn.errors import InputError, check_choice, check_number
-from polyurn.ids import sample_column
+from polyurn.community.rarefying import Rarefy
+from polyurn.data.ids import sample_column
+from polyurn.data.labels import feature_columns
+from polyurn.data.study import Study
 from polyurn.prepare.transform import Method as Transform
 from polyurn.prepare.transform import transformed_values
-from polyurn.result import Result, feature_columns, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,19 +109,20 @@ class Ordination(Result):
         return sample_map(self, column, axes, biplot, ax)
 
 
+@analysis
 def ordinate(
     data: Study | Distances,
     method: Method = "pcoa",
     *,
     axes: int | None = None,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
+    rarefy: Rarefy = None,
     transform: Transform | None = None,
     equal_weights: bool = False,
     starts: int | None = None,
     color: str | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> Ordination:
     """Map the samples in a few dimensions.
@@ -128,14 +132,10 @@ def ordinate(
         method: The ordination.
         axes: How many axes to give; by default 2 for NMDS, and otherwise 5.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
         transform: What "pca" and "adaptive_gpca" work on; by default "clr".
         equal_weights: Whether "dpcoa" weights the samples equally, and not by depth.
         starts: The starts of NMDS, the first from PCoA of the ranks. By default 40, and fewer from 200 samples on.
         color: The column of the sample table that colours the plots.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     check_choice("method", method, get_args(Method))
     axes = (2 if method == "nmds" else 5) if axes is None else axes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -11,17 +10,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import DesignError, DesignWarning, check_choice, not_among, warn
+from polyurn.base.running import Progress, Seed, Threads, running
+from polyurn.base.text import aligned
 from polyurn.community.anova import Anova, By, Dissimilarity, Measurement, anova
 from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
-from polyurn.design import Design, Formula, Variable
+from polyurn.community.rarefying import Rarefy
+from polyurn.data.ids import ids_where, take_rows
+from polyurn.data.study import Study
+from polyurn.design import Design, Variable
+from polyurn.design.options import Formula, Unit
+from polyurn.design.permutations import Permutations
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import DesignError, DesignWarning, check_choice, not_among
-from polyurn.ids import ids_where, take_rows
-from polyurn.permutations import Permutations, holm
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, running
-from polyurn.study import Study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import holm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,18 +103,19 @@ class DispersionTest(Permanova):
         )
 
 
+@analysis
 def permanova(
     data: Study | Distances,
     formula: Formula,
     *,
     by: By = "margin",
-    unit: str | None = None,
+    unit: Unit = None,
     pairwise: bool = False,
     permutations: Permutations = 9999,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    rarefy: Rarefy = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> Permanova:
     """Test whether communities differ along each term of a formula (PERMANOVA, Anderson 2001).
@@ -124,12 +129,7 @@ def permanova(
         unit: The column of subjects, pairs or cages. A term that varies inside them is shuffled within them, and
             for any other whole units are shuffled.
         pairwise: Whether to compare each pair of levels of the factors too.
-        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> pu.permanova(pu.example(), "~ batch + group").table["term"].to_list()
@@ -158,18 +158,19 @@ def permanova(
     return Permanova(found.table, settings, pairs, found.null, *residual, title, _described=tuple(design.describe()))
 
 
+@analysis
 def dispersion_test(
     data: Study | Distances,
     group: str,
     *,
-    unit: str | None = None,
+    unit: Unit = None,
     pairwise: bool = False,
     bias_adjust: bool = True,
     permutations: Permutations = 9999,
     metric: MetricOrMatrix | None = None,
-    rarefy: int | bool | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    rarefy: Rarefy = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> DispersionTest:
     """Test whether groups differ in how far their samples lie from the group's centroid (Anderson 2006).
@@ -177,15 +178,9 @@ def dispersion_test(
     Args:
         data: Distances, or a study to measure them in.
         group: The column that holds the groups.
-        unit: The column of subjects, pairs or cages, if samples are not independent.
         pairwise: Whether to compare each pair of groups too.
         bias_adjust: Whether to allow for a small group's samples lying closer to their own centroid.
-        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
-        rarefy: The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     with running(seed, threads, progress) as run:
         distances = as_distances(data, metric, rarefy, run)
@@ -245,9 +240,7 @@ def _pairwise(
             if factor.name in (terms := table["term"].to_list()):
                 tests[name] = table.row(terms.index(factor.name), named=True)
             else:
-                warnings.warn(
-                    f"{name} is left out: other terms already tell its samples apart.", DesignWarning, stacklevel=3
-                )
+                warn(f"{name} is left out: other terms already tell its samples apart.", DesignWarning)
         for (name, row), adjusted in zip(tests.items(), holm([row["p_value"] for row in tests.values()]), strict=True):
             rows.append((name, row["r2"], row["statistic"], row["p_value"], adjusted, row["permuted"]))
     numbers = dict.fromkeys(["r2", "statistic", "p_value", "p_adjusted"], pl.Float64)

@@ -3,23 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from polyurn import _core
-from polyurn.arrays import sparse_parts
+from polyurn.base.arrays import sparse_parts
+from polyurn.base.errors import InputError, check_number, listing
+from polyurn.base.options import Option, ShellForm
+from polyurn.base.running import Run
 from polyurn.community.metrics import with_values
-from polyurn.errors import InputError, check_number, listing
-from polyurn.ids import ids_where
-from polyurn.running import Run
-from polyurn.study import Study
+from polyurn.data.ids import ids_where
+from polyurn.data.study import Study
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 REPEATS = 20
 
 
-def at_depth(study: Study, rarefy: int | bool, purpose: str) -> tuple[Study, int, list[str]]:
+def _typed_depth(text: str) -> int | bool:
+    return text == "least" if text in ("least", "no") else int(text)
+
+
+Rarefy: TypeAlias = Annotated[
+    int | bool | None,
+    Option(
+        "The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.",
+        shell=ShellForm(str | None, "--rarefy 5000, --rarefy least or --rarefy no", _typed_depth),
+    ),
+]
+
+
+def at_depth(study: Study, rarefy: int | bool | None, purpose: str) -> tuple[Study, int, list[str]]:
     """The samples that reach the depth that `rarefy` asks for, that depth (0 for none), and the others' ids."""
     if isinstance(rarefy, bool):
         study.require_reads(purpose)

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices
-from polyurn.errors import InputError, check_number, counted
-from polyurn.ids import take_rows
-from polyurn.result import Result, aligned, q_values, settings_of
-from polyurn.study import Study, require_study
-from polyurn.tree import Tree
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import InputError, check_number, counted
+from polyurn.base.text import aligned
+from polyurn.data.ids import take_rows
+from polyurn.data.study import Study, require_study
+from polyurn.data.tree import Tree
+from polyurn.prepare.prevalence import MinSamples
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import q_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +59,8 @@ class StrainSwitches(Result):
         return pair_counts(self._study.filter_features(ids=self.table.row(0)[:2]), ax)
 
 
-def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: int = 5) -> StrainSwitches:
+@analysis
+def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: MinSamples = 5) -> StrainSwitches:
     """List close relatives on the tree that exclude each other across samples.
 
     These are candidates only: relatives that prefer different habitats, or come from different runs, look the same.

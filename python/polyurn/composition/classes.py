@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices, SparseParts, as_array, sparse, sparse_parts
+from polyurn.base.arrays import Floats, Indices, SparseParts, as_array, sparse, sparse_parts
+from polyurn.base.errors import InputError, check_choice, check_number, listing
+from polyurn.data.ids import ids_where, rows_for
+from polyurn.data.labels import feature_columns
+from polyurn.data.study import Study
+from polyurn.data.table import Table
 from polyurn.design.variables import Variable, as_groups, complete_column
-from polyurn.errors import InputError, check_choice, check_number, listing
-from polyurn.ids import ids_where, rows_for
-from polyurn.io.frames import Table
 from polyurn.io.sample_rows import study_of_rows
-from polyurn.result import feature_columns
-from polyurn.study import Study
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

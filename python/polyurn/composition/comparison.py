@@ -7,27 +7,31 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import check_number
+from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study, groups_of
 from polyurn.composition.comparison_result import DirichletTest
+from polyurn.data.ids import ids_where, take_rows
+from polyurn.data.study import Study
 from polyurn.design import Variable
-from polyurn.errors import check_number
-from polyurn.ids import ids_where, take_rows
-from polyurn.permutations import Permutations, Plan, holm, unit_codes
-from polyurn.result import settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.study import Study
+from polyurn.design.options import Unit
+from polyurn.design.permutations import Permutations, Plan, unit_codes
+from polyurn.results.analysis import analysis
+from polyurn.results.result import settings_of
+from polyurn.stats.multiplicity import holm
 
 # The tests of fit look at this many classes; more would add cost and little else.
 _CLASSES_CHECKED = 40
 _NOTABLE_DEPTH_RATIO = 1.3
 
 
+@analysis
 def dirichlet_test(
     data: Data,
     group: str | None = None,
     *,
-    unit: str | None = None,
+    unit: Unit = None,
     model: Model = "auto",
     zeros: Zeros | None = None,
     min_proportion: float | None = None,
@@ -35,8 +39,8 @@ def dirichlet_test(
     permutations: Permutations = 9999,
     simulations: int = 999,
     pairwise: bool = True,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> DirichletTest:
     """Test whether the whole composition differs between two or more groups.
@@ -47,19 +51,14 @@ def dirichlet_test(
     Args:
         data: A study, or a frame with one row for each sample and one numeric column for each class.
         group: The column that holds the groups. It can be left out if only one column holds labels.
-        unit: The column of subjects, pairs or cages, if samples are not independent.
         model: By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.
         zeros: The Dirichlet's rule for zeros: "replace" by default, "drop" as in the paper, or "floor" as in its
             program. Giving one chooses the Dirichlet.
         min_proportion: Classes that never reach this share are pooled; by default 0.01, and 0 for counts.
         equal_depth: Whether to thin the counts of deeper groups to the depth of the shallowest. By default this is
             done if the groups clearly differ in depth, which would otherwise pass for a difference in composition.
-        permutations: How many to draw. If there are no more than this, all are used and the p-value is exact.
         simulations: How many data sets the tests of fit simulate; 0 skips them.
         pairwise: Whether to compare each pair of three or more groups too.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> shares = pl.DataFrame({"site": list("aaaabbbb"), "x": [0.1, 0.2, 0.15, 0.12, 0.7, 0.8, 0.6, 0.75]})
     >>> round(dirichlet_test(shares.with_columns(y=1 - pl.col("x")), "site").p_value * 70)

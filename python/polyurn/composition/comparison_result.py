@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import check_choice, listing
+from polyurn.base.text import aligned, shortened
 from polyurn.composition.classes import Classes
+from polyurn.data.ids import ids_where
+from polyurn.data.labels import feature_labels
+from polyurn.data.study import Study
 from polyurn.design import Variable
-from polyurn.errors import check_choice, listing
-from polyurn.ids import ids_where
-from polyurn.result import Result, aligned, feature_labels, shortened
-from polyurn.study import Study
+from polyurn.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,10 +10,12 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.running import Run
+from polyurn.base.text import aligned, shortened
 from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study
-from polyurn.result import Result, aligned, settings_of, shortened
-from polyurn.running import Run
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,6 +77,7 @@ class DirichletFit(Result):
         return margins(self._classes, self.alpha, ax)
 
 
+@analysis
 def fit_dirichlet(
     data: Data | ArrayLike, *, model: Model = "auto", zeros: Zeros | None = None, min_proportion: float = 0
 ) -> DirichletFit:

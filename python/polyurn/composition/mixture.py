@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.arrays import Floats, sparse, sparse_parts
+from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.options import Option, ShellForm, as_whole_numbers
+from polyurn.base.running import Progress, Seed, Threads, running
+from polyurn.base.text import aligned
 from polyurn.composition.classes import Classes, Data, as_study
-from polyurn.errors import InputError, check_choice, check_number, counted
-from polyurn.result import Result, aligned, feature_labels, settings_of
-from polyurn.running import Progress, running
-from polyurn.study import Study
+from polyurn.data.labels import feature_labels
+from polyurn.data.study import Study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,15 +95,18 @@ class DirichletMixture(Result):
         return stacked(self._classes, self._study.taxonomy, codes, names, "component", ax)
 
 
+@analysis
 def dirichlet_mixture(
     data: Data | ArrayLike,
-    components: int | Iterable[int] | None = None,
+    components: Annotated[
+        int | Iterable[int] | None, Option(shell=ShellForm(str | None, "--components 1-7", as_whole_numbers))
+    ] = None,
     *,
     criterion: Literal["laplace", "bic"] = "laplace",
     min_proportion: float = 0,
     starts: int = 8,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> DirichletMixture:
     """Cluster samples of counts into community types with Dirichlet-multinomial mixtures.
@@ -112,9 +119,6 @@ def dirichlet_mixture(
         criterion: What chooses among them.
         min_proportion: Features that never reach this share are pooled as "other".
         starts: The random starts for each number of components.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> random = np.random.default_rng(0)
     >>> shares = np.vstack([random.dirichlet([9, 3, 1, 5], 30), random.dirichlet([1, 3, 9, 5], 30)])

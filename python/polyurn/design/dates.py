@@ -8,10 +8,10 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import DesignError, listing
+from polyurn.data.ids import label
 from polyurn.design.spelling import backquoted
-from polyurn.errors import DesignError, listing
-from polyurn.ids import label
 
 _DAY = timedelta(days=1)
 _WORD = r"[A-Za-z]{3,9}"

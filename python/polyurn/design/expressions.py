@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import DesignError
 from polyurn.design.dates import days_of, read_days
 from polyurn.design.spelling import QUOTED, aliased, backquoted, unaliased
-from polyurn.errors import DesignError
 
 
 def evaluate(expression: str, used: Sequence[pl.Series], samples: int) -> tuple[Floats | pl.Series, str]:

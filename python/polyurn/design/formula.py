@@ -4,15 +4,14 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
+from polyurn.base.errors import DesignError
+from polyurn.data.ids import sample_column
+from polyurn.design.options import Formula
 from polyurn.design.spelling import aliased, backquote_hint, backquoted, respelt, unaliased
-from polyurn.errors import DesignError
-from polyurn.ids import sample_column
-
-Formula: TypeAlias = str | Sequence[str]
 
 _NAME = r"(?:[^\W\d]\w*|`[^`]+`)"
 _SUM_OF_NAMES = re.compile(rf"\s*~\s*{_NAME}(\s*\+\s*{_NAME})*\s*")

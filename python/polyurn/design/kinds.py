@@ -5,11 +5,11 @@ import re
 import numpy as np
 import polars as pl
 
+from polyurn.base.errors import DesignError, listing
+from polyurn.data.ids import label
 from polyurn.design.dates import days_of
 from polyurn.design.levels import check_spellings
 from polyurn.design.spelling import backquoted
-from polyurn.errors import DesignError, listing
-from polyurn.ids import label
 
 # Up to this many distinct whole numbers may well be labels, and up to this many dates are visits.
 _FEW = 12

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polyurn.base.errors import DesignError, not_among
+from polyurn.data.ids import label
 from polyurn.design.dates import PartlyDatesError, UnclearDatesError, days_of, read_days
-from polyurn.errors import DesignError, not_among
-from polyurn.ids import label
 
 _BASELINE = re.compile(r"control|healthy|placebo|untreated|wild[\W_]*type|before|no", re.IGNORECASE)
 

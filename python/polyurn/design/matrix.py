@@ -3,18 +3,19 @@
 import functools
 import itertools
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats
-from polyurn.design.formula import Formula, read_terms
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import DesignError, DesignWarning, counted, listing, not_among, warn
+from polyurn.design.formula import read_terms
+from polyurn.design.options import Formula
+from polyurn.design.random_terms import RandomTerm, random_terms
 from polyurn.design.variables import Variable, variable
-from polyurn.errors import DesignError, DesignWarning, counted, listing, not_among
 
 MOST_COEFFICIENTS = 300
 
@@ -51,11 +52,15 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """`matrix` has a row for each sample. Its first column is the intercept, which is in no term."""
+    """`matrix` has a row for each sample. Its first column is the intercept, which is in no term.
+
+    `random` holds the terms whose coefficients differ between subjects, pairs or cages.
+    """
 
     matrix: Floats
     names: tuple[str, ...]
     terms: tuple[Term, ...]
+    random: tuple[RandomTerm, ...] = ()
 
     @classmethod
     def of(
@@ -64,16 +69,16 @@ class Design:
         data: Sampled | pl.DataFrame,
         reference: Mapping[str, object] | None = None,
         *,
-        unit: str | Sequence[str] | None = None,
+        unit: str | None = None,
     ) -> Self:
-        """`unit` only keeps the numbers of subjects or cages from passing for a slope."""
         samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
-        units = unit if isinstance(unit, list | tuple) else [unit] if isinstance(unit, str) else []
         if not (reference is None or isinstance(reference, Mapping)):
             raise DesignError(f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.')
         factors = read_terms(formula, samples)
         if not factors:
             raise DesignError('The formula has no terms. Name the column to compare, such as "~ group".')
+        random = random_terms(samples, unit)
+        units = [term.name for term in random]
         variables = {
             one: variable(one, samples, reference or {}, units, numeric)
             for one in dict.fromkeys(itertools.chain(*factors))
@@ -95,7 +100,7 @@ class Design:
             terms.append(Term(members, relative, range(len(names), len(names) + width)))
             blocks.append(functools.reduce(_products, codings))
             names += map(":".join, itertools.product(*labels))
-        design = cls(np.hstack(blocks), tuple(names), tuple(terms))
+        design = cls(np.hstack(blocks), tuple(names), tuple(terms), random)
         design._check_rank()
         return design
 
@@ -119,7 +124,8 @@ class Design:
             if len(kept) > start:
                 terms.append(Term(term.variables, term.relative, range(start, len(kept))))
         _check_size(len(kept), len(matrix), [term.name for term in terms])
-        return Design(matrix[:, kept], tuple(self.names[column] for column in kept), tuple(terms))
+        random = tuple(term.of_samples(chosen) for term in self.random)
+        return Design(matrix[:, kept], tuple(self.names[column] for column in kept), tuple(terms), random)
 
     def describe(self) -> list[str]:
         """How each variable was taken, and what the effects under an interaction mean."""
@@ -187,7 +193,7 @@ def _check_variation(one: Variable) -> None:
     if alone and len(one.levels) - len(alone) < 2:
         raise DesignError(f"{problem} A comparison needs at least two groups of at least two samples.")
     if alone:
-        warnings.warn(f"{problem} Their effects assume that they vary as the others do.", DesignWarning, stacklevel=4)
+        warn(f"{problem} Their effects assume that they vary as the others do.", DesignWarning)
 
 
 def _check_size(coefficients: int, samples: int, names: list[str]) -> None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import DesignError, listing
+from polyurn.data.ids import ids_where, label, sample_column
 from polyurn.design.dates import days_of
 from polyurn.design.expressions import evaluate
 from polyurn.design.formula import Factor, columns_in
 from polyurn.design.kinds import is_factor
 from polyurn.design.levels import check_spellings, level_index, ordered_levels
-from polyurn.errors import DesignError, listing
-from polyurn.ids import ids_where, label, sample_column
 
 _CALL_ON_COLUMN = re.compile(r"([CI])\(\s*(?:`([^`]+)`|([^\W\d]\w*))\s*\)")
 _MOST_INDICATORS = 50_000_000

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from polyurn.errors import InputError
+from polyurn.base.errors import InputError
 from polyurn.io.text import Layout, is_comment, load, rows
 
 AnnotationSource: TypeAlias = str | os.PathLike[str] | pl.DataFrame | Mapping[str, str | Iterable[str]]

@@ -13,17 +13,17 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.arrays import sparse
-from polyurn.errors import InputError
-from polyurn.io.columns import as_numbers, column_of, text_column
-from polyurn.io.frames import Table
+from polyurn.base.arrays import sparse
+from polyurn.base.errors import InputError
+from polyurn.data.columns import as_numbers, column_of, text_column
+from polyurn.data.lineages import LINEAGE_NAME, PREFIXES, has_ranks, split_lineages
+from polyurn.data.table import Table
+from polyurn.data.tree import Tree
 from polyurn.io.packing import reading
 from polyurn.io.parquet import frame_bytes
-from polyurn.lineages import LINEAGE_NAME, PREFIXES, has_ranks, split_lineages
-from polyurn.tree import Tree
 
 if TYPE_CHECKING:
-    from polyurn.study import Study
+    from polyurn.data.study import Study
 
 # HDF5 takes a slash for a folder, and this is how biom-format writes one.
 _SLASH = "@@SLASH@@"
@@ -83,7 +83,7 @@ def read_hdf5(content: bytes, source: str) -> Table:
 
     with reading(source, "BIOM 2"), hdf5.open_file(content) as file:
         if "observation" not in file:
-            from polyurn.io.objects import read_h5ad
+            from polyurn.data.adapters import read_h5ad
 
             if "obs" not in file:
                 raise InputError(f"{source} is HDF5, but neither a BIOM table nor an AnnData.")

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import polars as pl
 
-from polyurn.errors import InputError, listing, not_among
-from polyurn.ids import checked_ids, with_ids_first
+from polyurn.base.errors import InputError, listing, not_among
+from polyurn.data.columns import MISSING, NUMBER_LIKE, Annotations, as_declared_numbers, as_numbers, text_column
+from polyurn.data.ids import checked_ids, with_ids_first
+from polyurn.data.layouts import table_in
+from polyurn.data.lineages import are_lineages, has_prefixes
+from polyurn.data.table import TOTAL, Table
 from polyurn.io import kraken
-from polyurn.io.columns import MISSING, NUMBER_LIKE, Annotations, as_declared_numbers, as_numbers, text_column
-from polyurn.io.frames import TOTAL, Table
-from polyurn.io.layouts import table_in
 from polyurn.io.sheets import TextSheet
 from polyurn.io.text import Layout, is_comment, lines, restored, rows
-from polyurn.lineages import are_lineages, has_prefixes
 
 _UNITS = re.compile(r"[(\[#]?units?[)\]]?|-?", re.IGNORECASE)
 _NOT_TABLES = {

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from polyurn.errors import InputError, listing, not_among
-from polyurn.io.columns import Annotations
+from polyurn.base.errors import InputError, listing, not_among
+from polyurn.data.columns import Annotations
+from polyurn.data.layouts import named_layout
+from polyurn.data.lineages import has_ranks, with_ranks
+from polyurn.data.table import Table
 from polyurn.io.delimited import annotations_in, counts_in, sheet_in
-from polyurn.io.frames import Table
-from polyurn.io.layouts import named_layout
 from polyurn.io.packing import check_size, reading
 from polyurn.io.sheets import TextSheet
-from polyurn.lineages import has_ranks, with_ranks
 
 _NAMES = {
     "counts": re.compile(r"count|otu|asv|abund|matrix|reads", re.IGNORECASE),

@@ -9,15 +9,15 @@ from typing import Literal
 
 import polars as pl
 
-from polyurn.errors import InputError, listing
+from polyurn.base.errors import InputError, listing
+from polyurn.data.columns import Annotations
+from polyurn.data.table import Table
+from polyurn.data.tree import Tree
 from polyurn.io import biom, excel, parquet
-from polyurn.io.columns import Annotations
 from polyurn.io.delimited import annotations_in, counts_in
-from polyurn.io.frames import Table
 from polyurn.io.packing import archive, reading, unpacked
 from polyurn.io.text import decoded
 from polyurn.io.types import typed_as, types_beside
-from polyurn.tree import Tree
 
 Kind = Literal["text", "json", "hdf5", "parquet", "excel", "r"]
 

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from polyurn.errors import InputError
+from polyurn.base.errors import InputError
 from polyurn.io.packing import check_size
 
 

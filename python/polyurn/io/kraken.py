@@ -5,11 +5,11 @@ import re
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import sparse
-from polyurn.errors import InputError
-from polyurn.io.frames import Table
+from polyurn.base.arrays import sparse
+from polyurn.base.errors import InputError
+from polyurn.data.lineages import PREFIXES
+from polyurn.data.table import Table
 from polyurn.io.packing import reading
-from polyurn.lineages import PREFIXES
 
 _FIRST_ROW = re.compile(r"((?:(?:#.*)?\n)*+) *[\d.]+(?:\t\d+){2,}\t(?:[URDKPCOFGS]\d*|-)\t\d+\t")
 _MERGED_HEADER = re.compile(r"^#perc\ttot_all\ttot_lvl\t(.*)\tlvl_type\ttaxid\tname$", re.MULTILINE)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from polyurn.errors import InputError, listing
+from polyurn.base.errors import InputError, listing
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

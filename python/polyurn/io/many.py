@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import cell_rows, sparse
-from polyurn.errors import InputError, counted, listing
-from polyurn.ids import coded, shorter_names
-from polyurn.io.frames import Table
-from polyurn.io.nested import without_nesting
-from polyurn.lineages import RANKS
+from polyurn.base.arrays import cell_rows, sparse
+from polyurn.base.errors import InputError, counted, listing
+from polyurn.data.ids import coded, shorter_names
+from polyurn.data.lineages import RANKS
+from polyurn.data.nested import without_nesting
+from polyurn.data.table import Table
 
 
 def named_after_files(tables: Sequence[Table], paths: Sequence[Path]) -> list[Table]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from polyurn.errors import OutputError
+from polyurn.base.errors import OutputError
 from polyurn.io.text import FORMULA
 
 Writer: TypeAlias = Callable[[Path], object]

@@ -1,14 +1,12 @@
 """Getting at the bytes of a file or an archive, up to a limit."""
 
-import importlib
 import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from polyurn.errors import InputError, PolyurnError
+from polyurn.base.errors import InputError, PolyurnError
 
 MOST_BYTES = 4 * 2**30
 
@@ -57,11 +55,3 @@ def archive(content: bytes, source: str) -> zipfile.ZipFile:
         opened = zipfile.ZipFile(io.BytesIO(content))
     check_size(sum(member.file_size for member in opened.infolist()), source)
     return opened
-
-
-def optional(module: str, package: str) -> Any:
-    """A library that polyurn does not install."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f"This needs the package {package}. Install it with: pip install {package}") from error

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polyurn.arrays import require_memory
-from polyurn.io.frames import Table
-from polyurn.io.layouts import table_in
+from polyurn.base.arrays import require_memory
+from polyurn.data.layouts import table_in
+from polyurn.data.sheets import FrameSheet, from_frame
+from polyurn.data.table import Table
+from polyurn.data.tree import Tree
 from polyurn.io.packing import check_size, reading
-from polyurn.io.sheets import FrameSheet, from_frame
-from polyurn.tree import Tree
 
 if TYPE_CHECKING:
-    from polyurn.study import Study
+    from polyurn.data.study import Study
 
 
 def frame_bytes(frame: pl.DataFrame) -> bytes:

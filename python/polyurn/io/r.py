@@ -12,14 +12,14 @@ from rdata.parser import DEFAULT_ALTREP_MAP, RObject, RObjectType
 from rdata.parser._parser import parse_r_object_info
 from rdata.parser._xdr import ParserXDR
 
-from polyurn.arrays import sparse
-from polyurn.errors import InputError, listing, not_among
-from polyurn.io.columns import as_categories
-from polyurn.io.frames import Table
-from polyurn.io.layouts import by_its_ids, table_in
+from polyurn.base.arrays import sparse
+from polyurn.base.errors import InputError, listing, not_among
+from polyurn.data.columns import as_categories
+from polyurn.data.layouts import by_its_ids, table_in
+from polyurn.data.sheets import FrameSheet
+from polyurn.data.table import Table
+from polyurn.data.tree import Tree
 from polyurn.io.packing import reading
-from polyurn.io.sheets import FrameSheet
-from polyurn.tree import Tree
 
 _FORMAT = "R data"
 

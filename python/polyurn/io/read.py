@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from polyurn.errors import InputError
+from polyurn.base.errors import InputError
+from polyurn.data.study import Orientation, Study, Unmatched
+from polyurn.data.table import Table
 from polyurn.io.files import read_annotations, read_counts, read_tree, read_with_declarations
-from polyurn.io.frames import Table
 from polyurn.io.locating import Files, PathLike, locate, no_counts_in
 from polyurn.io.many import named_after_files, side_by_side
-from polyurn.study import Orientation, Study, Unmatched
 
 EXAMPLE = Path(__file__).parent.parent / "example"
 

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, sparse
-from polyurn.errors import InputError, listing, not_among
-from polyurn.io.columns import MISSING
+from polyurn.base.arrays import Floats, sparse
+from polyurn.base.errors import InputError, listing, not_among
+from polyurn.data.columns import MISSING
+from polyurn.data.layouts import named_layout, numbers_its_rows
+from polyurn.data.study import Study
+from polyurn.data.table import Table
 from polyurn.io.delimited import annotations_in, sheet_in
 from polyurn.io.excel import sheets_in
 from polyurn.io.files import opened
-from polyurn.io.frames import Table
 from polyurn.io.kraken import is_report
-from polyurn.io.layouts import named_layout, numbers_its_rows
 from polyurn.io.sheets import TextSheet
 from polyurn.io.text import rows
-from polyurn.study import Study
 
 _ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from polyurn.errors import InputError
-from polyurn.io.columns import MISSING, NUMBER_LIKE
+from polyurn.base.errors import InputError
+from polyurn.data.columns import MISSING, NUMBER_LIKE
 from polyurn.io.packing import unpacked
 
 _SEPARATORS = "\t,;"

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import polars as pl
 
-from polyurn.errors import InputError
-from polyurn.io.columns import Annotations
+from polyurn.base.errors import InputError
+from polyurn.data.columns import Annotations
 from polyurn.io.delimited import annotations_in, cells_in
 from polyurn.io.text import Layout
 

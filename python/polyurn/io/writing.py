@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polyurn.errors import OutputError, listing
-from polyurn.ids import wide_frame
+from polyurn.base.errors import OutputError, listing
+from polyurn.data.ids import wide_frame
 from polyurn.io.biom import write_hdf5
 from polyurn.io.locating import IN_FOLDER, beside
 from polyurn.io.output import Writer, check_apart, defused, write_files
@@ -21,7 +21,7 @@ from polyurn.io.parquet import write_parquet
 from polyurn.io.types import types_beside, types_to_keep
 
 if TYPE_CHECKING:
-    from polyurn.study import Study
+    from polyurn.data.study import Study
 
 _SINGLE_FILES = {".biom": write_hdf5, ".parquet": write_parquet}
 _ONLY_READ = {".csv", ".txt", ".xlsx", ".xls", ".qza", ".rds", ".rdata", ".h5ad", ".h5", ".json", ".gz", ".zip"}

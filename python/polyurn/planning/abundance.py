@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import MethodName, method_named
-from polyurn.abundance.result import DISCOVERY
-from polyurn.errors import check_number
+from polyurn.base.errors import check_number
+from polyurn.base.executors import Workers, spread
+from polyurn.base.options import Option, ShellForm, as_numbers, as_whole_numbers
+from polyurn.base.running import Progress, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.data.study import Study
 from polyurn.planning.curves import checked_sizes, smallest_enough
 from polyurn.planning.resampling import Method, Source, discoveries, p_values_by, scores
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, running
-from polyurn.spreading import spread
-from polyurn.study import Study
+from polyurn.prepare.normalization import Center, Normalization
+from polyurn.prepare.prevalence import MinPrevalence
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,23 +60,28 @@ class AbundancePower(Result):
         return power_curve(pl.DataFrame([names, *self.table.get_columns()]), self.settings["target"], None, ax)
 
 
+@analysis
 def abundance_power(
     study: Study,
     group: str | None = None,
     *,
-    sizes: Iterable[int] | None = None,
-    fold_changes: Iterable[float] | None = None,
+    sizes: Annotated[
+        Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
+    ] = None,
+    fold_changes: Annotated[
+        Iterable[float] | None, Option(shell=ShellForm(str | None, "--fold-changes 2,4,8", as_numbers))
+    ] = None,
     method: MethodName = "poisson_lognormal",
     target: float = 0.8,
     repeats: int = 10,
-    normalization: str = "total",
-    center: bool | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
     changed_share: float = 0.1,
-    min_prevalence: float = 0.25,
+    min_prevalence: MinPrevalence = 0.25,
     min_mean: float = 3,
-    seed: int = 0,
-    threads: int | None = None,
-    executor: Executor | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    executor: Workers = None,
     progress: Progress = True,
 ) -> AbundancePower:
     """Estimate the power of differential abundance against group size and fold change, by resampling a pilot study.
@@ -85,16 +94,9 @@ def abundance_power(
         method: The model of differential abundance.
         target: The share of the changed features to find.
         repeats: The experiments at each size and fold change.
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         changed_share: The share of the features that are changed.
         min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
         min_mean: The least mean count of such a feature.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        executor: A `concurrent.futures` executor or a Dask client to spread the experiments over.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     check_number("target", target, 0.01, 1)
     check_number("repeats", repeats, 2, 100_000, whole=True)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
 
 from polyurn.abundance.overdispersion import variances_by_feature
-from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats, ranks
-from polyurn.errors import InputError, check_choice, check_number
+from polyurn.base.arrays import Floats, ranks
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.executors import Workers, spread
+from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.data.study import Study
 from polyurn.planning.resampling import FALSE_POSITIVE_RATES, Method, Source, discoveries, p_values_by, scores
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.spreading import spread
-from polyurn.study import Study
+from polyurn.prepare.normalization import Center, Normalization
+from polyurn.prepare.prevalence import MinPrevalence
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,22 +75,26 @@ class Benchmark(Result):
         return {"table": self.table, "repeats": self.repeats, "curves": self.curves}
 
 
+@analysis
 def benchmark(
     study: Study,
     *,
-    methods: str | Method | Sequence[str | Method] | Mapping[str, str | Method] | None = None,
+    methods: Annotated[
+        str | Method | Sequence[str | Method] | Mapping[str, str | Method] | None,
+        Option(shell=ShellForm(str | None, "--methods poisson_lognormal,linear", as_words)),
+    ] = None,
     group_size: int = 10,
     fold_change: float = 3,
     group: str | None = None,
     repeats: int = 50,
-    normalization: str = "total",
-    center: bool | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
     changed_share: float = 0.1,
-    min_prevalence: float = 0.25,
+    min_prevalence: MinPrevalence = 0.25,
     min_mean: float = 3,
-    seed: int = 0,
-    threads: int | None = None,
-    executor: Executor | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    executor: Workers = None,
     progress: Progress = True,
 ) -> Benchmark:
     """Measure how well methods find known changes in two random groups of your own samples (Jonsson et al. 2017).
@@ -100,16 +108,9 @@ def benchmark(
         fold_change: By how much the changed features are thinned in one group.
         group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
         repeats: The number of resampled tables, which are the same for all methods.
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         changed_share: The share of the features that are changed.
         min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
         min_mean: The least mean count of such a feature.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        executor: A `concurrent.futures` executor or a Dask client to spread the repeats over.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     check_number("group_size", group_size, 2, whole=True)
     check_number("fold_change", fold_change, 1, 1e6)

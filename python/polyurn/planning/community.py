@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.arrays import Floats, sparse, sparse_parts
+from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.executors import Workers, spread
+from polyurn.base.options import Option, ShellForm, as_whole_numbers, as_words
+from polyurn.base.running import Progress, Run, Seed, running
+from polyurn.base.text import aligned
 from polyurn.community.anova import Dissimilarity
 from polyurn.community.metrics import DEPTH_SENSITIVE, TREE_BASED, Metric, embed
 from polyurn.community.rarefying import rarefactions
+from polyurn.data.study import Study, require_study
+from polyurn.data.table import Table
+from polyurn.data.tree import Tree
+from polyurn.design.permutations import Plan
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError, check_choice, check_number
-from polyurn.io.frames import Table
-from polyurn.permutations import Plan
 from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
-from polyurn.result import Result, aligned, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.spreading import spread
-from polyurn.study import Study, require_study
-from polyurn.tree import Tree
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,12 +73,17 @@ class _Truth:
     strains: Study
 
 
+@analysis
 def community_power(
     study: Study | None = None,
     group: str | None = None,
     *,
-    sizes: Iterable[int] | None = None,
-    metrics: str | Sequence[str] | None = None,
+    sizes: Annotated[
+        Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
+    ] = None,
+    metrics: Annotated[
+        str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics shannon,richness", as_words))
+    ] = None,
     switching: float = 0,
     features: int = 20,
     mean: float = 500,
@@ -86,8 +93,8 @@ def community_power(
     level: float = 0.05,
     target: float = 0.8,
     simulations: int = 200,
-    seed: int = 0,
-    executor: Executor | None = None,
+    seed: Seed = 0,
+    executor: Workers = None,
     progress: Progress = True,
 ) -> CommunityPower:
     """Simulate PERMANOVA's power against the number of independent samples a group.
@@ -109,9 +116,6 @@ def community_power(
         level: The significance level.
         target: The power to reach.
         simulations: The experiments simulated at each size.
-        seed: The seed of the random numbers.
-        executor: A `concurrent.futures` executor or a Dask client to spread the simulations over.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
     """
     for name, value, low, high in [
         ("switching", switching, 0, 1),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import polars as pl
 
-from polyurn.errors import check_number
+from polyurn.base.errors import check_number
 
 _LARGEST_SIZE = 10_000
 

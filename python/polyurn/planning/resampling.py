@@ -7,16 +7,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.detection import detection_limits, in_reads
 from polyurn.abundance.differential import differential_abundance
-from polyurn.abundance.offsets import NORMALIZATIONS, check_scale, log_offsets
-from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import InputError, check_number
+from polyurn.data.ids import positions, take_rows
+from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError, check_number
-from polyurn.ids import positions, take_rows
-from polyurn.result import q_values
-from polyurn.study import Study, require_study
+from polyurn.prepare.detection import detection_limits, in_reads
+from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
+from polyurn.stats.multiplicity import DISCOVERY, q_values
 
 Method: TypeAlias = Mapping[str, Any] | Callable[[Study], Any]
 
@@ -77,7 +76,7 @@ class Source:
         if normalization not in NORMALIZATIONS:
             samples = samples.hstack([pl.Series("size", np.exp(log_offsets(study, normalization, limits)))])
             normalization = "size"
-        reads = study._with(in_reads(study.to_sparse(), limits), samples=samples)
+        reads = study.derive(in_reads(study.to_sparse(), limits), samples=samples)
         options = {"normalization": normalization, "center": center}
         pools = [pool for pool in pools if len(pool) >= fewest]
         return cls(reads, pools, changed_share, min_prevalence, min_mean, seed, options)
@@ -92,7 +91,7 @@ class Source:
         ids = [f"sample_{place + 1}" for place in range(2 * size)]
         samples = pl.DataFrame({"sample": ids, "group": ["a"] * size + ["b"] * size})
         samples = samples.hstack(take_rows(self.study.samples, columns).get_columns()[1:])
-        study = self.study._with(self.study.to_sparse()[:, columns], samples=samples).filter_features(
+        study = self.study.derive(self.study.to_sparse()[:, columns], samples=samples).filter_features(
             min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
         )
         features = np.array(study.feature_ids, dtype=object)

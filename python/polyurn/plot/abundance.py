@@ -7,11 +7,12 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.abundance.result import DISCOVERY, DifferentialAbundance, abbreviated
-from polyurn.arrays import Floats
+from polyurn.abundance.result import DifferentialAbundance, abbreviated
+from polyurn.base.arrays import Floats
+from polyurn.data.ids import positions
 from polyurn.design import Variable
-from polyurn.ids import positions
 from polyurn.plot.style import BLUE, GREY, RED, TEXT, dot_size, label, legend, panels, strips, typeset
+from polyurn.stats.multiplicity import DISCOVERY
 
 _NAMED = 6
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.plot.style import COLOURS, label, legend, panels
 
 

@@ -11,14 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from polyurn.arrays import Floats, Indices, cell_rows
+from polyurn.base.arrays import Floats, Indices, cell_rows
+from polyurn.base.text import shortened
+from polyurn.data.labels import feature_labels
+from polyurn.data.study import Study
 from polyurn.design import Variable
 from polyurn.plot.style import BLUE, RED, TEXT, colour_bar, label, panels, strips
-from polyurn.result import feature_labels, shortened
-from polyurn.study import Study
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
     from polyurn.community.distances import Distances
 
 _MOST_NAMED = 60

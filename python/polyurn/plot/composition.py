@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.text import shortened
 from polyurn.composition.classes import Classes
-from polyurn.ids import rows_for
+from polyurn.data.ids import rows_for
+from polyurn.data.labels import feature_labels
 from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels, percent
-from polyurn.result import feature_labels, shortened
 
 _MOST_SEPARATE_BARS, _MOST_BARS = 80, 800
 

@@ -5,7 +5,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.plot.style import BLUE, GREY, ORANGE, RED, dot_size, label, legend, panels
 
 _FATES = {"kept": BLUE, "only in controls": GREY, "partly removed": ORANGE, "removed": RED}

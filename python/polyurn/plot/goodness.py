@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.abundance.result import DISCOVERY
-from polyurn.errors import InputError
+from polyurn.base.errors import InputError
 from polyurn.plot.style import BLUE, COLOURS, GREY, RED, dot_size, label, legend, panels
 from polyurn.prepare.goodness import MODELS, GoodnessOfFit
+from polyurn.stats.multiplicity import DISCOVERY
 
 
 def p_values_plot(result: GoodnessOfFit, ax: Axes | None) -> Figure:

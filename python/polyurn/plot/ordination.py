@@ -12,11 +12,11 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from polyurn.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices
 from polyurn.community.eigen import principal_coordinates
-from polyurn.ids import take_rows
+from polyurn.data.ids import take_rows
+from polyurn.data.labels import feature_labels
 from polyurn.plot.style import BLUE, COLOURS, GREY, TEXT, colour_bar, dot_size, label, legend, panels
-from polyurn.result import feature_labels
 
 if TYPE_CHECKING:
     from polyurn.community.distances import Distances

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.plot.style import BLUE, COLOURS, GREY, RED, label, legend, panels
 
 

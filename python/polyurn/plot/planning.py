@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.ids import take_rows
+from polyurn.data.ids import take_rows
 from polyurn.planning.benchmark import Benchmark
 from polyurn.plot.style import COLOURS, label, legend, panels
 

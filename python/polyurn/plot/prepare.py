@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.plot.style import BLUE, dot_size, label, panels
 
 

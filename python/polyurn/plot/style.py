@@ -1,5 +1,6 @@
 """The one look of all figures."""
 
+import base64
 import io
 import math
 import textwrap
@@ -17,10 +18,12 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import InputError
+from polyurn.base.text import shortened
 from polyurn.design import Variable
-from polyurn.errors import InputError
-from polyurn.result import shortened
+
+_PIXELS_AN_INCH = 96
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart. Paul Tol's wine stands in for
 # their yellow, which is too faint on white.
@@ -171,3 +174,9 @@ def save(figure: Figure, path: Path) -> None:
 
 def typeset(effect: str) -> str:
     return effect.replace("log2", "log₂")
+
+
+def image_of(figure: Figure) -> tuple[str, int]:
+    """The figure as the address of an image, and its width on a screen in pixels."""
+    address = "data:image/png;base64," + base64.b64encode(rendered(figure)).decode("ascii")
+    return address, round(_PIXELS_AN_INCH * figure.get_figwidth())

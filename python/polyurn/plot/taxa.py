@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats
-from polyurn.plot.charts.bars import OTHERS, Bars
-from polyurn.plot.charts.chart import Track
-from polyurn.plot.charts.heatmap import Rows, Tiles
-from polyurn.plot.charts.tree import Effects
+from polyurn.base.arrays import Floats
+from polyurn.base.text import shortened
+from polyurn.charts.bars import OTHERS, Bars
+from polyurn.charts.chart import Track
+from polyurn.charts.heatmap import Rows, Tiles
+from polyurn.charts.tree import Effects
+from polyurn.data.tree import Tree
 from polyurn.plot.composition import stack_bars
 from polyurn.plot.style import (
     BLUE,
@@ -37,8 +38,7 @@ from polyurn.plot.style import (
     percent,
     typeset,
 )
-from polyurn.result import shortened
-from polyurn.tree import Tree
+from polyurn.stats.multiplicity import DISCOVERY
 
 _MOST_NAMED = 48
 _ROW_INCHES, _KEY_INCHES = 0.135, 0.17

@@ -14,13 +14,15 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import InputError
+from polyurn.base.text import shortened
 from polyurn.composition.classes import Classes
+from polyurn.data.ids import positions, rows_for, take_rows
+from polyurn.data.labels import feature_labels
+from polyurn.data.lineages import RANKS
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import InputError
-from polyurn.ids import positions, rows_for, take_rows
-from polyurn.latent.topic_check import STATISTICS
-from polyurn.lineages import RANKS
+from polyurn.latent.topics.check import STATISTICS
 from polyurn.plot.composition import stacked
 from polyurn.plot.style import (
     BLUE,
@@ -36,10 +38,9 @@ from polyurn.plot.style import (
     strips,
     typeset,
 )
-from polyurn.result import feature_labels, shortened
 
 if TYPE_CHECKING:
-    from polyurn.latent.topic_model import TopicModel
+    from polyurn.latent.topics.model import TopicModel
 
 _MOST_NAMED_SAMPLES = 40
 _MOST_FEATURE_ROWS = 48

@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 
 from polyurn.abundance.enrichment import Enrichment
 from polyurn.abundance.overdispersion import Agreement, Overdispersion
-from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 from polyurn.plot.style import BLUE, COLOURS, GREY, RED, TEXT, dot_size, label, legend, panels
+from polyurn.stats.multiplicity import DISCOVERY
 
 # φ grows as exp(σ²), so a few features would otherwise take up the whole axis.
 _HIGHEST_SHOWN = 1e4

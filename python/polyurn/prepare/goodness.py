@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.offsets import log_offsets
-from polyurn.abundance.problem import untested_in
-from polyurn.abundance.result import DISCOVERY
-from polyurn.arrays import Floats, sparse_parts
-from polyurn.design import Design, Formula
-from polyurn.errors import InputError, check_choice, check_number, counted
-from polyurn.ids import take_rows
-from polyurn.result import Result, aligned, feature_columns, q_values, settings_of
-from polyurn.running import Progress, Run, running
-from polyurn.spreading import spread
-from polyurn.study import Study, require_study
+from polyurn.base.arrays import Floats, sparse_parts
+from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.executors import Workers, spread
+from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.data.ids import take_rows
+from polyurn.data.labels import feature_columns
+from polyurn.data.study import Study, require_study
+from polyurn.design import Design
+from polyurn.design.options import Formula, OptionalFormula
+from polyurn.prepare.normalization import Normalization, log_offsets
+from polyurn.prepare.prevalence import MinPrevalence, MinSamples, untested_in
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+from polyurn.stats.multiplicity import DISCOVERY, q_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 # Each model's parameters beside its coefficients.
 _EXTRA_PARAMETERS = {"poisson": 0, "negative_binomial": 1, "zero_inflated": 2, "poisson_lognormal": 1}
@@ -78,19 +82,22 @@ class GoodnessOfFit(Result):
         return {"plot": self.plot(), "zeros": self.plot_zeros()}
 
 
+@analysis
 def goodness_of_fit(
     study: Study,
-    formula: Formula | None = None,
+    formula: OptionalFormula = None,
     *,
-    models: str | Sequence[str] = MODELS,
-    normalization: str = "median_ratio",
+    models: Annotated[
+        str | Sequence[str], Option(shell=ShellForm(str | None, "--models poisson,negative_binomial", as_words))
+    ] = MODELS,
+    normalization: Normalization = "median_ratio",
     simulations: int = 1000,
     stop_early: bool = True,
-    min_prevalence: float = 0,
-    min_samples: int = 2,
-    seed: int = 0,
-    threads: int | None = None,
-    executor: Executor | None = None,
+    min_prevalence: MinPrevalence = 0,
+    min_samples: MinSamples = 2,
+    seed: Seed = 0,
+    threads: Threads = None,
+    executor: Workers = None,
     progress: Progress = True,
 ) -> GoodnessOfFit:
     """Test, for each feature, whether its counts could come from each of four count models.
@@ -105,12 +112,6 @@ def goodness_of_fit(
         normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
         simulations: The most simulations for one feature and model. No p-value is below 1 / (simulations + 1).
         stop_early: Whether to end a test once 50 simulations fit as badly as the data. P-values stay valid.
-        min_prevalence: The least share of samples in which a tested feature occurs.
-        min_samples: The fewest samples in which a tested feature occurs.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        executor: A `concurrent.futures` executor or a Dask client to spread the features over.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> goodness_of_fit(pu.example(), "~ group", models="poisson", simulations=99).models.columns

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.offsets import log_offsets
-from polyurn.arrays import Floats, cell_rows, group_medians
-from polyurn.errors import check_choice
-from polyurn.result import Result, settings_of
-from polyurn.study import Study, require_study
+from polyurn.base.arrays import Floats, cell_rows, group_medians
+from polyurn.base.errors import check_choice
+from polyurn.data.study import Study, require_study
+from polyurn.prepare.normalization import log_offsets
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +39,7 @@ class SizeFactors(Result):
         return log_scatter(self.table["depth"].to_numpy(), self.to_numpy(), "depth", "size factor", ax)
 
 
+@analysis
 def size_factors(
     study: Study, method: Literal["positive_counts", "median_ratio", "total"] = "positive_counts"
 ) -> SizeFactors:

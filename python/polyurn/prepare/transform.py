@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from polyurn.arrays import Floats, require_memory
-from polyurn.errors import check_choice, check_number
-from polyurn.ids import wide_frame
+from polyurn.base.arrays import Floats, require_memory
+from polyurn.base.errors import check_choice, check_number
+from polyurn.data.ids import wide_frame
+from polyurn.data.study import Study, require_study
 from polyurn.prepare.size_factors import size_factors
-from polyurn.result import Result, settings_of
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,6 +44,7 @@ class Transformed(Result):
         return mean_and_spread(self._values, self.settings["method"], ax)
 
 
+@analysis
 def transform(
     study: Study,
     method: Method = "clr",

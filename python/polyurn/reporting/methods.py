@@ -6,9 +6,10 @@ from importlib import metadata
 from typing import Any
 
 from polyurn import _core
-from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
-from polyurn.errors import counted
+from polyurn.abundance.result import DifferentialAbundance
+from polyurn.base.errors import counted
 from polyurn.reporting.steps import Outcome
+from polyurn.stats.multiplicity import DISCOVERY
 
 _LIBRARIES = ("numpy", "scipy", "polars", "matplotlib")
 _DIVERSITY = {

@@ -8,13 +8,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from polyurn.ids import coded, take_rows
+from polyurn.data.display import cell_texts
+from polyurn.data.ids import coded, take_rows
 from polyurn.io.text import FORMULA
-from polyurn.reporting.display import cell_texts, image_of
+from polyurn.plot.style import image_of
 from polyurn.reporting.methods import paragraph
 from polyurn.reporting.sections import Picture, Table, findings, sections
 from polyurn.reporting.steps import Outcome
-from polyurn.result import settings_json
+from polyurn.results.result import settings_json
 
 MOST_ROWS = 250_000
 _FOLDER = Path(__file__).parent

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.result import DISCOVERY, DifferentialAbundance
+from polyurn.abundance.result import DifferentialAbundance
+from polyurn.base.errors import counted, listing
 from polyurn.community.diversity import DiversityTest
 from polyurn.community.ordination import Ordination
-from polyurn.errors import counted, listing
-from polyurn.ids import rows_for, take_rows
+from polyurn.data.ids import rows_for, take_rows
+from polyurn.data.labels import feature_columns, feature_names
 from polyurn.prepare.contamination.result import Decontamination
+from polyurn.prepare.summary import Summary, summarize
 from polyurn.reporting.steps import Outcome
-from polyurn.result import feature_columns, feature_names
-from polyurn.summary import Summary, summarize
+from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import polars as pl
 
 from polyurn.abundance.differential import MethodName
-from polyurn.abundance.offsets import check_scale
+from polyurn.base.errors import InputError, OutputError, check_choice, check_number
+from polyurn.base.options import Option, ShellForm
+from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.community.metrics import Metric
-from polyurn.design import Formula
-from polyurn.errors import InputError, OutputError, check_choice, check_number
+from polyurn.community.rarefying import Rarefy
+from polyurn.data.study import Study, require_study
+from polyurn.design.options import Formula, Reference, Unit
+from polyurn.design.permutations import MOST_PERMUTATIONS
 from polyurn.io.output import Writer, check_writable, write_files
-from polyurn.permutations import MOST_PERMUTATIONS
+from polyurn.prepare.normalization import Center, Normalization, check_scale
 from polyurn.reporting.steps import Options, Outcome, analyse
-from polyurn.result import Plots, Result, settings_of
-from polyurn.running import Progress, running
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Plots, Result, settings_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,26 +98,30 @@ class Report(Result):
         path.write_text(self.html(), encoding="utf-8", newline="\n")
 
 
+@analysis
 def report(
     study: Study,
     formula: Formula,
     out: str | os.PathLike[str] | None = None,
     *,
-    reference: Mapping[str, object] | None = None,
-    unit: str | None = None,
-    controls: pl.Expr | str | Iterable[str] | None = None,
+    reference: Reference = None,
+    unit: Unit = None,
+    controls: Annotated[
+        pl.Expr | str | Iterable[str] | None,
+        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2")),
+    ] = None,
     batch: str | None = None,
     min_depth: float = 0,
     rank: str | None = None,
-    rarefy: int | bool | None = None,
+    rarefy: Rarefy = None,
     metric: Metric = "bray_curtis",
     method: MethodName | None = None,
-    normalization: str = "total",
-    center: bool | None = None,
+    normalization: Normalization = "total",
+    center: Center = None,
     permutations: int = 9999,
     title: str | None = None,
-    seed: int = 0,
-    threads: int | None = None,
+    seed: Seed = 0,
+    threads: Threads = None,
     progress: Progress = True,
 ) -> Report:
     """Run the standard analysis, and write it as one HTML file that opens offline.
@@ -126,8 +133,6 @@ def report(
         study: Counts or proportions, with the sample table.
         formula: The design, such as "~ batch + group". The plots show its last variable.
         out: The HTML file to write. Without it, the result's `save` writes one.
-        reference: For any factor, the level that the others are compared with. By default a declared first level, the
-            earliest date, a usual baseline such as control, or the first in the alphabet.
         unit: The column of subjects, pairs or cages, if samples are not independent. Every test allows for it.
         controls: Which samples are negative controls. What they reveal is removed first, and they are left out.
         batch: The column of extraction batches, if each is to be cleaned by its own controls.
@@ -137,14 +142,8 @@ def report(
             that is at least a tenth of the median.
         metric: The distance for the ordination and PERMANOVA.
         method: The model of differential abundance; by default "poisson_lognormal".
-        normalization: "total" for changes in relative abundance, "median_ratio", or the column of the sample table that
-            holds known sizes or microbial loads, for absolute changes.
-        center: Whether the main answer is measured against the typical feature. By default only with "median_ratio".
         permutations: How many to draw for each permutation test.
         title: The page's heading.
-        seed: The seed of the random numbers.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal, or a function to call with (stage, done, total).
 
     >>> import polyurn as pu
     >>> pu.report(pu.example(), "~ batch + group").results["permanova"].table["term"].to_list()

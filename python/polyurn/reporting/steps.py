@@ -12,23 +12,24 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import MethodName, differential_abundance
+from polyurn.base.errors import PolyurnError, PolyurnWarning, counted
+from polyurn.base.running import Progress
+from polyurn.charts.bars import bar_plot
+from polyurn.charts.heatmap import heatmap
+from polyurn.charts.tree import tree_plot
 from polyurn.community.distances import distance
 from polyurn.community.diversity import diversity_test
 from polyurn.community.metrics import DEPTH_SENSITIVE, Metric
 from polyurn.community.ordination import ordinate
 from polyurn.community.permanova import dispersion_test, permanova
-from polyurn.design import Design, Formula
-from polyurn.errors import PolyurnError, PolyurnWarning, counted
-from polyurn.ids import ids_where
-from polyurn.permutations import unit_codes
-from polyurn.plot.charts.bars import bar_plot
-from polyurn.plot.charts.heatmap import heatmap
-from polyurn.plot.charts.tree import tree_plot
+from polyurn.data.ids import ids_where
+from polyurn.data.study import Study
+from polyurn.design import Design
+from polyurn.design.options import Formula
+from polyurn.design.permutations import unit_codes
 from polyurn.prepare.contamination.decontaminate import decontaminate
-from polyurn.result import Result
-from polyurn.running import Progress
-from polyurn.study import Study
-from polyurn.summary import summarize
+from polyurn.prepare.summary import summarize
+from polyurn.results.result import Result
 
 Found = TypeVar("Found", bound=Result)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyurn.arrays import Floats
+from polyurn.base.arrays import Floats
 
 LEVEL = 0.95
 

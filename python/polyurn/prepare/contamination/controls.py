@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from polyurn.arrays import Floats, Indices, cell_rows
+from polyurn.base.arrays import Floats, Indices, cell_rows
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 SUSPECT_FROM = 0.2
 # Over these ratios of its share in specimens to that in controls, a feature comes to count as the specimens'.

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices, cell_rows, sparse
+from polyurn.base.arrays import Floats, Indices, cell_rows, sparse
+from polyurn.base.errors import ControlWarning, InputError, check_choice, check_number, listing, warn
+from polyurn.base.options import Option, ShellForm
+from polyurn.data.ids import ids_where, positions, sample_column, take_rows
+from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.errors import ControlWarning, InputError, check_choice, check_number, listing
-from polyurn.ids import ids_where, positions, sample_column, take_rows
 from polyurn.prepare.contamination import scores
 from polyurn.prepare.contamination.barbi import Contaminant
 from polyurn.prepare.contamination.controls import SUSPECT_FROM, Controls
 from polyurn.prepare.contamination.mixture import fit_mixture
 from polyurn.prepare.contamination.result import Decontamination, Findings, Reason, result_of
-from polyurn.result import settings_of
-from polyurn.study import Study, require_study
+from polyurn.results.analysis import analysis
+from polyurn.results.result import settings_of
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 Method: TypeAlias = Literal["mixture", "barbi", "prevalence", "frequency", "combined"]
 _BY_CELL = ("mixture", "barbi")
 
 
+@analysis
 def decontaminate(
     study: Study,
-    controls: pl.Expr | str | Iterable[str] | None = None,
+    controls: Annotated[
+        pl.Expr | str | Iterable[str] | None,
+        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2")),
+    ] = None,
     *,
     method: Method = "mixture",
     batch: str | None = None,
@@ -108,7 +113,7 @@ class _Batch:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, ControlWarning, stacklevel=3)
+    warn(message, ControlWarning)
 
 
 def _controls(study: Study, controls: pl.Expr | str | Iterable[str] | None, method: str) -> np.ndarray:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.arrays import Floats, Indices, cell_rows
+from polyurn.base.arrays import Floats, Indices, cell_rows
 from polyurn.prepare.contamination.controls import Controls, group_maxima
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 # The chance that a contaminant lives in a specimen although it lives in no other.
 _FIRST_RESIDENCE = 0.005

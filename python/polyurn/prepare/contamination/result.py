@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from polyurn.arrays import Floats, Indices, cell_rows, sparse
-from polyurn.errors import InputError, counted, listing
-from polyurn.ids import ids_where, take_rows
+from polyurn.base.arrays import Floats, Indices, cell_rows, sparse
+from polyurn.base.errors import InputError, counted, listing
+from polyurn.base.text import aligned
+from polyurn.data.ids import ids_where, take_rows
+from polyurn.data.labels import feature_columns, feature_labels
+from polyurn.data.study import Study
 from polyurn.prepare.contamination.barbi import Contaminant
 from polyurn.prepare.contamination.controls import SUSPECT_FROM
-from polyurn.result import Result, aligned, feature_columns, feature_labels
-from polyurn.study import Study
+from polyurn.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -171,8 +173,11 @@ def result_of(
         "leaked_share": _nullable(np.where(is_control & (depths > 0), leaked, np.nan)),
     }
     kept = sparse((np.where(removed, 0, matrix.data), columns, matrix.indptr), study.shape)
-    cleaned = study._with(
-        kept[stays][:, ~is_control], take_rows(study.samples, ~is_control), take_rows(study.taxonomy, stays)
+    cleaned = study.derive(
+        kept[stays][:, ~is_control],
+        take_rows(study.samples, ~is_control),
+        take_rows(study.taxonomy, stays),
+        step={"step": "decontaminate"},
     )
     return Decontamination(
         _cell_table(study, findings, listed),

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.arrays import Floats, cell_rows
+from polyurn.base.arrays import Floats, cell_rows
 
 if TYPE_CHECKING:
-    from polyurn.arrays import Sparse
+    from polyurn.base.arrays import Sparse
 
 
 def prevalence_scores(controls: Sparse, specimens: Sparse) -> Floats:

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, options, arrays, and running on threads or executors."""

@@ -1,0 +1,1 @@
+"""Charts of a study: stacked bars, heatmaps and trees."""

@@ -1,0 +1,1 @@
+"""Ordinations with a region of uncertainty for each sample."""

@@ -1,0 +1,1 @@
+"""Topic models: communities that mix in each sample."""

@@ -1,0 +1,220 @@
+"""`pu.dirichlet_power`: how many samples a comparison of compositions needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polyurn import _core
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import InputError, check_number
+from polyurn.base.executors import Workers, spread
+from polyurn.base.options import Option, ShellForm, as_numbers, as_whole_numbers
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.base.text import aligned
+from polyurn.composition.classes import MIN_PROPORTION, Classes, Data, Model, Zeros, as_study, groups_of
+from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
+from polyurn.results.analysis import analysis
+from polyurn.results.result import Result, settings_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SEARCHED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_SIZES_AT_ONCE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """The core's `Experiment`: one row of `alphas` for each group, and no `depths` for proportions."""
+
+    alphas: Floats
+    depths: list[float]
+    min_proportion: float
+    level: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DirichletPower(Result):
+    """The permutation test's power against the size of each group.
+
+    Attributes:
+        table: `size`, `power`, its Monte Carlo `std_error`, and a 95% interval.
+        size: The smallest size in the table from which on the power reaches the target, if there is one.
+        alphas: The parameters that were simulated, with one row for each group.
+    """
+
+    size: int | None
+    alphas: Floats
+
+    def headline(self) -> str:
+        aim = f"{self.settings['target']:.0%} power at the {self.settings['level'] * 100:g}% level"
+        if self.size is None:
+            size, power = self.table.row(-1)[:2]
+            return f"No size tried gives {aim}: {size} samples a group give {power:.0%}"
+        return f"{self.size} samples in each of {len(self.alphas)} groups give {aim}"
+
+    def summary(self) -> str:
+        rows = [[str(size), f"{power:.3f}", f"{error:.3f}"] for size, power, error, _, _ in self.table.rows()]
+        lines = [self.headline(), "", *aligned([["size", "power", "std. error"], *rows])]
+        caution = "A small pilot overstates the differences, so take this size as the least that could do."
+        return "\n".join(lines + ["", caution] * self.settings["pilot"])
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The power curve with its Monte Carlo intervals."""
+        from polyurn.plot.permutations import power_curve
+
+        return power_curve(self.table, self.settings["target"], self.size, ax)
+
+
+@analysis
+def dirichlet_power(
+    data: Data | None = None,
+    group: str | None = None,
+    *,
+    alphas: Annotated[
+        Mapping[str, ArrayLike] | ArrayLike | None,
+        Option(
+            shell=ShellForm(
+                Sequence[str] | None,
+                "--alphas 20,20,20 --alphas 30,15,15",
+                lambda rows: [as_numbers(row) for row in rows],
+            )
+        ),
+    ] = None,
+    depth: int | None = None,
+    sizes: Annotated[
+        Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
+    ] = None,
+    level: float = 0.05,
+    target: float = 0.8,
+    model: Model = "auto",
+    zeros: Zeros | None = None,
+    min_proportion: float | None = None,
+    simulations: int = 500,
+    seed: Seed = 0,
+    threads: Threads = None,
+    executor: Workers = None,
+    progress: Progress = True,
+) -> DirichletPower:
+    """Find how many independent samples a group the Dirichlet test needs, from a pilot study or from parameters.
+
+    Each simulated experiment goes through the permutation test, so this is the power of the p-value you will report.
+
+    Args:
+        data: The pilot study, as for the test. Its groups' fits are taken as the truth.
+        group: The pilot's column of groups.
+        alphas: In place of a pilot, the Dirichlet parameters of each group.
+        depth: The reads in each sample. By default a pilot's own depths; without either, proportions are simulated.
+        sizes: The samples a group to try. By default a search up to 256 finds the smallest that reaches the target.
+        level: The significance level.
+        target: The power to reach.
+        model: As for the test.
+        zeros: As for the test.
+        min_proportion: As for the test.
+        simulations: The experiments simulated at each size.
+
+    >>> dirichlet_power(alphas=[[20, 20, 20], [40, 10, 10]])
+    4 samples in each of 2 groups give 80% power at the 5% level
+    """
+    check_number("level", level, 0.0001, 0.5)
+    check_number("target", target, 0, 1)
+    check_number("simulations", simulations, 1, 1e7, whole=True)
+    if depth is not None:
+        check_number("depth", depth, 2, _core.MAX_COUNT, whole=True)
+    if (data is None) == (alphas is None):
+        raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
+    parameters, depths = (
+        (_checked_parameters(alphas), []) if data is None else _fit_pilot(data, group, model, zeros, min_proportion)
+    )
+    depths = depths if depth is None else [float(depth)]
+    if not depths and not parameters.all():
+        raise InputError("Proportions need parameters above zero. To simulate counts, give depth=.")
+    min_proportion = (0 if depths else MIN_PROPORTION) if min_proportion is None else min_proportion
+    check_number("min_proportion", min_proportion, 0, 1)
+    experiment = Experiment(parameters, depths, float(min_proportion), float(level))
+
+    known: dict[int, float] = {}
+    with running(seed, threads, progress) as run:
+
+        def reaches(size: int, upcoming: Sequence[int]) -> bool:
+            """An executor also works on the sizes that may be asked for next."""
+            if executor is None:
+                known[size] = _core.dirichlet_power(experiment, size, simulations, run)
+            elif size not in known:
+                batch, shared = sorted({size, *upcoming} - set(known), reverse=True), (experiment, simulations, seed)
+                found = spread(_power, shared, batch, "simulating sizes", executor, run)
+                known.update(zip(batch, found, strict=True))
+            return known[size] >= target
+
+        if sizes is None:
+            tried = _search(reaches)
+        else:
+            tried = checked_sizes(sizes)
+            for size in tried:
+                reaches(size, tried)
+
+    powers = {size: known[size] for size in tried}
+    options = {"level": level, "target": target, "min_proportion": min_proportion, "simulations": simulations}
+    settings = settings_of(
+        "dirichlet_power",
+        pilot=data is not None,
+        group=group,
+        depth=depth,
+        model=model,
+        zeros=zeros,
+        **options,
+        seed=seed,
+    )
+    return DirichletPower(
+        power_table(tried, powers, simulations), settings, size=smallest_enough(powers, target), alphas=parameters
+    )
+
+
+def _power(shared: tuple[Experiment, int, int], size: int, threads: int) -> float:
+    experiment, simulations, seed = shared
+    return _core.dirichlet_power(experiment, size, simulations, Run(seed, threads))
+
+
+def _search(reaches: Callable[[int, Sequence[int]], bool]) -> list[int]:
+    """Tries growing sizes until one is enough, and then halves the gap below it. Returns the sizes tried."""
+    short, tried = 1, []
+    for place, enough in enumerate(_SEARCHED_SIZES):
+        tried.append(enough)
+        if reaches(enough, _SEARCHED_SIZES[place : place + _SIZES_AT_ONCE]):
+            while enough - short > 1:
+                tried.append(middle := (short + enough) // 2)
+                upcoming = [(short + middle) // 2, (middle + enough) // 2]
+                short, enough = (short, middle) if reaches(middle, upcoming) else (middle, enough)
+            break
+        short = enough
+    return sorted(tried)
+
+
+def _fit_pilot(
+    data: Data, group: str | None, model: Model, zeros: Zeros | None, min_proportion: float | None
+) -> tuple[Floats, list[float]]:
+    study = as_study(data, group)
+    groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
+    fits = []
+    for code, level in enumerate(groups.levels):
+        own = classes.of_samples(groups.codes == code)
+        own.require_variation(f"group {level!r}")
+        fits.append(_core.dirichlet_fit(own.for_core(), Run(threads=1))["alpha"])
+    return np.array(fits), [] if classes.zeros else study.depths.tolist()
+
+
+def _checked_parameters(alphas: Mapping[str, ArrayLike] | ArrayLike | None) -> Floats:
+    problem = "alphas must hold a row of two or more positive numbers for each of two or more groups, all equally long."
+    try:
+        rows = np.array(list(alphas.values()) if isinstance(alphas, Mapping) else alphas, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(problem) from error
+    if rows.ndim != 2 or min(rows.shape) < 2 or not (np.isfinite(rows) & (rows >= 0)).all():
+        raise InputError(problem)
+    return rows

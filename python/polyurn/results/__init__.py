@@ -1,0 +1,1 @@
+"""What every result offers: its table, its settings, its files, and saving and loading."""
