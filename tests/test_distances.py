@@ -1,5 +1,7 @@
 """Distances and ordinations, against their dense textbook forms and against R."""
 
+import dataclasses
+
 import numpy as np
 import polars as pl
 import polyurn as pu
@@ -104,6 +106,19 @@ def test_a_user_s_matrix_is_joined_by_id_and_checked():
     ]:
         with pytest.raises(pu.InputError, match=message):
             pu.Distances(matrix)
+
+
+def test_distances_are_a_frozen_dataclass_whose_table_is_no_field():
+    ours = pu.distance(pu.example())
+    parts = {field.name: getattr(ours, field.name) for field in dataclasses.fields(ours)}
+    assert "table" not in parts
+    assert pu.Distances(**parts).table.equals(ours.table)
+    renamed = dataclasses.replace(ours, settings={"metric": "mine"})
+    assert renamed.headline() == ours.headline().replace("bray_curtis", "mine")
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        ours.study = None
+    with pytest.raises(TypeError, match="sample_ids and samples"):
+        pu.Distances(ours.to_numpy(), sample=ours.samples)
 
 
 def test_a_job_that_cannot_fit_is_refused(monkeypatch):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import check_choice, check_number
 from polyurn.base.running import Seed, running
-from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.distances import Distances, Linkage, MetricOrMatrix, as_distances, linkage_of
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.study import Study
 from polyurn.results.analysis import analysis
@@ -46,7 +46,7 @@ class Clustering(Result):
 @analysis
 def cluster(
     data: Study | Distances,
-    method: Literal["average", "complete", "single", "ward"] = "average",
+    method: Linkage = "average",
     *,
     clusters: int = 2,
     metric: MetricOrMatrix | None = None,
@@ -62,13 +62,12 @@ def cluster(
         metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
     """
     from scipy.cluster import hierarchy
-    from scipy.spatial.distance import squareform
 
     check_choice("method", method, ["average", "complete", "single", "ward"])
     check_number("clusters", clusters, 1, whole=True)
     with running(seed) as run:
         distances = as_distances(data, metric, rarefy, run)
-    linkage = hierarchy.linkage(squareform(distances.to_numpy(), checks=False), method)
+    linkage = linkage_of(distances, method)
     order, ids = hierarchy.leaves_list(linkage), distances.sample_ids
     table = {"sample": [ids[k] for k in order], "cluster": hierarchy.fcluster(linkage, clusters, "maxclust")[order]}
     settings = settings_of("cluster", method=method, clusters=clusters, distance=distances.settings)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MetricOrMatrix: TypeAlias = Literal[Metric, "precomputed"]
+Linkage: TypeAlias = Literal["average", "complete", "single", "ward"]
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Distances(Result):
     """Distances between samples. `pu.distance` makes them; the constructor takes your own.
 
@@ -42,52 +44,31 @@ class Distances(Result):
         samples: The sample table, joined by id.
     """
 
+    # The table is as large as the matrix, so here it is no field, and is built on first use.
+    table: ClassVar[pl.DataFrame]  # type: ignore[misc]
+    study: Study | None
     _matrix: Floats
     _samples: pl.DataFrame
-    study: Study | None
-    _numeric: frozenset[str] = frozenset()
+    _numeric: frozenset[str]
 
     def __init__(
         self,
-        matrix: Any,
+        matrix: Any = None,
         sample_ids: Sequence[str] | None = None,
         samples: pl.DataFrame | None = None,
+        **parts: Any,
     ) -> None:
-        samples = None if samples is None else as_frame(samples, "samples")
-        if is_a(matrix, "skbio.stats.distance", "DistanceMatrix"):
-            sample_ids, matrix = matrix.ids, matrix.redundant_form()
-        if isinstance(matrix, pl.DataFrame) or is_a(matrix, "pandas", "DataFrame"):
-            table = from_frame(as_frame(matrix, "matrix"), "the distance matrix")
-        else:
-            table = _as_table(matrix, sample_ids, samples)
-        self.__dict__.update(self._of_square(Study(table, samples, orientation="features_in_rows")).__dict__)
+        """`pu.distance` and `dataclasses.replace` give the fields themselves, as `parts`."""
+        names = {field.name for field in fields(self)}
+        if not parts:
+            parts = _parts_of(_as_square(matrix, sample_ids, samples))
+        elif parts.keys() != names or any(given is not None for given in (matrix, sample_ids, samples)):
+            raise TypeError("Distances() takes a matrix, sample_ids and samples, or else exactly its fields.")
+        parts["_matrix"].flags.writeable = False
+        for name in names:
+            object.__setattr__(self, name, parts[name])
 
-    @classmethod
-    def _of(
-        cls,
-        matrix: Floats,
-        samples: pl.DataFrame,
-        settings: dict[str, Any],
-        study: Study | None,
-        numeric: frozenset[str],
-    ) -> Self:
-        made = cls.__new__(cls)
-        matrix.flags.writeable = False
-        made.__dict__.update(_matrix=matrix, _samples=samples, settings=settings, study=study, _numeric=numeric)
-        return made
-
-    @classmethod
-    def _of_square(cls, square: Study) -> Self:
-        """From a study whose features are its samples."""
-        matrix = square.to_sparse()[positions(square.sample_ids, square.feature_ids, "row")].toarray()
-        slack = 1e-6 * matrix.max()
-        if square.shape[1] < 2 or np.abs(matrix - matrix.T).max() > slack or np.diag(matrix).max() > slack:
-            raise InputError("A distance matrix must be symmetric, with zeros on its diagonal. Are these similarities?")
-        np.fill_diagonal(matrix, 0)
-        settings = settings_of("distance", metric="precomputed")
-        return cls._of((matrix + matrix.T) / 2, square.samples, settings, None, square._numeric)
-
-    @functools.cached_property
+    @functools.cached_property  # type: ignore[no-redef]
     def table(self) -> pl.DataFrame:
         """The square table: a column of ids, and then one column for each sample."""
         return wide_frame(self.sample_ids, self.sample_ids, self._matrix, "sample")
@@ -113,8 +94,8 @@ class Distances(Result):
         rows = positions(ids, self.sample_ids, "sample")
         if not 2 <= len(set(rows.tolist())) == len(rows):
             raise InputError("A subset needs two or more samples, each named once.")
-        return self._of(
-            self._matrix[np.ix_(rows, rows)], take_rows(self._samples, rows), self.settings, None, self._numeric
+        return replace(
+            self, study=None, _matrix=self._matrix[np.ix_(rows, rows)], _samples=take_rows(self._samples, rows)
         )
 
     def describe(self) -> str:
@@ -125,10 +106,48 @@ class Distances(Result):
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """A heatmap, with similar samples side by side."""
-        from polyurn.community.clustering import cluster
+        from scipy.cluster.hierarchy import leaves_list
+
         from polyurn.plot.community import distance_heatmap
 
-        return distance_heatmap(self, positions(cluster(self).order, self.sample_ids, "sample"), ax)
+        order = leaves_list(linkage_of(self, "average")).astype(np.intp)
+        return distance_heatmap(self._matrix, self.sample_ids, order, self.settings["metric"], ax)
+
+
+def linkage_of(distances: Distances, method: Linkage) -> Floats:
+    """The merges of hierarchical clustering, in SciPy's form."""
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import squareform
+
+    return linkage(squareform(distances.to_numpy(), checks=False), method)
+
+
+def _as_square(matrix: Any, sample_ids: Sequence[str] | None, samples: pl.DataFrame | None) -> Study:
+    """A user's matrix as a study whose features are its samples, which checks the values and joins the ids."""
+    samples = None if samples is None else as_frame(samples, "samples")
+    if is_a(matrix, "skbio.stats.distance", "DistanceMatrix"):
+        sample_ids, matrix = matrix.ids, matrix.redundant_form()
+    if isinstance(matrix, pl.DataFrame) or is_a(matrix, "pandas", "DataFrame"):
+        table = from_frame(as_frame(matrix, "matrix"), "the distance matrix")
+    else:
+        table = _as_table(matrix, sample_ids, samples)
+    return Study(table, samples, orientation="features_in_rows")
+
+
+def _parts_of(square: Study) -> dict[str, Any]:
+    """The fields of `Distances`, from a study whose features are its samples."""
+    matrix = square.to_sparse()[positions(square.sample_ids, square.feature_ids, "row")].toarray()
+    rounding = 1e-6 * matrix.max()
+    if square.shape[1] < 2 or np.abs(matrix - matrix.T).max() > rounding or np.diag(matrix).max() > rounding:
+        raise InputError("A distance matrix must be symmetric, with zeros on its diagonal. Are these similarities?")
+    np.fill_diagonal(matrix, 0)
+    return {
+        "settings": settings_of("distance", metric="precomputed"),
+        "study": None,
+        "_matrix": (matrix + matrix.T) / 2,
+        "_samples": square.samples,
+        "_numeric": square._numeric,
+    }
 
 
 def _as_table(matrix: ArrayLike, sample_ids: Sequence[str] | None, samples: pl.DataFrame | None) -> Table:
@@ -195,7 +214,7 @@ def distance(
         "rarefy": depth or None,
     }
     settings = settings_of("distance", metric=metric, **options, repeats=repeats, left_out=left_out, seed=seed)
-    return Distances._of(matrix, study.samples, settings, study, study._numeric)
+    return Distances(settings=settings, study=study, _matrix=matrix, _samples=study.samples, _numeric=study._numeric)
 
 
 def as_distances(
@@ -209,7 +228,7 @@ def as_distances(
     if not isinstance(data, Study):
         raise InputError(f"Expected a Study or Distances, not {type(data).__name__}. Wrap a matrix in pu.Distances().")
     if metric == "precomputed":
-        return Distances._of_square(data)
+        return Distances(**_parts_of(data))
     if rarefy is None:
         rarefy = metric in DEPTH_SENSITIVE and data.is_counts
     options: dict[str, Any] = {"seed": run.seed, "threads": run.threads or None, "progress": run.report or False}

@@ -20,7 +20,6 @@ from polyurn.plot.style import BLUE, RED, TEXT, colour_bar, label, panels, strip
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
-    from polyurn.community.distances import Distances
 
 _MOST_NAMED = 60
 _MOST_PIXELS = 1000
@@ -48,14 +47,14 @@ def curves(table: pl.DataFrame, metric: str, ax: Axes | None) -> Figure:
     return figure
 
 
-def distance_heatmap(distances: Distances, order: Indices, ax: Axes | None) -> Figure:
+def distance_heatmap(matrix: Floats, ids: Sequence[str], order: Indices, metric: str, ax: Axes | None) -> Figure:
     figure, (panel,) = panels(1, ax, (7, 6))
     shown = order[:: 1 + len(order) // _MOST_PIXELS]
-    image = panel.imshow(distances.to_numpy()[np.ix_(shown, shown)], cmap="viridis", interpolation="nearest")
-    names = [shortened(distances.sample_ids[k], 24) for k in shown] if len(order) <= _MOST_NAMED else []
+    image = panel.imshow(matrix[np.ix_(shown, shown)], cmap="viridis", interpolation="nearest")
+    names = [shortened(ids[k], 24) for k in shown] if len(order) <= _MOST_NAMED else []
     panel.set_xticks(range(len(names)), names, rotation=90, fontsize=6, **TEXT)
     panel.set_yticks(range(len(names)), names, fontsize=6, **TEXT)
-    colour_bar(panel, image, f"{distances.settings['metric']} distance")
+    colour_bar(panel, image, f"{metric} distance")
     return figure
 
 
