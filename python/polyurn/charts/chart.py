@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Indices
 from polyurn.base.errors import InputError
+from polyurn.base.options import Option
 from polyurn.data.ids import sample_column, take_rows
 from polyurn.data.lineages import RANKS, group_by_rank
 from polyurn.data.study import Study
 from polyurn.design.variables import as_groups
+from polyurn.plot.drawings import Drawing, Track
 from polyurn.results.result import Result
 
 if TYPE_CHECKING:
@@ -23,15 +24,10 @@ if TYPE_CHECKING:
 
     from polyurn.base.arrays import Sparse
 
-MOST_ROWS = 300
+By: TypeAlias = Annotated[str | None, Option("The column whose groups stand side by side.")]
+
+# A numeric column with no more values than there are colours for groups is drawn as groups.
 _FEW_NUMBERS = 8
-
-
-class Drawing(ABC):
-    """All that a figure shows, in its final order."""
-
-    @abstractmethod
-    def draw(self, ax: Axes | None) -> Figure: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +41,9 @@ class Chart(Result):
         return self._title
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        return self._drawing.draw(ax)
+        from polyurn.plot.taxa import draw
+
+        return draw(self._drawing, ax)
 
     def _repr_html_(self) -> str:
         from polyurn.data.display import card
@@ -54,54 +52,39 @@ class Chart(Result):
         return card(self.headline(), image=image_of(self.plot()))
 
 
-@dataclass(frozen=True, eq=False)
-class Track:
-    """An annotation of samples or features: places among `levels`, or numbers if there are none."""
-
-    name: str
-    values: Floats
-    levels: tuple[str, ...]
-
-    @classmethod
-    def of_groups(cls, samples: pl.DataFrame, name: str | None) -> Self:
-        """Samples without a value form the last group. Without a name, all samples are one group."""
-        if name is None:
-            return cls("", np.zeros(samples.height), ("",))
-        column = sample_column(samples, name)
-        known = np.array([value is not None and value == value and value != "" for value in column.to_list()])
-        if not known.any():
-            raise InputError(f"The column {name!r} is empty for all these samples.")
-        groups = as_groups(take_rows(column.to_frame(), known).to_series())
-        codes = np.full(len(known), float(len(groups.levels)))
-        codes[known] = groups.codes
-        return cls(name, codes, groups.levels + ("(missing)",) * (not known.all()))
-
-    @classmethod
-    def of_column(cls, samples: pl.DataFrame, name: str) -> Self:
-        column = sample_column(samples, name)
-        if column.dtype.is_numeric() and len(set(column.to_list())) > _FEW_NUMBERS:
-            return cls(name, np.array(column.to_list(), dtype=np.float64), ())
-        return cls.of_groups(samples, name)
-
-    @classmethod
-    def of_rank(cls, taxonomy: pl.DataFrame, rank: str) -> Self:
-        codes, taxa = group_by_rank(taxonomy, rank)
-        return cls(rank, codes.astype(np.float64), tuple(taxa.to_series().to_list()))
-
-    @property
-    def codes(self) -> Indices:
-        return self.values.astype(np.intp)
-
-    def take(self, places: Indices) -> Self:
-        return type(self)(self.name, self.values[places], self.levels)
+def group_track(samples: pl.DataFrame, name: str | None) -> Track:
+    """Samples without a value form the last group. Without a name, all samples are one group."""
+    if name is None:
+        return Track("", np.zeros(samples.height), ("",))
+    column = sample_column(samples, name)
+    known = np.array([value is not None and value == value and value != "" for value in column.to_list()])
+    if not known.any():
+        raise InputError(f"The column {name!r} is empty for all these samples.")
+    groups = as_groups(take_rows(column.to_frame(), known).to_series())
+    codes = np.full(len(known), float(len(groups.levels)))
+    codes[known] = groups.codes
+    return Track(name, codes, groups.levels if known.all() else (*groups.levels, "(missing)"))
 
 
-def shares_of(study: Study, purpose: str) -> Sparse:
+def column_track(samples: pl.DataFrame, name: str) -> Track:
+    """Numbers if the column has many, and else groups."""
+    column = sample_column(samples, name)
+    if column.dtype.is_numeric() and len(set(column.to_list())) > _FEW_NUMBERS:
+        return Track(name, np.array(column.to_list(), dtype=np.float64), ())
+    return group_track(samples, name)
+
+
+def rank_track(taxonomy: pl.DataFrame, rank: str) -> Track:
+    codes, taxa = group_by_rank(taxonomy, rank)
+    return Track(rank, codes.astype(np.float64), tuple(taxa.to_series().to_list()))
+
+
+def relative_abundances(study: Study, purpose: str) -> Sparse:
     """Features × samples, each sample adding up to 1."""
     study.require_reads(purpose)
-    shares = study.to_sparse().copy()
-    shares.data /= study.depths[shares.indices]
-    return shares
+    abundances = study.to_sparse().copy()
+    abundances.data /= study.depths[abundances.indices]
+    return abundances
 
 
 def largest(totals: np.ndarray, count: int) -> Indices:

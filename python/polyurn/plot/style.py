@@ -59,7 +59,7 @@ class NotebookFigure(Figure):
     """A figure that a notebook shows even though pyplot has never been imported."""
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return rendered(self), {"width": round(96 * self.get_figwidth())}
+        return rendered(self), {"width": round(_PIXELS_AN_INCH * self.get_figwidth())}
 
 
 def panels(
@@ -115,12 +115,13 @@ def name_groups(ax: Axes, names: Sequence[str], positions: Sequence[float] | Non
     else:
         shown = [0]
         for place in range(1, len(names)):
-            shown += [place] * bool(places[place] - places[shown[-1]] >= 1.1 * span / room)
+            if places[place] - places[shown[-1]] >= 1.1 * span / room:
+                shown.append(place)
         ax.set_xticks(places[shown], [short[place] for place in shown], rotation=90, fontsize=6, **TEXT)
 
 
-def percent(share: float, _: object = None) -> str:
-    return f"{100 * share:g}%"
+def percent(fraction: float, _: object = None) -> str:
+    return f"{100 * fraction:g}%"
 
 
 def dot_size(count: int) -> float:
@@ -135,8 +136,8 @@ def strips(ax: Axes, by: Variable, values: Floats) -> None:
     for code in range(len(by.levels)):
         group = values[by.codes == code]
         # Steps of the golden ratio spread the points evenly, and the same way every time.
-        spread = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
-        ax.plot(code + 0.5 * spread, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7)
+        jitter = (np.arange(len(group)) * 0.618 + 0.5) % 1 - 0.5
+        ax.plot(code + 0.5 * jitter, group, "o", color=COLOURS[code % len(COLOURS)], ms=4, mew=0, alpha=0.7)
         ax.plot([code - 0.33, code + 0.33], [np.median(group)] * 2, color="black", linewidth=1.2)
     name_groups(ax, by.levels)
 

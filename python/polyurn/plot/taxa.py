@@ -16,12 +16,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from polyurn.base.arrays import Floats
 from polyurn.base.text import shortened
-from polyurn.charts.bars import OTHERS, Bars
-from polyurn.charts.chart import Track
-from polyurn.charts.heatmap import Rows, Tiles
-from polyurn.charts.tree import Effects
+from polyurn.data.labels import feature_labels
 from polyurn.data.tree import Tree
+from polyurn.plot.branches import elbows, node_depths, node_rows
 from polyurn.plot.composition import stack_bars
+from polyurn.plot.drawings import OTHERS, Bars, Drawing, Effects, Rows, Tiles, Track
 from polyurn.plot.style import (
     BLUE,
     COLOURS,
@@ -48,20 +47,38 @@ _ABSENT = "#F0F0F0"
 _RAMPS = ("Greys", "Purples", "Oranges", "Greens")
 
 
-def bars(chart: Bars, ax: Axes | None) -> Figure:
+def draw(chart: Drawing, ax: Axes | None) -> Figure:
+    if isinstance(chart, Bars):
+        return _bars(chart, ax)
+    if isinstance(chart, Tiles):
+        return _tiles(chart, ax)
+    return _effects(chart, ax)
+
+
+def _facets_across(count: int, most_bars: int) -> int:
+    if most_bars <= 24:
+        return min(count, 3)
+    return 1 if count <= 4 else 2
+
+
+def _bars(chart: Bars, ax: Axes | None) -> Figure:
     count, widest = len(chart.facets), max(len(facet.codes) for facet in chart.facets)
-    across = min(count, 3) if widest <= 24 else 1 if count <= 4 else 2
+    across = _facets_across(count, widest)
     width = 9.5 if widest > 8 or count > 1 else 7.5
     figure, (whole,) = panels(1, ax, (width, max(4.4, 2.7 * math.ceil(count / across))))
-    axes, room = divided(whole, count, across), int(14 * (width - 3) / across)
-    colours = [*MANY_COLOURS[: len(chart.taxa)], *[GREY] * chart.has_others]
-    names = [*chart.taxa, *[OTHERS] * chart.has_others]
+    axes, characters = divided(whole, count, across), int(14 * (width - 3) / across)
+    colours, names = list(MANY_COLOURS[: len(chart.taxa)]), list(chart.taxa)
+    if chart.has_others:
+        colours.append(GREY)
+        names.append(OTHERS)
+    quantity = "mean share" if chart.mean else "share of the sample"
     for place, (panel, facet) in enumerate(zip(axes, chart.facets, strict=True)):
-        stack_bars(panel, facet.shares, colours, facet.codes, chart.groups.levels, room)
+        stack_bars(panel, facet.shares, colours, facet.codes, chart.groups.levels, characters)
         if not chart.groups.name and not chart.mean and len(facet.codes) <= _MOST_NAMED / across:
-            name_groups(panel, list(map(str, facet.samples)), (np.arange(len(facet.codes)) + 0.45).tolist(), room)
-        share = "mean share" if chart.mean else "share of the sample"
-        label(panel, facet.title, chart.groups.name * (place >= count - across), share * (place % across == 0), room)
+            middles = (np.arange(len(facet.codes)) + 0.45).tolist()
+            name_groups(panel, list(map(str, facet.samples)), middles, characters)
+        is_lowest, is_leftmost = place >= count - across, place % across == 0
+        label(panel, facet.title, chart.groups.name if is_lowest else "", quantity if is_leftmost else "", characters)
     keys = [Patch(color=colour) for colour in colours]
     corner = axes[across - 1]
     box = legend(corner, keys[::-1], names[::-1], title=chart.rank, loc="upper left", bbox_to_anchor=(1.01, 1))
@@ -106,8 +123,9 @@ class _Key:
         colours = to_rgba_array([GREY] * len(track.levels))
         colours[shown] = to_rgba_array([next(source) for _ in shown])
         entries: list[tuple[Artist, str]] = [(Patch(color=tuple(colours[code])), track.levels[code]) for code in shown]
-        others = len(track.levels) - len(shown)
-        self.add(track.name, entries + [(Patch(color=GREY), f"{others:,} more")] * bool(others))
+        if others := len(track.levels) - len(shown):
+            entries.append((Patch(color=GREY), f"{others:,} more"))
+        self.add(track.name, entries)
         return np.asarray(colours[track.codes])
 
     def draw(self, panel: Axes) -> None:
@@ -117,7 +135,7 @@ class _Key:
                 box.get_texts()[place].set_fontweight("bold")
 
 
-def tiles(chart: Tiles, ax: Axes | None) -> Figure:
+def _tiles(chart: Tiles, ax: Axes | None) -> Figure:
     key, (height, width) = _Key(), chart.values.shape
     strips = [key.colours_of(track) for track in chart.tracks]
     taxa = key.colours_of(chart.rows.taxa, MANY_COLOURS) if chart.rows.taxa else None
@@ -146,7 +164,9 @@ def tiles(chart: Tiles, ax: Axes | None) -> Figure:
     panel.tick_params(length=0)
     key.draw(panel)
 
-    name = chart.transform or "share of the sample" + " (pale grey: absent)" * bool((chart.values == 0).any())
+    name = chart.transform or "share of the sample"
+    if chart.transform is None and (chart.values == 0).any():
+        name += " (pale grey: absent)"
     bar = colour_bar(panel, image, name, location="bottom", aspect=30, pad=0.01)
     if chart.transform is None:
         bar.ax.xaxis.set_major_formatter(percent)
@@ -156,7 +176,7 @@ def tiles(chart: Tiles, ax: Axes | None) -> Figure:
     return figure
 
 
-def effects(chart: Effects, ax: Axes | None) -> Figure:
+def _effects(chart: Effects, ax: Axes | None) -> Figure:
     key, count = _Key(), chart.table.height
     taxa = key.colours_of(chart.rows.taxa, MANY_COLOURS) if chart.rows.taxa else None
     figure, (panel,) = panels(1, ax, (9.5, 1.1 + max(_ROW_INCHES * count, key.inches + 4 * _KEY_INCHES, 1)))
@@ -191,7 +211,8 @@ def effects(chart: Effects, ax: Axes | None) -> Figure:
 
 def _beside(panel: Axes, rows: Rows, taxa: Floats | None, span: tuple[float, float], tracks: dict[float, str]) -> None:
     """Widens the axes to the left of `span` for the tree and the taxa's strip, and names the rows on the right."""
-    names, taken = rows.labels, _TREE * (rows.tree is not None) + _STRIP * (taxa is not None)
+    names = feature_labels(rows.taxonomy, 44)
+    taken = (0 if rows.tree is None else _TREE) + (0 if taxa is None else _STRIP)
     width = (span[1] - span[0]) / (1 - taken)
     if taxa is not None:
         extent = (span[0] - _STRIP * width, span[0] - 0.2 * _STRIP * width, len(names), 0)
@@ -206,20 +227,14 @@ def _beside(panel: Axes, rows: Rows, taxa: Floats | None, span: tuple[float, flo
 
 
 def _draw_tree(panel: Axes, tree: Tree) -> None:
-    """In the left part of the axes, with tip k at height k + ½. Without branch lengths, each edge is one step."""
-    parents, tips = tree.parents.astype(np.intp), tree.nodes_of(tree.tips).astype(np.intp)
-    x = tree.path_sums(tree.lengths if tree.has_lengths else np.ones(len(parents)))
-    low, high = np.full(len(x), np.inf), np.full(len(x), -np.inf)
-    low[tips] = high[tips] = np.arange(len(tips)) + 0.5
-    # Children follow their parents, so going backwards places each node after all below it.
-    for node in range(len(x) - 1, 0, -1):
-        middle, parent = (low[node] + high[node]) / 2, parents[node]
-        low[parent], high[parent] = min(low[parent], middle), max(high[parent], middle)
+    """In the left part of the axes, with tip k at k + ½, and a dotted line from each tip to its row."""
+    depths, y = node_depths(tree), node_rows(tree) + 0.5
     # The path from the root to the first fork tells nothing about these tips.
-    x = np.maximum(x - x[high > low].min(initial=x.max()), 0)
-    x, y = 0.005 + (_TREE - 0.015) * x / (x.max() or 1), (low + high) / 2
-    edges = [[(x[up], y[up]), (x[up], y[node]), (x[node], y[node])] for node, up in enumerate(parents) if node]
-    leaders = [[(x[tip], y[tip]), (_TREE - 0.005, y[tip])] for tip in tips]
+    forks = np.bincount(tree.parents[1:].astype(np.intp), minlength=len(depths)) > 1
+    depths = np.maximum(depths - depths[forks].min(initial=depths.max()), 0)
+    x = 0.005 + (_TREE - 0.015) * depths / (depths.max() or 1)
+    edges = elbows(tree, x, y)
+    leaders = [[(x[tip], y[tip]), (_TREE - 0.005, y[tip])] for tip in tree.nodes_of(tree.tips)]
     for lines, colour, dashes in ((leaders, GREY, "dotted"), (edges, "black", "solid")):
         drawn = LineCollection(lines, colors=colour, linewidths=0.7, linestyles=dashes)
         drawn.set_transform(panel.get_yaxis_transform())

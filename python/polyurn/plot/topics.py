@@ -1,10 +1,7 @@
 """Topic proportions, the topics' features, the predictive check, and the choice of their number."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -21,8 +18,9 @@ from polyurn.composition.classes import Classes
 from polyurn.data.ids import positions, rows_for, take_rows
 from polyurn.data.labels import feature_labels
 from polyurn.data.lineages import RANKS
+from polyurn.data.tree import Tree
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.latent.topics.check import STATISTICS
+from polyurn.plot.branches import elbows, node_depths, node_rows
 from polyurn.plot.composition import stacked
 from polyurn.plot.style import (
     BLUE,
@@ -35,17 +33,16 @@ from polyurn.plot.style import (
     legend,
     name_groups,
     panels,
+    percent,
     strips,
     typeset,
 )
 
-if TYPE_CHECKING:
-    from polyurn.latent.topics.model import TopicModel
-
 _MOST_NAMED_SAMPLES = 40
-_MOST_FEATURE_ROWS = 48
 _MOST_TIPS = 400
-_LEAST_SHARE = 1e-4
+# The lower end of the colour scale of β.
+_LEAST_ABUNDANCE = 1e-4
+# A band is drawn from a topic's main parent, and from any that gives it more than this fraction.
 _LEAST_FLOW = 0.1
 
 
@@ -69,20 +66,20 @@ def by_group(theta: Floats, samples: pl.DataFrame, by: str | None, ax: Axes | No
         )
     groups = as_groups(complete_column(samples, by))
     figure, axes = panels(theta.shape[1], size=(min(2.4 + 0.12 * len(groups.levels), 6), 2.8), most_across=4)
-    for number, (panel, shares) in enumerate(zip(axes, theta.T, strict=True), 1):
-        strips(panel, groups, shares)
+    for number, (panel, values) in enumerate(zip(axes, theta.T, strict=True), 1):
+        strips(panel, groups, values)
         panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        panel.set_ylim(bottom=-0.03 * shares.max())
+        panel.set_ylim(bottom=-0.03 * values.max())
         label(panel, f"topic {number}")
     return figure
 
 
 def _heat(panel: Axes, beta: Floats) -> None:
     """Features down and topics across, with the first topic at 1."""
-    norm = LogNorm(_LEAST_SHARE, max(beta.max(), 10 * _LEAST_SHARE), clip=True)
+    norm = LogNorm(_LEAST_ABUNDANCE, max(beta.max(), 10 * _LEAST_ABUNDANCE), clip=True)
     extent = (0.5, len(beta) + 0.5, beta.shape[1] - 0.5, -0.5)
     image = panel.imshow(beta.T, cmap="Blues", norm=norm, aspect="auto", interpolation="nearest", extent=extent)
-    bar = panel.figure.colorbar(image, ax=panel, shrink=0.5, format=FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    bar = panel.figure.colorbar(image, ax=panel, shrink=0.5, format=FuncFormatter(percent))
     bar.set_label("share of the topic", fontsize=9)
     bar.ax.tick_params(labelsize=8)
     panel.set_xticks(range(1, len(beta) + 1, len(beta) // 25 + 1))
@@ -91,39 +88,29 @@ def _heat(panel: Axes, beta: Floats) -> None:
     label(panel, x="topic")
 
 
-def features(model: TopicModel, ax: Axes | None) -> Figure:
-    beta = model.beta
-    top = model.distinctive(int(np.clip(_MOST_FEATURE_ROWS // len(beta), 1, 10)))
-    figure, (panel,) = panels(1, ax, (4.6 + 0.25 * min(len(beta), 25), 1.2 + 0.16 * max(top.height, 10)))
-    _heat(panel, beta[:, positions(top["feature"], model.study.feature_ids, "feature")])
-    panel.set_yticks(range(top.height), feature_labels(top[:, : model.study.taxonomy.width]), fontsize=7, **TEXT)
+def features(beta: Floats, taxonomy: pl.DataFrame, ax: Axes | None) -> Figure:
+    """`beta` is topics × features, and `taxonomy` has a row for each of those features."""
+    figure, (panel,) = panels(1, ax, (4.6 + 0.25 * min(len(beta), 25), 1.2 + 0.16 * max(taxonomy.height, 10)))
+    _heat(panel, beta)
+    panel.set_yticks(range(taxonomy.height), feature_labels(taxonomy), fontsize=7, **TEXT)
     return figure
 
 
-def along_tree(model: TopicModel, ax: Axes | None) -> Figure:
-    """The features with the largest shares, in the order of the tree."""
-    study, beta = model.study, model.beta
-    if (whole := study.tree) is None:
-        raise InputError("This plot needs a tree. Give one as tree= (--tree); agglomerating drops it.")
-    weights = beta[:, positions(whole.tips, study.feature_ids, "feature")].max(axis=0)
+def along_tree(beta: Floats, taxonomy: pl.DataFrame, whole: Tree, ax: Axes | None) -> Figure:
+    """Of these features, those that are most abundant in some topic, in the order of the tree."""
+    ids = taxonomy.to_series().to_list()
+    weights = beta[:, positions(whole.tips, ids, "feature")].max(axis=0)
     tree = whole.prune(np.array(whole.tips)[np.argsort(-weights)[:_MOST_TIPS]].tolist())
-    parents, tips = tree.parents.astype(np.intp), tree.nodes_of(tree.tips).astype(np.intp)
-    first, last = np.full(len(parents), np.inf), np.full(len(parents), -np.inf)
-    first[tips] = last[tips] = np.arange(len(tips))
-    for node in range(len(parents) - 1, 0, -1):
-        middle, parent = (first[node] + last[node]) / 2, parents[node]
-        first[parent], last[parent] = min(first[parent], middle), max(last[parent], middle)
-    depths = tree.path_sums(tree.lengths if tree.has_lengths else np.ones(len(parents)))
-    width = max(0.5 * len(beta), 2)
-    x, y = 0.3 - width + width * depths / (depths.max() or 1), (first + last) / 2
+    depths, width = node_depths(tree), max(0.5 * len(beta), 2)
+    x = 0.3 - width + width * depths / (depths.max() or 1)
 
     figure, (panel,) = panels(1, ax, (5.5 + 0.3 * min(len(beta), 25), 8))
-    _heat(panel, beta[:, positions(tree.tips, study.feature_ids, "feature")])
-    elbows = [[(x[up], y[up]), (x[up], y[node]), (x[node], y[node])] for node, up in enumerate(parents) if node]
-    panel.add_collection(LineCollection(elbows, colors="black", linewidths=0.4))
+    _heat(panel, beta[:, positions(tree.tips, ids, "feature")])
+    panel.add_collection(LineCollection(elbows(tree, x, node_rows(tree)), colors="black", linewidths=0.4))
     panel.set_xlim(0.2 - width, len(beta) + 0.5)
-    _name_clades(panel, rows_for(tree.tips, study.taxonomy))
-    label(panel, f"the {len(tips):,} features with the largest shares" * (len(tips) < study.shape[0]), x="topic")
+    _name_clades(panel, rows_for(tree.tips, taxonomy))
+    title = f"the {len(tree.tips):,} features with the largest shares" if len(tree.tips) < len(ids) else ""
+    label(panel, title, x="topic")
     return figure
 
 
@@ -146,7 +133,8 @@ def _name_clades(panel: Axes, taxonomy: pl.DataFrame) -> None:
     panel.tick_params(axis="y", pad=8, length=0)
 
 
-def predictive(table: pl.DataFrame, statistics: Sequence[str], ax: Axes | None) -> Figure:
+def predictive(table: pl.DataFrame, statistics: Mapping[str, str], ax: Axes | None) -> Figure:
+    """A panel for each of the `statistics`, which maps their names in the table to what they are."""
     figure, axes = panels(len(statistics), ax, (4.2, 4))
     for panel, name in zip(axes, statistics, strict=False):
         rows = take_rows(table, table["statistic"].to_numpy() == name)
@@ -160,7 +148,7 @@ def predictive(table: pl.DataFrame, statistics: Sequence[str], ax: Axes | None) 
         if name == "maximum":
             panel.set_xscale("symlog", linthresh=1, linscale=0.4)
             panel.set_yscale("symlog", linthresh=1, linscale=0.4)
-        label(panel, f"{name}: {STATISTICS[name]}", "simulated median", "observed")
+        label(panel, f"{name}: {statistics[name]}", "simulated median", "observed")
         legend(
             panel, [ranges, *points], ["simulated 95%", "inside", f"outside ({outside.mean():.0%})"], loc="upper left"
         )
@@ -184,29 +172,31 @@ def splits(table: pl.DataFrame, ax: Axes | None) -> Figure:
     sizes = table["topics"].to_numpy()
     flows = [table["share"].to_numpy()[sizes == size].reshape(size, -1) for size in np.unique(sizes)]
     figure, (panel,) = panels(1, ax, (min(3 + 0.55 * len(flows), 14), 5))
-    shares = flows[0].sum(axis=1)
     palette = itertools.cycle(MANY_COLOURS)
-    heights, colours = np.cumsum(shares) - shares / 2, [next(palette) for _ in shares]
-    panel.bar(0, 0.9 * shares, 0.2, heights - 0.45 * shares, color=colours)
-    ease = (1 - np.cos(np.linspace(0, np.pi, 20))) / 2
+    masses = flows[0].sum(axis=1)
+    middles, colours = np.cumsum(masses) - masses / 2, [next(palette) for _ in masses]
+    panel.bar(0, 0.9 * masses, 0.2, middles - 0.45 * masses, color=colours)
     for step, flow in enumerate(flows):
-        shares, parents, heirs = flow.sum(axis=0), flow.argmax(axis=0), flow.argmax(axis=1)
-        order, after = np.lexsort((heights @ flow / shares, heights[parents])), np.empty(len(shares))
-        after[order] = np.cumsum(shares[order]) - shares[order] / 2
-        for old, new in np.argwhere((flow > _LEAST_FLOW * shares) | (flow == flow.max(axis=0))):
-            middle, half = heights[old] + ease * (after[new] - heights[old]), 0.35 * flow[old, new]
-            x = np.linspace(step + 0.1, step + 0.9, len(ease))
-            panel.fill_between(x, middle - half, middle + half, color=colours[old], alpha=0.35, linewidth=0)
-        heights, colours = (
-            after,
-            [colours[old] if heirs[old] == new else next(palette) for new, old in enumerate(parents)],
-        )
-        panel.bar(step + 1, 0.9 * shares, 0.2, heights - 0.45 * shares, color=colours)
+        masses, parents, heirs = flow.sum(axis=0), flow.argmax(axis=0), flow.argmax(axis=1)
+        order, next_middles = np.lexsort((middles @ flow / masses, middles[parents])), np.empty(len(masses))
+        next_middles[order] = np.cumsum(masses[order]) - masses[order] / 2
+        for old, new in np.argwhere((flow > _LEAST_FLOW * masses) | (flow == flow.max(axis=0))):
+            _band(panel, step, middles[old], next_middles[new], flow[old, new], colours[old])
+        middles = next_middles
+        colours = [colours[old] if heirs[old] == new else next(palette) for new, old in enumerate(parents)]
+        panel.bar(step + 1, 0.9 * masses, 0.2, middles - 0.45 * masses, color=colours)
     name_groups(panel, [str(len(flows[0])), *(str(flow.shape[1]) for flow in flows)], room=1000)
     panel.set(ylim=(1, 0), yticks=[])
     panel.spines["left"].set_visible(False)
     label(panel, x="topics", y="share of the average sample")
     return figure
+
+
+def _band(panel: Axes, column: int, start: float, end: float, mass: float, colour: str) -> None:
+    """An S-shaped band from this column of topics to the next."""
+    ease = (1 - np.cos(np.linspace(0, np.pi, 20))) / 2
+    x, middle = np.linspace(column + 0.1, column + 0.9, len(ease)), start + ease * (end - start)
+    panel.fill_between(x, middle - 0.35 * mass, middle + 0.35 * mass, color=colour, alpha=0.35, linewidth=0)
 
 
 def changes(table: pl.DataFrame, terms: Sequence[str], level: float, effect: str, ax: Axes | None) -> Figure:

@@ -69,9 +69,10 @@ class TopicCheck(Result):
         """The observed values against the simulated ones. On your own axes the default is the maximum."""
         from polyurn.plot.topics import predictive
 
-        if statistic is not None:
-            check_choice("statistic", statistic, STATISTICS)
-        return predictive(self.table, [statistic] if statistic else list(STATISTICS), ax)
+        if statistic is None:
+            return predictive(self.table, STATISTICS, ax)
+        check_choice("statistic", statistic, STATISTICS)
+        return predictive(self.table, {statistic: STATISTICS[statistic]}, ax)
 
 
 def predictive_check(study: Study, theta_draws: Singles, beta_draws: Singles, replicates: int, run: Run) -> TopicCheck:

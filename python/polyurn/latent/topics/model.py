@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, cell_rows
-from polyurn.base.errors import check_choice, check_number, counted
+from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.running import Progress
 from polyurn.base.text import aligned
-from polyurn.data.ids import take_rows
+from polyurn.data.ids import positions, take_rows
 from polyurn.data.labels import feature_columns, feature_labels
 from polyurn.data.study import Study
 from polyurn.io.output import Writer
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 Kind = Literal["proportions", "groups", "features", "tree"]
+_MOST_PLOTTED_FEATURES = 48
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,9 +170,13 @@ class TopicModel(Result):
 
         check_choice("kind", kind, get_args(Kind))
         if kind == "features":
-            return plots.features(self, ax)
+            top = self.distinctive(int(np.clip(_MOST_PLOTTED_FEATURES // self.settings["topics"], 1, 10)))
+            places = positions(top["feature"], self.study.feature_ids, "feature")
+            return plots.features(self.beta[:, places], top[:, : self.study.taxonomy.width], ax)
         if kind == "tree":
-            return plots.along_tree(self, ax)
+            if self.study.tree is None:
+                raise InputError("This plot needs a tree. Give one as tree= (--tree); agglomerating drops it.")
+            return plots.along_tree(self.beta, self.study.taxonomy, self.study.tree, ax)
         draw = plots.proportions if kind == "proportions" else plots.by_group
         return draw(self.theta, self.study.samples, by or self.settings["by"], ax)
 
