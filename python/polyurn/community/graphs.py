@@ -12,6 +12,7 @@ from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.layout import graph_layout
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.ids import sample_column
 from polyurn.data.study import Study
@@ -51,7 +52,8 @@ class Network(Result):
         from polyurn.plot.ordination import graph
 
         color = color or self.settings["color"]
-        return graph(self._distances, self._ends, sample_column(self._distances.samples, color) if color else None, ax)
+        column = sample_column(self._distances.samples, color) if color else None
+        return graph(graph_layout(self._distances.to_numpy(), self._ends), self._ends, column, ax)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 Method: TypeAlias = Literal["pcoa", "nmds", "pca", "ca", "dpcoa", "adaptive_gpca"]
 
+_OF_DISTANCES = ("pcoa", "nmds")
+_OF_TRANSFORMS = ("pca", "adaptive_gpca")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ordination(Result):
@@ -86,7 +89,7 @@ class Ordination(Result):
         ax: Axes | None = None,
     ) -> Figure:
         """The samples coloured by a column of the sample table, the same with features, or the eigenvalues."""
-        from polyurn.plot.ordination import scree
+        from polyurn.plot.ordination import Biplot, ordination_plot, scree
 
         check_choice("kind", kind, ["samples", "biplot", "scree"])
         if (kind == "scree" and not len(self.explained)) or (kind == "biplot" and not self.features.height):
@@ -97,16 +100,41 @@ class Ordination(Result):
             return scree(self.explained, ax)
         self._check_axes(axes)
         color = color or self.settings["color"]
-        return self._map(sample_column(self._samples, color) if color else None, axes, kind == "biplot", ax)
+        column = sample_column(self._samples, color) if color else None
+        points, biplot = _on_axes(self.table, axes), None
+        if kind == "biplot":
+            scores = np.nan_to_num(_on_axes(self.features, axes))
+            if self.settings["method"] in _OF_TRANSFORMS:
+                # Loadings have a scale of their own, and are stretched to that of the samples.
+                scores *= 0.9 * np.abs(points).max() / np.abs(scores).max()
+            biplot = Biplot(scores, self.features, self._feature_weights)
+        names = [self._axis_name(axis) for axis in axes]
+        return ordination_plot(
+            points, column, self._plot_title(), names, ax, biplot=biplot, outlines=self._outlines(axes)
+        )
 
     def _check_axes(self, axes: tuple[int, int]) -> None:
         for axis in axes if np.shape(axes) == (2,) else [0]:
             check_number("Each of the two axes", axis, 1, max(self.to_numpy().shape[1], 2), whole=True)
 
-    def _map(self, column: pl.Series | None, axes: tuple[int, int], biplot: bool, ax: Axes | None) -> Figure:
-        from polyurn.plot.ordination import sample_map
+    def _axis_name(self, axis: int) -> str:
+        return f"axis {axis} ({self.explained[axis - 1]:.1%})" if axis <= len(self.explained) else f"axis {axis}"
 
-        return sample_map(self, column, axes, biplot, ax)
+    def _plot_title(self) -> str:
+        method: str = self.settings["method"]
+        return method if self.stress is None else f"{method}, stress {self.stress:.3f}"
+
+    def _outlines(self, axes: tuple[int, int]) -> Floats | None:
+        """A polygon around each sample, for an ordination that knows its uncertainty."""
+        return None
+
+
+def _on_axes(table: pl.DataFrame, axes: tuple[int, int]) -> Floats:
+    """Rows × 2. An ordination with only one axis is flat on the second."""
+    names = [f"axis_{axis}" for axis in axes]
+    return np.column_stack(
+        [table[name].to_numpy() if name in table.columns else np.zeros(table.height) for name in names]
+    )
 
 
 @analysis
@@ -169,10 +197,10 @@ def ordinate(
 
     settings = settings_of("ordinate", method=method, axes=axes, **options, starts=starts, color=color, seed=seed)
     weighted = method not in ("pca", "adaptive_gpca")
-    return Ordination(settings=settings, **map_fields(found, features, samples, study, subject, weighted))
+    return Ordination(settings=settings, **ordination_fields(found, features, samples, study, subject, weighted))
 
 
-def map_fields(
+def ordination_fields(
     found: eigen.Solution,
     features: Floats | None,
     samples: pl.DataFrame,

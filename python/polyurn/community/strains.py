@@ -12,6 +12,7 @@ from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError, check_number, counted
 from polyurn.base.text import aligned
 from polyurn.data.ids import take_rows
+from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study, require_study
 from polyurn.data.tree import Tree
 from polyurn.prepare.prevalence import MinSamples
@@ -56,7 +57,8 @@ class StrainSwitches(Result):
 
         if not self.table.height:
             raise InputError("There is no pair to plot.")
-        return pair_counts(self._study.filter_features(ids=self.table.row(0)[:2]), ax)
+        pair = self._study.filter_features(ids=self.table.row(0)[:2])
+        return pair_counts(pair.to_numpy(), feature_labels(pair.taxonomy), pair.is_counts, ax)
 
 
 @analysis

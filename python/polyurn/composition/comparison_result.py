@@ -135,6 +135,7 @@ class DirichletTest(Result):
         check_choice("kind", kind, ["composition", "null"])
         if kind == "null":
             return null_distribution(self.null, self.statistic, self.p_value, "likelihood ratio D", ax, self.df)
+        classes, groups = self._classes, self._groups
         return stacked(
-            self._classes, self._study.taxonomy, self._groups.codes, self._groups.levels, self._groups.name, ax
+            classes.shares, classes.names, self._study.taxonomy, groups.codes, groups.levels, groups.name, ax
         )

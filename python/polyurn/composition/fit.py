@@ -74,7 +74,7 @@ class DirichletFit(Result):
         """The largest classes' shares in each sample, over the ranges that the fit expects."""
         from polyurn.plot.composition import margins
 
-        return margins(self._classes, self.alpha, ax)
+        return margins(self._classes.shares, self._classes.names, self.alpha, ax)
 
 
 @analysis

@@ -92,7 +92,7 @@ class DirichletMixture(Result):
         if kind == "evidence":
             return evidence(self.table, self.settings["criterion"], ax)
         codes, names = self.assignments["component"].to_numpy() - 1, [str(k + 1) for k in range(self.components)]
-        return stacked(self._classes, self._study.taxonomy, codes, names, "component", ax)
+        return stacked(self._classes.shares, self._classes.names, self._study.taxonomy, codes, names, "component", ax)
 
 
 @analysis

@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 
 from polyurn.base.arrays import Floats, Indices, cell_rows
 from polyurn.base.text import shortened
-from polyurn.data.labels import feature_labels
-from polyurn.data.study import Study
 from polyurn.design import Variable
 from polyurn.plot.style import BLUE, RED, TEXT, colour_bar, label, panels, strips
 
@@ -91,14 +89,14 @@ def block_heatmap(presence: Sparse, feature_blocks: Indices, sample_blocks: Indi
     return figure
 
 
-def pair_counts(pair: Study, ax: Axes | None) -> Figure:
+def pair_counts(values: Floats, names: Sequence[str], is_counts: bool, ax: Axes | None) -> Figure:
+    """Two features, the rows of `values`, against each other."""
     figure, (panel,) = panels(1, ax, (4.4, 4.2))
-    first, second = pair.to_numpy()
+    first, second = values
     panel.plot(first, second, "o", color=BLUE, ms=5, mew=0, alpha=0.6)
-    if pair.is_counts:
+    if is_counts:
         panel.set_xscale("symlog", linthresh=1, linscale=0.4)
         panel.set_yscale("symlog", linthresh=1, linscale=0.4)
         panel.set(xlim=(-0.3, 2 * first.max()), ylim=(-0.3, 2 * second.max()))
-    names = feature_labels(pair.taxonomy)
     label(panel, x=names[0], y=names[1])
     return figure

@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.text import shortened
-from polyurn.composition.classes import Classes
 from polyurn.data.ids import rows_for
 from polyurn.data.labels import feature_labels
 from polyurn.plot.style import BLUE, GREY, MANY_COLOURS, RED, SKY, TEXT, label, legend, name_groups, panels, percent
@@ -21,16 +20,24 @@ _MOST_SEPARATE_BARS, _MOST_BARS = 80, 800
 
 
 def stacked(
-    classes: Classes, taxonomy: pl.DataFrame, codes: Indices, groups: Sequence[str], by: str, ax: Axes | None
+    shares: Floats,
+    classes: Sequence[str],
+    taxonomy: pl.DataFrame,
+    codes: Indices,
+    groups: Sequence[str],
+    by: str,
+    ax: Axes | None,
 ) -> Figure:
-    """One bar for each sample. The largest classes get colours, and the rest share grey."""
+    """One bar for each row of `shares`, which is samples × classes. The largest classes get colours, the rest grey.
+
+    A last class that the taxonomy lacks is the pool of the rare ones.
+    """
     figure, (panel,) = panels(1, ax, (8.5, 4.4))
-    shares = classes.shares
-    unpooled = len(classes.names) - (classes.names[-1] not in taxonomy.to_series().to_list())
+    unpooled = len(classes) if classes[-1] in taxonomy.to_series().to_list() else len(classes) - 1
     ranked = np.argsort(-shares[:, :unpooled].mean(axis=0))[: len(MANY_COLOURS)]
-    names = feature_labels(rows_for([classes.names[k] for k in ranked], taxonomy))
+    names = feature_labels(rows_for([classes[k] for k in ranked], taxonomy))
     layers, colours = shares[:, ranked], list(MANY_COLOURS[: len(ranked)])
-    if len(ranked) < len(classes.names):
+    if len(ranked) < len(classes):
         layers = np.column_stack([layers, np.maximum(1 - layers.sum(axis=1), 0)])
         names, colours = [*names, "all others"], [*colours, GREY]
 
@@ -52,7 +59,8 @@ def stack_bars(
     in_group = np.arange(len(codes)) - np.searchsorted(codes, codes)
     starts = np.flatnonzero(in_group % math.ceil(len(codes) / _MOST_BARS) == 0)
     sizes = np.diff(starts, append=len(codes))
-    edges = np.column_stack([left[starts], left[starts] + sizes - 0.1 * (len(codes) <= _MOST_SEPARATE_BARS)]).ravel()
+    between_bars = 0.1 if len(codes) <= _MOST_SEPARATE_BARS else 0
+    edges = np.column_stack([left[starts], left[starts] + sizes - between_bars]).ravel()
     # Every second step is the gap between two bars. Drawing those that have no width would be slow.
     levels, steps = np.zeros((len(colours) + 1, len(edges))), np.append(np.diff(edges) > 1e-9, True)
     levels[1:, ::2] = (np.add.reduceat(layers, starts).T / sizes).cumsum(axis=0)
@@ -68,16 +76,17 @@ def stack_bars(
     return areas
 
 
-def margins(classes: Classes, alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:
+def margins(shares: Floats, classes: Sequence[str], alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:
+    """The largest classes in each sample, over the central 95% of their Beta(αⱼ, Σα − αⱼ) margins."""
     from scipy.special import betaincinv
 
     top = np.argsort(-alpha)[:most]
     figure, (panel,) = panels(1, ax, (6.5, 1.6 + 0.24 * len(top)))
-    rows, shares = np.arange(len(top)), classes.shares[:, top]
+    rows, shares = np.arange(len(top)), shares[:, top]
     low, high = (betaincinv(alpha[top], alpha.sum() - alpha[top], tail) for tail in (0.025, 0.975))
     ranges = panel.barh(rows, high - low, left=low, height=0.6, color=SKY, alpha=0.45)
     (points,) = panel.plot(shares.ravel(), np.tile(rows, len(shares)), "|", color="black", ms=6, mew=0.7, alpha=0.6)
-    panel.set_yticks(rows, [shortened(classes.names[k], 32) for k in top], **TEXT)
+    panel.set_yticks(rows, [shortened(classes[k], 32) for k in top], **TEXT)
     panel.invert_yaxis()
     panel.xaxis.set_major_formatter(PercentFormatter(1))
     label(panel, x="share of the sample")

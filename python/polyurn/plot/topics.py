@@ -14,7 +14,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import InputError
 from polyurn.base.text import shortened
-from polyurn.composition.classes import Classes
 from polyurn.data.ids import positions, rows_for, take_rows
 from polyurn.data.labels import feature_labels
 from polyurn.data.lineages import RANKS
@@ -55,8 +54,7 @@ def proportions(theta: Floats, samples: pl.DataFrame, by: str | None, ax: Axes |
         codes, groups, axis = variable.codes, list(variable.levels), by
     elif len(theta) <= _MOST_NAMED_SAMPLES:
         codes, groups, axis = np.arange(len(theta)), samples.to_series().to_list(), "sample"
-    classes = Classes(names, theta, zeros=None, min_proportion=0, changes=pl.DataFrame(), changed_share=0, filled=0)
-    return stacked(classes, pl.DataFrame({"topic": names}), codes, groups, axis, ax)
+    return stacked(theta, names, pl.DataFrame({"topic": names}), codes, groups, axis, ax)
 
 
 def by_group(theta: Floats, samples: pl.DataFrame, by: str | None, ax: Axes | None) -> Figure:

@@ -70,13 +70,18 @@ class GoodnessOfFit(Result):
         """The distribution of each model's p-values, which follows the diagonal if the model fits."""
         from polyurn.plot.goodness import p_values_plot
 
-        return p_values_plot(self, ax)
+        return p_values_plot({name: self.values(name, "p_value") for name in self.settings["models"]}, MODELS, ax)
 
     def plot_zeros(self, model: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Each feature's zeros beyond those that a model expects; by default a panel for each model."""
         from polyurn.plot.goodness import zeros_plot
 
-        return zeros_plot(self, self.settings["models"] if model is None else [model], ax)
+        names = self.settings["models"] if model is None else [model]
+        return zeros_plot({name: self._zeros(name) for name in names}, ax)
+
+    def _zeros(self, model: str) -> tuple[Floats, Floats, np.ndarray]:
+        in_excess = self.values(model, "q_zeros") <= DISCOVERY
+        return self.values(model, "zeros"), self.values(model, "expected_zeros"), in_excess
 
     def figures(self) -> dict[str, Figure]:
         return {"plot": self.plot(), "zeros": self.plot_zeros()}

@@ -35,15 +35,9 @@ class Summary(Result):
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The features seen in each sample against its depth."""
-        from polyurn.plot.style import BLUE, dot_size, label, panels
+        from polyurn.plot.prepare import features_by_depth
 
-        figure, (panel,) = panels(1, ax)
-        depths = self.table["depth"].to_numpy()
-        panel.plot(depths, self.table["features"], "o", color=BLUE, ms=dot_size(len(depths)), mew=0, alpha=0.7)
-        if depths.min() > 0 and depths.max() > 30 * depths.min():
-            panel.set_xscale("log")
-        label(panel, counted(len(depths), "sample"), "depth", "features seen")
-        return figure
+        return features_by_depth(self.table["depth"].to_numpy(), self.table["features"].to_numpy(), ax)
 
 
 @analysis

@@ -39,9 +39,9 @@ class Transformed(Result):
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """Each feature's standard deviation against its mean: level where the variance is stable."""
-        from polyurn.plot.prepare import mean_and_spread
+        from polyurn.plot.prepare import mean_sd_plot
 
-        return mean_and_spread(self._values, self.settings["method"], ax)
+        return mean_sd_plot(self._values, self.settings["method"], ax)
 
 
 @analysis

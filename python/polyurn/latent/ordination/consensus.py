@@ -18,7 +18,7 @@ from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community.distances import Distances
 from polyurn.community.eigen import weighted_averages
 from polyurn.community.metrics import Metric, embed, usual_name
-from polyurn.community.ordination import Ordination, map_fields
+from polyurn.community.ordination import Ordination, ordination_fields
 from polyurn.community.rarefying import Rarefy, at_depth, rarefactions
 from polyurn.data.ids import sample_column
 from polyurn.data.study import Study
@@ -28,9 +28,6 @@ from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
     from polyurn.base.arrays import Sparse
 
 _REPEATS = 200
@@ -92,10 +89,11 @@ class ConsensusOrdination(Ordination):
         _check_level(level)
         return Ellipses.around(_plane(self.to_numpy(), axes), _plane(self.draws, axes), level)
 
-    def _map(self, column: pl.Series | None, axes: tuple[int, int], biplot: bool, ax: Axes | None) -> Figure:
-        from polyurn.plot.ordination import sample_map
+    def _plot_title(self) -> str:
+        return f"{super()._plot_title()}, with {100 * self.settings['level']:g}% regions"
 
-        return sample_map(self, column, axes, biplot, ax, self._ellipses(axes, None).outlines())
+    def _outlines(self, axes: tuple[int, int]) -> Floats:
+        return self._ellipses(axes, None).outlines()
 
 
 def _plane(places: Floats, axes: tuple[int, int]) -> Floats:
@@ -188,7 +186,7 @@ def ensemble_fields(ensemble: Ensemble, samples: pl.DataFrame, study: Study | No
     """All that a `ConsensusOrdination` holds but its settings."""
     features = None if study is None else weighted_averages(study, ensemble.consensus.samples)
     own = {"draws": ensemble.draws, "weights": ensemble.weights, "_compromise": ensemble.compromise}
-    return map_fields(ensemble.consensus, features, samples, study, subject) | own
+    return ordination_fields(ensemble.consensus, features, samples, study, subject) | own
 
 
 def distances_of(study: Study, table: Sparse, metric: Metric, run: Run) -> Floats:
