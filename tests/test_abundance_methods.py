@@ -113,7 +113,7 @@ def test_every_method_gives_the_one_result_whatever_the_reference(method, tmp_pa
         np.testing.assert_allclose(own, by_feature(other.table, "group[c vs b]")[name], rtol=2e-3, atol=2e-3)
     np.testing.assert_allclose(by_feature(fit.overall)["p_value"], by_feature(other.overall)["p_value"], rtol=2e-3)
     assert "group[c vs a]" in fit.summary()
-    assert len(fit.write(tmp_path)) == 5
+    assert len(fit.write(tmp_path)) == 6
     with pytest.raises(pu.InputError, match="posterior draws"):
         fit.draws()
 

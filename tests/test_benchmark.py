@@ -61,7 +61,7 @@ def test_any_callable_and_any_method_can_compete(pool, tmp_path):
     assert result.repeats.filter(method="name", overdispersion="all")["power"].mean() == pytest.approx(
         rows["name"]["power"]
     )
-    assert len(result.write(tmp_path, plots=True)) == 5
+    assert len(result.write(tmp_path, plots=True)) == 6
 
 
 def test_power_matches_fresh_studies_and_grows_with_size_and_change(pool):

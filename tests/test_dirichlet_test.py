@@ -223,7 +223,7 @@ def test_a_study_gives_the_frame_s_result_on_any_threads_and_pickles(tmp_path):
     )
     assert first.table.equals(second.table)
     assert first.settings["model"] == "dirichlet_multinomial"
-    assert len(second.write(tmp_path, plots=True)) == 7
+    assert len(second.write(tmp_path, plots=True)) == 8
 
 
 @pytest.mark.parametrize(

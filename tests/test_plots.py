@@ -148,7 +148,9 @@ def test_plots_are_written_in_each_format(small, tmp_path):
 def test_the_subcommands(tmp_path, command, plots):
     main(["example", str(tmp_path / "study")])
     main([*command.split(), str(tmp_path / "study"), "--out", str(tmp_path / "out")])
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [*plots, "settings.json", "table.tsv"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == sorted(
+        [*plots, "result.polyurn", "settings.json", "table.tsv"]
+    )
 
 
 def test_notebooks_get_escaped_tables_and_figures_without_pyplot(small):

@@ -62,6 +62,7 @@ from .prepare.summary import Summary, summarize
 from .prepare.transform import Transformed, transform
 from .reporting.standard import Report, report
 from .results.result import Result
+from .saved.load import load
 from .stats.convergence import mixing
 
 __version__: str
@@ -144,6 +145,7 @@ __all__ = [
     "goodness_of_fit",
     "graph_test",
     "heatmap",
+    "load",
     "mixing",
     "network",
     "ordinate",

@@ -173,6 +173,12 @@ class Study:
 
         return write_study(self, path)
 
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        """Keeps the study, with its notes, in one file, such as `study.polyurn`, which `pu.load` opens."""
+        from polyurn.io.bundle import save
+
+        return save(self, file)
+
     def require_counts(self, purpose: str) -> None:
         """Refuses proportions, which `purpose` cannot use."""
         if not self.is_counts:

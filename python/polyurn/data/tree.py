@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -61,6 +62,12 @@ class Tree:
         from polyurn.io.locating import as_path
 
         return read_tree(as_path(path))
+
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        """Keeps the tree in one file, such as `tree.polyurn`, which `pu.load` opens."""
+        from polyurn.io.bundle import save
+
+        return save(self, file)
 
     def to_newick(self) -> str:
         return _newick([-1, *self.parents[1:].tolist()], self.lengths, self.labels)

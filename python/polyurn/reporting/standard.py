@@ -19,6 +19,7 @@ from polyurn.community.rarefying import Rarefy
 from polyurn.data.study import Study, require_study
 from polyurn.design.options import Formula, Reference, Unit
 from polyurn.design.permutations import MOST_PERMUTATIONS
+from polyurn.io.bundle import SUFFIX
 from polyurn.io.output import Writer, check_writable, write_files
 from polyurn.prepare.normalization import Center, Normalization, check_scale
 from polyurn.reporting.steps import Options, Outcome, analyse
@@ -87,7 +88,9 @@ class Report(Result):
         return page(self._outcome, self.settings)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the page to an HTML file, whole or not at all."""
+        """Writes the page to an HTML file; or to a `.polyurn` file, the whole report for `pu.load`."""
+        if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == SUFFIX:
+            return super().save(path)
         target = checked_page(path)
         return write_files(target.parent, {target.name: self._write_page})[0]
 

@@ -15,6 +15,7 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.base.errors import check_choice
+from polyurn.io import bundle
 from polyurn.io.output import Writer, tsv_writer, write_files
 
 if TYPE_CHECKING:
@@ -52,8 +53,12 @@ class Result(ABC):
         """The usual figures of the result, by the name of their files."""
         return {"plot": self.plot()}
 
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        """Keeps the whole result in one file, such as `fit.polyurn`, which `pu.load` opens."""
+        return bundle.save(self, file)
+
     def write(self, folder: str | os.PathLike[str], *, plots: Plots = False) -> list[Path]:
-        """Writes the tables as TSV, `settings.json`, and any `plots` ("png" or True, "svg", "pdf"): all or none."""
+        """Writes TSV tables, `settings.json`, `result.polyurn` and any `plots` (True, "png", "svg", "pdf"), or none."""
         return write_files(folder, self.writers(plots=plots))
 
     def writers(self, *, plots: Plots) -> dict[str, Writer]:
@@ -61,6 +66,8 @@ class Result(ABC):
         settings = settings_json(self.settings)
         writers = {f"{name}.tsv": tsv_writer(table) for name, table in self.tables().items()}
         writers["settings.json"] = lambda path: path.write_text(settings, encoding="utf-8")
+        if bundle.can_save(self):
+            writers[bundle.IN_FOLDER] = functools.partial(bundle.write_bundle, self)
         if plots:
             from polyurn.plot.style import save
 

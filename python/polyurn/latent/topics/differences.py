@@ -23,6 +23,7 @@ from polyurn.data.study import Study, require_study
 from polyurn.data.table import Table
 from polyurn.design import Design
 from polyurn.design.options import Formula, Reference, Unit
+from polyurn.io.bundle import IN_FOLDER
 from polyurn.io.output import Writer
 from polyurn.latent.topics import fit as topic_fit
 from polyurn.latent.topics.depths import EvenDraws
@@ -94,7 +95,9 @@ class DifferentialTopics(Result):
     def writers(self, *, plots: Plots) -> dict[str, Writer]:
         """The model's files come too, with `model_` before the names that are taken."""
         own = super().writers(plots=plots)
-        return own | {"model_" * (name in own) + name: one for name, one in self.model.writers(plots=plots).items()}
+        # The saved result holds the model already.
+        model = {name: one for name, one in self.model.writers(plots=plots).items() if name != IN_FOLDER}
+        return own | {f"model_{name}" if name in own else name: one for name, one in model.items()}
 
     def plot(self, term: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Each topic's fold change with its interval, for one term or else for the last few."""

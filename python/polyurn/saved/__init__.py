@@ -1,0 +1,1 @@
+"""Opening saved studies and results, of this format and of earlier ones."""
