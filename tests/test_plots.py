@@ -109,7 +109,8 @@ def test_charts_keep_to_the_caller_s_axes(small):
 
 
 def test_every_plot_takes_axes():
-    results = [one for one in vars(pu).values() if isinstance(one, type) and issubclass(one, pu.Result)]
+    public = [getattr(pu, name) for name in pu.__all__]
+    results = [one for one in public if isinstance(one, type) and issubclass(one, pu.Result)]
     plots = [getattr(one, name) for one in results for name in dir(one) if name.startswith("plot")]
     assert len(plots) > 30
     assert [plot for plot in plots if "ax" not in inspect.signature(plot).parameters] == []
