@@ -18,7 +18,8 @@ from polyurn.base.libraries import is_a, optional
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, usual_name
 from polyurn.community.rarefying import REPEATS, Rarefy, at_depth, how_rarefied, rarefactions
-from polyurn.data.ids import as_frame, positions, take_rows, wide_frame
+from polyurn.data.frames import as_frame
+from polyurn.data.ids import positions, take_rows, wide_frame
 from polyurn.data.sheets import from_frame
 from polyurn.data.study import Study, require_study
 from polyurn.data.table import Table

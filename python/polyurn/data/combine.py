@@ -6,10 +6,10 @@ import polars as pl
 
 from polyurn.base.arrays import indicator, sparse
 from polyurn.base.errors import InputError, counted, listing
+from polyurn.data.frames import stack
 from polyurn.data.ids import positions, with_text_ids
 from polyurn.data.joining import Origin
 from polyurn.data.study import Study
-from polyurn.io.many import stack
 
 
 def concat(studies: Sequence[Study]) -> Study:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,9 +10,6 @@ import polars as pl
 from polyurn.base.errors import counted
 from polyurn.base.text import shortened
 from polyurn.data.ids import take_rows
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_COLUMNS = 30
 
@@ -51,6 +47,7 @@ def _top_of(table: pl.DataFrame, most_rows: int) -> str:
 
     body = "".join(row("td", texts) for texts in zip(*map(cell_texts, top), strict=True))
     size = f"{counted(table.height, 'row')} × {counted(table.width, 'column')}"
-    size += f", of which {top.height} × {top.width} are shown" * (top.shape != table.shape)
+    if top.shape != table.shape:
+        size += f", of which {top.height} × {top.width} are shown"
     head = f"<thead>{row('th', top.columns)}</thead>"
     return f'<div style="overflow-x:auto"><table>{head}<tbody>{body}</tbody></table></div><p><small>{size}</small></p>'

@@ -7,8 +7,8 @@ pick rows with the functions here.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 
 from polyurn.base.arrays import Indices
 from polyurn.base.errors import DesignError, InputError, counted, listing, nearest, not_among
-from polyurn.base.libraries import is_a
 from polyurn.data.conditions import readable_by, without_nulls
 
 Value = TypeVar("Value")
@@ -28,20 +27,6 @@ _ENDING = re.compile(
     r"[bs]am|txt|[ct]sv|gz|bz2|xz))$",
     re.IGNORECASE,
 )
-
-
-def as_frame(table: Any, what: str) -> pl.DataFrame:
-    if is_a(table, "pandas", "DataFrame"):
-        from polyurn.data.adapters import from_pandas
-
-        table = from_pandas(table, what)
-    if not isinstance(table, pl.DataFrame):
-        raise InputError(
-            f"{what} must be a pandas or Polars DataFrame, not {type(table).__name__}; pu.read() takes files."
-        )
-    if not table.width:
-        raise InputError(f"{what} has no columns.")
-    return table
 
 
 def checked_ids(ids: Iterable[str | None], kind: str, where: str) -> list[str]:
@@ -116,14 +101,23 @@ def rows_for(ids: Sequence[str], table: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(table.columns[0], ids, dtype=pl.String), *columns])
 
 
+def id_heading(name: str, taken: Collection[str]) -> str:
+    """A heading for a column of ids: `name`, with _id added for as long as another column has it."""
+    while name in taken:
+        name += "_id"
+    return name
+
+
+def id_column(name: str, ids: Sequence[str], taken: Collection[str]) -> pl.Series:
+    return pl.Series(id_heading(name, taken), ids, dtype=pl.String)
+
+
 def wide_frame(
     row_ids: Sequence[str], column_ids: Sequence[str], values: np.ndarray, name: str = "feature"
 ) -> pl.DataFrame:
     """A column of ids, and then the columns of `values`."""
-    while name in column_ids:
-        name += "_id"
     columns = [pl.Series(column, one) for column, one in zip(column_ids, np.ascontiguousarray(values.T), strict=True)]
-    return pl.DataFrame([pl.Series(name, row_ids, dtype=pl.String), *columns])
+    return pl.DataFrame([id_column(name, row_ids, column_ids), *columns])
 
 
 def sample_column(samples: pl.DataFrame, name: str) -> pl.Series:

@@ -11,7 +11,8 @@ import polars as pl
 
 from polyurn.base.arrays import sparse
 from polyurn.base.errors import InputError, check_choice, counted, listing
-from polyurn.data.ids import as_frame, describe_unmatched, rows_for, shorter_names, with_ids_first, with_text_ids
+from polyurn.data.frames import as_frame
+from polyurn.data.ids import describe_unmatched, rows_for, shorter_names, with_ids_first, with_text_ids
 from polyurn.data.lineages import with_ranks
 from polyurn.data.nested import without_nesting
 from polyurn.data.table import Table

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from polyurn.base.text import shortened
 from polyurn.data.lineages import RANKS
-
-if TYPE_CHECKING:
-    pass
 
 
 def feature_columns(taxonomy: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:

@@ -33,7 +33,7 @@ def without_nesting(table: Table, separator: str | None = None) -> Table:
     if not is_clades and all(_STRATUM.fullmatch(table.row_ids[row]) for row in below):
         note = f"Kept the totals, and left out {counted(len(below), 'row')} that split them by taxon."
         return _noting_unknown(table.keeping(parents < 0).noting(note))
-    return _own_shares(table, parents, separator, must_add_up=is_clades and separator == "|")
+    return _at_lowest_ranks(table, parents, separator, must_add_up=is_clades and separator == "|")
 
 
 def _parent(name: str, separator: str, places: dict[str, int]) -> int:
@@ -43,7 +43,7 @@ def _parent(name: str, separator: str, places: dict[str, int]) -> int:
     return -1
 
 
-def _own_shares(table: Table, parents: np.ndarray, separator: str, must_add_up: bool) -> Table:
+def _at_lowest_ranks(table: Table, parents: np.ndarray, separator: str, must_add_up: bool) -> Table:
     """Takes from each clade what its children hold. The rest, if any, becomes "unclassified" within it."""
     size, below = len(parents), np.flatnonzero(parents >= 0)
     children = sparse((np.ones(len(below)), (parents[below], below)), (size, size))

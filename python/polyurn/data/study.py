@@ -157,15 +157,15 @@ class Study:
 
     def to_pandas(self) -> pd.DataFrame:
         """Features × samples, with the ids as index and columns."""
-        return adapters.counts_to_pandas(self)
+        return adapters.counts_to_pandas(self.to_numpy(), self.feature_ids, self.sample_ids)
 
     def to_anndata(self) -> Any:
         """An AnnData of samples × features, with the sample table as `obs` and the taxonomy as `var`."""
-        return adapters.to_anndata(self)
+        return adapters.to_anndata(self.to_sparse(), self.samples, self.taxonomy, self.tree)
 
     def to_biom(self) -> Any:
         """A `biom.Table` with the sample table, the taxonomy and the tree as its metadata."""
-        return adapters.to_biom(self)
+        return adapters.to_biom(self.to_sparse(), self.samples, self.taxonomy, self.tree)
 
     def write(self, path: str | os.PathLike[str]) -> list[Path]:
         """Writes the whole study, or nothing: to a `.biom`, `.parquet`, `.tsv` or `.tsv.gz` file, or to a folder."""

@@ -59,9 +59,8 @@ class Tree:
     def read(path: str | os.PathLike[str]) -> Tree:
         """The tree in a Newick file, a QIIME 2 artifact, or any other file that `pu.read` takes as `tree=`."""
         from polyurn.io.files import read_tree
-        from polyurn.io.locating import as_path
 
-        return read_tree(as_path(path))
+        return read_tree(path)
 
     def save(self, file: str | os.PathLike[str]) -> Path:
         """Keeps the tree in one file, such as `tree.polyurn`, which `pu.load` opens."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from polyurn.base.errors import InputError, listing, not_among
 from polyurn.data.columns import MISSING, NUMBER_LIKE, Annotations, as_declared_numbers, as_numbers, text_column
-from polyurn.data.ids import checked_ids, with_ids_first
+from polyurn.data.ids import checked_ids, id_heading, with_ids_first
 from polyurn.data.layouts import table_in
 from polyurn.data.lineages import are_lineages, has_prefixes
 from polyurn.data.table import TOTAL, Table
@@ -109,8 +109,8 @@ def annotations_in(
     layout = sheet_in(text, source).layout
     if kind == "feature" and are_lineages(layout.names[1:2], "taxonomy"):
         layout = layout.without_header(["feature", "Taxon"])
-    names = [name or (f"column_{place + 1}" if place else kind) for place, name in enumerate(layout.names)]
-    names[0] += "_id" * (not layout.names[0] and kind in names[1:])
+    names = [name or f"column_{place + 1}" for place, name in enumerate(layout.names)]
+    names[0] = layout.names[0] or id_heading(kind, names[1:])
     checked_ids(names, "column", source)
     found, declared = cells_in(text, layout, source), {}
     if found and found[0][1][0] == "#q2:types":

@@ -15,6 +15,7 @@ from polyurn.data.table import Table
 from polyurn.data.tree import Tree
 from polyurn.io import biom, excel, parquet
 from polyurn.io.delimited import annotations_in, counts_in
+from polyurn.io.locating import PathLike, as_path
 from polyurn.io.packing import archive, reading, unpacked
 from polyurn.io.text import decoded
 from polyurn.io.types import typed_as, types_beside
@@ -126,8 +127,8 @@ def read_with_declarations(path: Path, kind: str, *, typed: bool, ids: Collectio
     return Annotations(found, table.numeric)
 
 
-def read_tree(path: Path) -> Tree:
-    file = opened(path)
+def read_tree(path: PathLike) -> Tree:
+    file = opened(as_path(path))
     if file.kind == "text":
         return Tree.from_newick(file.text, file.source)
     if file.kind == "r":

@@ -9,6 +9,7 @@ import polars as pl
 
 from polyurn.base.arrays import cell_rows, sparse
 from polyurn.base.errors import InputError, counted, listing
+from polyurn.data.frames import stack
 from polyurn.data.ids import coded, shorter_names
 from polyurn.data.lineages import RANKS
 from polyurn.data.nested import without_nesting
@@ -71,11 +72,3 @@ def _stacked(frames: Sequence[pl.DataFrame | None], kind: str) -> pl.DataFrame |
                 "The same id must mean the same feature in each."
             )
     return stacked.filter(ids.is_first_distinct())
-
-
-def stack(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    first = tables[0].columns[0]
-    try:
-        return pl.concat([table.rename({table.columns[0]: first}) for table in tables], how="diagonal_relaxed")
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"The studies' annotations do not fit together: {error}") from error

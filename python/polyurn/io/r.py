@@ -15,6 +15,7 @@ from rdata.parser._xdr import ParserXDR
 from polyurn.base.arrays import sparse
 from polyurn.base.errors import InputError, listing, not_among
 from polyurn.data.columns import as_categories
+from polyurn.data.ids import id_column
 from polyurn.data.layouts import by_its_ids, table_in
 from polyurn.data.sheets import FrameSheet
 from polyurn.data.table import Table
@@ -179,8 +180,7 @@ def _frame(value: Value, kind: str, source: str) -> pl.DataFrame:
     else:
         (ids, names), texts = _dimension_names(value, source), value.values()
         columns = [pl.Series(name, texts[k * len(ids) : (k + 1) * len(ids)], pl.String) for k, name in enumerate(names)]
-    name = kind + "_id" * any(column.name == kind for column in columns)
-    return pl.DataFrame(columns if ids is None else [pl.Series(name, ids, dtype=pl.String), *columns])
+    return pl.DataFrame(columns if ids is None else [id_column(kind, ids, [one.name for one in columns]), *columns])
 
 
 def _column(name: str, value: Value) -> pl.Series:

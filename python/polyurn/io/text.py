@@ -124,7 +124,7 @@ def _separated(text: str, source: str) -> tuple[str, list[Row]]:
 
 
 def _regularity(head: list[Row], separator: str) -> tuple[float, bool, int]:
-    """The share of rows that a separator cuts into the usual number of fields, and then that number."""
+    """The fraction of rows that a separator cuts into the usual number of fields, and then that number."""
     widths = Counter(len(fields) for _, fields in head if len(fields) > 1 and not is_comment(fields))
     if not widths:
         return bool(head) - 1, False, 0
