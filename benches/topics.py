@@ -96,15 +96,15 @@ def depth() -> None:
     """A sweep is a gradient. Its cost here includes its share of everything else that sampling does."""
     from polyurn import _core
     from polyurn.base.running import Run
-    from polyurn.latent.topics.modes import Problem, search
-    from polyurn.latent.topics.posterior import Plan
+    from polyurn.latent.topics.modes import TopicProblem, search
+    from polyurn.latent.topics.posterior import SamplingPlan
 
     rows, run = [], Run(threads=1)
     for times in (1, 100):
-        problem = Problem.of(study_of(times * roots().to_numpy().T), 11, 0.8, 0.5)
+        problem = TopicProblem.of(study_of(times * roots().to_numpy().T), 11, 0.8, 0.5)
         mode = search(problem, 4, None, run).best.amounts.ravel()
         start = time.perf_counter()
-        sweeps = _core.topic_posterior(problem, mode, Plan(4, 400, 100_000), 0, run)["sweeps"]
+        sweeps = _core.topic_posterior(problem, mode, SamplingPlan(4, 400, 100_000), 0, run)["sweeps"]
         each = 1e6 * (time.perf_counter() - start) / sweeps
         rows.append(
             {"counts ×": times, "sweeps": sweeps, "µs a sweep": each, "Stan's over it": STAN_MICROSECONDS / each}

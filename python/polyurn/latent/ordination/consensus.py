@@ -1,11 +1,11 @@
-"""`pu.consensus_ordination`: one map of many distance matrices, with a region for each sample."""
+"""`pu.consensus_ordination`: one ordination of many distance matrices, with a region for each sample."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, get_args
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from polyurn import _core
 from polyurn.base.arrays import Floats, require_memory, sparse, sparse_parts
-from polyurn.base.errors import InputError, check_choice, check_number, listing
+from polyurn.base.errors import InputError, listing
+from polyurn.base.options import Bounds, Option, check_option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community.distances import Distances
 from polyurn.community.eigen import weighted_averages
@@ -23,6 +24,7 @@ from polyurn.community.rarefying import Rarefy, at_depth, rarefactions
 from polyurn.data.ids import sample_column
 from polyurn.data.study import Study
 from polyurn.latent.ordination.distatis import Compromise, Ensemble, distatis, most_held
+from polyurn.latent.ordination.options import AxisCount, Color, Level, Squared
 from polyurn.latent.ordination.regions import Ellipses
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
@@ -30,6 +32,7 @@ from polyurn.results.result import settings_of
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
+# Enough, by judgement, to leave ten rarefactions outside a 95% region.
 _REPEATS = 200
 MOST_DRAWS = 100_000
 
@@ -49,7 +52,7 @@ class ConsensusOrdination(Ordination):
     _compromise: Compromise
 
     def regions(self, axes: tuple[int, int] = (1, 2), *, level: float | None = None) -> pl.DataFrame:
-        """Each sample's ellipse on two axes, and the share of its draws that are inside.
+        """Each sample's ellipse on two axes, and the fraction of its draws that are inside.
 
         The columns are the centre `x` and `y`, the half-lengths `semi_major` and `semi_minor`, the `angle` of the
         longer in degrees anticlockwise from the first of the axes, and `coverage`.
@@ -73,11 +76,11 @@ class ConsensusOrdination(Ordination):
         return self._ellipses(axes, level).hold(_plane(self.project(distances), axes))
 
     def headline(self) -> str:
-        shares = ", ".join(f"{share:.1%}" for share in self.explained[: min(3, self.draws.shape[2])])
-        reach = np.median(self._ellipses((1, 2), None).radii[:, 0]) / np.ptp(self.to_numpy()[:, 0])
+        explained = ", ".join(f"{fraction:.1%}" for fraction in self.explained[: min(3, self.draws.shape[2])])
+        radius = np.median(self._ellipses((1, 2), None).radii[:, 0]) / np.ptp(self.to_numpy()[:, 0])
         return (
-            f"{self.settings['method']} of {self._subject}\n  the first axes hold {shares}; the median "
-            f"{100 * self.settings['level']:g}% region spans {2 * reach:.1%} of the length of the first"
+            f"{self.settings['method']} of {self._subject}\n  the first axes hold {explained}; the median "
+            f"{100 * self.settings['level']:g}% region spans {2 * radius:.1%} of the length of the first"
         )
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -86,7 +89,7 @@ class ConsensusOrdination(Ordination):
     def _ellipses(self, axes: tuple[int, int], level: float | None) -> Ellipses:
         self._check_axes(axes)
         level = self.settings["level"] if level is None else level
-        _check_level(level)
+        check_option("level", Level, level)
         return Ellipses.around(_plane(self.to_numpy(), axes), _plane(self.draws, axes), level)
 
     def _plot_title(self) -> str:
@@ -97,7 +100,7 @@ class ConsensusOrdination(Ordination):
 
 
 def _plane(places: Floats, axes: tuple[int, int]) -> Floats:
-    """The two axes. A map with only one is flat on the second."""
+    """The two axes. An ordination with only one is flat on the second."""
     flat = np.zeros(places.shape[:-1])
     return np.stack([places[..., axis - 1] if axis <= places.shape[-1] else flat for axis in axes], axis=-1)
 
@@ -108,73 +111,49 @@ def consensus_ordination(
     *,
     metric: Metric | None = None,
     rarefy: Rarefy = None,
-    repeats: int | None = None,
-    axes: int = 5,
-    squared: bool = False,
-    level: float = 0.95,
-    color: str | None = None,
+    repeats: Annotated[int | None, Option(bounds=Bounds(2, MOST_DRAWS, whole=True))] = None,
+    axes: AxisCount = 5,
+    squared: Squared = False,
+    level: Level = 0.95,
+    color: Color = None,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
 ) -> ConsensusOrdination:
-    """Map the samples once for many rarefactions or distance matrices, with the region over which each one moves.
+    """Ordinate many rarefactions or distance matrices at once, with the region over which each sample moves.
 
     Args:
         data: A study to rarefy again and again, or any distance matrices between the same samples.
         metric: The distance for a study; by default "bray_curtis".
         rarefy: The depth to rarefy a study to, leaving out shallower samples; by default the least depth.
         repeats: How many rarefactions of a study; by default 200.
-        axes: How many axes to give.
-        squared: Whether to square the distances, as PCoA does. Otherwise the map is of their square roots.
-        level: The share of a sample's places that its region holds.
-        color: The column of the sample table that colours the plots.
 
     >>> import polyurn as pu
     >>> pu.consensus_ordination(pu.example(), repeats=40).draws.shape
     (40, 16, 5)
     """
-    options = map_options(axes, squared, level, color)
-    matrices: Iterator[Floats]
     with running(seed, threads, progress) as run:
         if isinstance(data, Study):
-            metric = "bray_curtis" if metric is None else usual_name(metric)
-            repeats = _REPEATS if repeats is None else repeats
-            study, depth, left_out = _to_rarefy(data, metric, rarefy, repeats)
-            options |= {"metric": metric, "rarefy": depth, "left_out": left_out}
-            tables = rarefactions(sparse(study.to_sparse().T), depth, repeats, replace(run, report=None))
-            samples, matrices = study.samples, (distances_of(study, table, metric, run) for table in tables)
-            held = min(repeats, most_held(len(samples)))
-            what = f"{metric} distances in {repeats:,} rarefactions to {depth:,} reads"
-            what += f" (left out, with fewer: {listing(left_out)})" if left_out else ""
+            source = _rarefied(data, metric or "bray_curtis", rarefy, repeats or _REPEATS, run)
+        elif metric is None and rarefy is None and repeats is None:
+            source = _given(data)
         else:
-            if metric is not None or rarefy is not None or repeats is not None:
-                raise InputError("metric=, rarefy= and repeats= apply to a study. These are distances already.")
-            study, (samples, matrices) = None, _given(data)
-            repeats = len(data) if isinstance(data, Sized) else None
-            held, what = repeats or min(most_held(len(samples)), MOST_DRAWS), None
-        check_map(samples, color, held)
-        ensemble = distatis(_reported(matrices, repeats, run), len(samples), held, axes, squared)
+            raise InputError("metric=, rarefy= and repeats= apply to a study. These are distances already.")
+        samples = source.samples
+        check_ordination(samples, squared, color, source.held)
+        ensemble = distatis(_reported(source.matrices, source.count, run), len(samples), source.held, axes, squared)
     count = len(ensemble.draws)
-    subject = f"{len(samples):,} samples, from {what or f'{count:,} distance matrices'}"
-    settings = settings_of("consensus_ordination", method="consensus ordination", **options, repeats=count, seed=seed)
-    return ConsensusOrdination(settings=settings, **ensemble_fields(ensemble, samples, study, subject))
+    subject = f"{len(samples):,} samples, from {source.description or f'{count:,} distance matrices'}"
+    settings = settings_of("consensus_ordination", method="consensus ordination", **source.settings, repeats=count)
+    return ConsensusOrdination(settings=settings, **ensemble_fields(ensemble, samples, source.study, subject))
 
 
-def _check_level(level: float) -> None:
-    check_number("level", level, 0.01, 0.999)
-
-
-def map_options(axes: int, squared: bool, level: float, color: str | None) -> dict[str, Any]:
-    """The checked options that every consensus has."""
-    check_number("axes", axes, 1, whole=True)
-    _check_level(level)
+def check_ordination(
+    samples: pl.DataFrame, squared: bool, color: str | None, held: int, other_bytes: float = 0
+) -> None:
+    """Refuses, before any work, what would fail after it."""
     if not isinstance(squared, bool | np.bool_):
         raise InputError(f"squared must be True or False, not {squared!r}.")
-    return {"axes": axes, "squared": squared, "level": level, "color": color}
-
-
-def check_map(samples: pl.DataFrame, color: str | None, held: int, other_bytes: float = 0) -> None:
-    """Refuses, before any work, what would fail after it."""
     if len(samples) < 3:
         raise InputError(f"An ordination with regions needs at least three samples, and there are {len(samples)}.")
     if color:
@@ -197,9 +176,20 @@ def distances_of(study: Study, table: Sparse, metric: Metric, run: Run) -> Float
     return matrix
 
 
-def _to_rarefy(study: Study, metric: Metric, rarefy: int | bool | None, repeats: int) -> tuple[Study, int, list[str]]:
-    check_choice("metric", metric, get_args(Metric))
-    check_number("repeats", repeats, 2, MOST_DRAWS, whole=True)
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """Distance matrices as they come: `count` of them if that is known, of which the first `held` decide the axes."""
+
+    samples: pl.DataFrame
+    matrices: Iterator[Floats]
+    count: int | None
+    held: int
+    study: Study | None = None
+    description: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def _rarefied(study: Study, metric: Metric, rarefy: int | bool | None, repeats: int, run: Run) -> _Source:
     if rarefy is False:
         raise InputError("Without rarefying there is only one distance matrix. Use pu.ordinate (polyurn ordinate).")
     study, depth, left_out = at_depth(study, True if rarefy is None else rarefy, "A consensus of rarefactions")
@@ -208,10 +198,17 @@ def _to_rarefy(study: Study, metric: Metric, rarefy: int | bool | None, repeats:
             f"Every sample has {depth:,} reads, so all rarefactions to that depth are the same. Give a lower "
             "rarefy= (--rarefy), or use pu.bayesian_ordination (polyurn bayesian-ordination)."
         )
-    return study, depth, left_out
+    metric = usual_name(metric)
+    tables = rarefactions(sparse(study.to_sparse().T), depth, repeats, replace(run, report=None))
+    matrices = (distances_of(study, table, metric, run) for table in tables)
+    description = f"{metric} distances in {repeats:,} rarefactions to {depth:,} reads"
+    if left_out:
+        description += f" (left out, with fewer: {listing(left_out)})"
+    held, settings = min(repeats, most_held(study.shape[1])), {"metric": metric, "rarefy": depth, "left_out": left_out}
+    return _Source(study.samples, matrices, repeats, held, study, description, settings)
 
 
-def _given(data: Iterable[Distances | ArrayLike]) -> tuple[pl.DataFrame, Iterator[Floats]]:
+def _given(data: Iterable[Distances | ArrayLike]) -> _Source:
     """The first matrix's samples, and every matrix in their order."""
     if not isinstance(data, Iterable) or isinstance(data, str | pl.DataFrame) or getattr(data, "ndim", 3) == 2:
         raise InputError(f"Expected a Study or several distance matrices, not one {type(data).__name__}.")
@@ -219,7 +216,9 @@ def _given(data: Iterable[Distances | ArrayLike]) -> tuple[pl.DataFrame, Iterato
     if (first := next(wrapped, None)) is None:
         raise InputError("There are no distance matrices. Has the iterator been used before?")
     ids, numbered = first.sample_ids, enumerate(itertools.chain([first], wrapped), 1)
-    return first.samples, (_in_order(matrix, ids, f"Matrix {number}") for number, matrix in numbered)
+    matrices = (_in_order(matrix, ids, f"Matrix {number}") for number, matrix in numbered)
+    count = len(data) if isinstance(data, Sized) else None
+    return _Source(first.samples, matrices, count, count or min(most_held(len(ids)), MOST_DRAWS))
 
 
 def _as_distances(matrix: Distances | ArrayLike, number: int) -> Distances:

@@ -1,4 +1,4 @@
-"""For each sample, the ellipse that holds a given share of its draws on two axes."""
+"""For each sample, the ellipse that holds a given fraction of its draws on two axes."""
 
 from __future__ import annotations
 
@@ -29,16 +29,18 @@ class Ellipses:
         shapes = cls(centres, np.sqrt(np.maximum(variances, floor))[:, ::-1], directions[:, :, ::-1])
         # Of n draws and one more, the new one is among the nearest k with probability k / (n + 1).
         rank = min(math.ceil(level * (len(draws) + 1)), len(draws))
-        reach = np.sort(shapes._reach(draws), axis=0)[rank - 1]
-        return cls(centres, shapes.radii * np.maximum(reach * (1 + 1e-9), 1e-3)[:, None], shapes.directions)
+        scale = np.sort(shapes._mahalanobis(draws), axis=0)[rank - 1]
+        # The margin keeps the draw on the boundary inside, and the least scale keeps the radii above zero.
+        return cls(centres, shapes.radii * np.maximum(scale * (1 + 1e-9), 1e-3)[:, None], shapes.directions)
 
-    def _reach(self, points: Floats) -> Floats:
+    def _mahalanobis(self, points: Floats) -> Floats:
+        """Each point's distance from its centre, in units of the ellipse's radii."""
         along = np.einsum("...si,sij->...sj", points - self.centres, self.directions)
         return np.asarray(np.linalg.norm(along / self.radii, axis=-1))
 
     def hold(self, points: Floats) -> NDArray[np.bool_]:
         """Whether each sample's point is in its ellipse, for one or more sets of samples × 2."""
-        return self._reach(points) <= 1
+        return self._mahalanobis(points) <= 1
 
     def angles(self) -> Floats:
         """Of the longer axis, in degrees anticlockwise, from 0 to 180."""

@@ -28,7 +28,7 @@ STATISTICS = {
     "prevalence": "the samples that have a feature",
     "richness": "the features that a sample has",
 }
-# A model that fits leaves about 5% outside, or fewer.
+# A model that fits leaves about 5% outside, or fewer. Twice that, a judgement, is called a misfit.
 _MISFIT = 0.1
 
 
@@ -43,7 +43,7 @@ class TopicCheck(Result):
     """
 
     def outside(self) -> dict[str, tuple[float, float]]:
-        """For each statistic, the shares of the observed values that are below and above the simulated 95%."""
+        """For each statistic, the fractions of the observed values that are below and above the simulated 95%."""
         names, seen, low, high = (self.table[name].to_numpy() for name in ("statistic", "observed", "lower", "upper"))
         return {
             name: (float((seen < low)[names == name].mean()), float((seen > high)[names == name].mean()))
@@ -53,8 +53,8 @@ class TopicCheck(Result):
     def headline(self) -> str:
         outside = self.outside()
         lines = [
-            "The table is unlike those that the model simulates, so the intervals are the least uncertainty."
-            if any(sum(shares) > _MISFIT for shares in outside.values())
+            "The table is unlike those that the model simulates, so the intervals understate the uncertainty."
+            if any(sum(fractions) > _MISFIT for fractions in outside.values())
             else "The table is like those that the model simulates.",
             *(
                 f"{name} ({STATISTICS[name]}): {below:.0%} below the simulated 95%, {above:.0%} above"
@@ -76,6 +76,7 @@ class TopicCheck(Result):
 
 
 def predictive_check(study: Study, theta_draws: Singles, beta_draws: Singles, replicates: int, run: Run) -> TopicCheck:
+    """A replicate is Multinomial(depth, θβ) at one draw, and p = 2 (1 + the lesser tail) / (1 + replicates)."""
     (features, samples), counts = study.shape, study.to_sparse()
     require_memory(32 * replicates * (2 * features + samples), "This predictive check")
     thetas, betas = (evenly(draws, replicates) for draws in (theta_draws, beta_draws))

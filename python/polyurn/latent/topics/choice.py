@@ -11,14 +11,15 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, sparse, sparse_parts
-from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.errors import InputError, check_choice, counted
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Option, ShellForm, as_whole_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_whole_numbers
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
-from polyurn.latent.topics.model import fitted_shares
-from polyurn.latent.topics.modes import Problem, Search, has_reads, require_reads, search
+from polyurn.latent.topics.model import fitted_abundances
+from polyurn.latent.topics.modes import Mode, Search, TopicProblem, has_reads, require_reads, search
+from polyurn.latent.topics.options import Alpha, Gamma, Starts
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 _USUAL_MOST = 12
+# Above this Pearson dispersion, the headline blames a rising curve on overdispersion. A judgement.
 _OVERDISPERSED = 1.5
 
 
@@ -39,7 +41,7 @@ class TopicChoice(Result):
     Attributes:
         table: For each number of `topics`: the `held_out` log likelihood for each read, how far it is
             `below_best` and the `std_error` of that, the Pearson `dispersion` (1 if the topics explain all but
-            the sampling of reads), the `refinement` (the share of each topic that comes from its main parent,
+            the sampling of reads), the `refinement` (the fraction of each topic that comes from its main parent,
             on average), how many starts `found` the best mode, and whether the number was `chosen`.
         splits: The `share` of the average sample that passes from each `topic` of a model with `topics` to
             each `next_topic` of the one with `next_topics`.
@@ -65,10 +67,10 @@ class TopicChoice(Result):
         if dispersion[-1] < _OVERDISPERSED:
             return f"{lines[0]}\n  Try more."
         gains = (held_out - held_out[0]) / (held_out[-1] - held_out[0])
-        half, most = (tried[np.argmax(gains >= share)] for share in (0.5, 0.8))
+        half, most = (tried[np.argmax(gains >= part)] for part in (0.5, 0.8))
         lines += [
             f"The counts are overdispersed: they vary {dispersion[-1]:,.1f} times as much as that model allows. "
-            "Held-out reads share their sample's quirks, so more topics will keep winning.",
+            "Held-out reads have their sample's extra variation too, so more topics will keep winning.",
             f"Choose by what you can interpret. Half of the gain over {tried[0]} is reached at {half} topics, and "
             f"80% at {most}; the splits show which topics last.",
         ]
@@ -77,7 +79,7 @@ class TopicChoice(Result):
     def summary(self) -> str:
         rows = [
             [
-                f"{row['topics']}{' *' * row['chosen']}",
+                f"{row['topics']} *" if row["chosen"] else str(row["topics"]),
                 f"{row['held_out']:.4f}",
                 f"{row['below_best']:.4f} ± {row['std_error']:.4f}",
                 f"{row['dispersion']:,.1f}",
@@ -109,10 +111,10 @@ def choose_topics(
         Iterable[int] | None, Option(shell=ShellForm(str | None, "--candidates 2-12", as_whole_numbers))
     ] = None,
     *,
-    alpha: float = 0.8,
-    gamma: float = 0.5,
-    held_out: float = 0.2,
-    starts: int = 4,
+    alpha: Alpha = 0.8,
+    gamma: Gamma = 0.5,
+    held_out: Annotated[float, Option(bounds=Bounds(0.01, 0.9))] = 0.2,
+    starts: Starts = 4,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -121,24 +123,20 @@ def choose_topics(
     """Compare numbers of topics by how well they predict held-out reads.
 
     Each read is held out by chance. For each number of topics, the best mode of the other reads predicts
-    them. Real counts often vary more than any topic model allows; the curve then never turns, and the result
-    says so instead of choosing.
+    them, and scores Σ y log(θβ) / Σ y. The fewest topics within two standard errors of the best score are chosen.
+    Real counts often vary more than any topic model allows; the curve then never turns, and the result says so
+    instead of choosing.
 
     Args:
         study: The counts.
         candidates: The numbers of topics to try; by default 1 to 12, or as many as the table allows.
-        alpha: The Dirichlet prior of each sample's topic proportions.
-        gamma: The Dirichlet prior of each topic's feature proportions.
-        held_out: The share of the reads to hold out.
-        starts: The independent starts of each search.
+        held_out: The fraction of the reads to hold out.
 
     >>> import polyurn as pu
     >>> pu.choose_topics(pu.example(), range(1, 4)).topics is None
     True
     """
     require_reads(study)
-    check_number("held_out", held_out, 0.01, 0.9)
-    check_number("starts", starts, 1, 10_000, whole=True)
     problems = _problems(study, candidates, alpha, gamma)
     tried = list(problems)
     with running(seed, threads, progress) as run:
@@ -150,11 +148,7 @@ def choose_topics(
         searches = spread(_search, shared, tried, "trying numbers of topics", executor, run)
 
     modes = [found.best for found in searches]
-    logs = np.array([np.log(fitted_shares(unseen, mode.theta, mode.beta)) for mode in modes])
-    scores = logs @ unseen.data / unseen.sum()
-    shortfalls = logs[scores.argmax()] - logs
-    below_best = scores.max() - scores
-    std_errors = np.sqrt((shortfalls - below_best[:, None]) ** 2 @ unseen.data) / unseen.sum()
+    scores, below_best, std_errors = _held_out_scores(unseen, modes)
     fewest = int(np.argmax(below_best <= 2 * std_errors))
     flows = [before.theta.T @ after.theta / study.shape[1] for before, after in itertools.pairwise(modes)]
     table = {
@@ -168,32 +162,47 @@ def choose_topics(
         "chosen": [place == fewest < len(tried) - 1 for place in range(len(tried))],
     }
     splits = [(*flow.shape, k + 1, m + 1, float(flow[k, m])) for flow in flows for k, m in np.ndindex(flow.shape)]
-    options = {"alpha": alpha, "gamma": gamma, "held_out": held_out, "starts": starts, "seed": seed}
     return TopicChoice(
         pl.DataFrame(table),
-        settings_of("choose_topics", candidates=tried, **options),
+        settings_of("choose_topics", candidates=tried),
         pl.DataFrame(splits, schema=["topics", "next_topics", "topic", "next_topic", "share"], orient="row"),
     )
 
 
-def _problems(study: Study, candidates: Iterable[int] | None, alpha: float, gamma: float) -> dict[int, Problem]:
+def _problems(study: Study, candidates: Iterable[int] | None, alpha: float, gamma: float) -> dict[int, TopicProblem]:
     if candidates is None:
         most = min(_USUAL_MOST, study.shape[1], int(has_reads(study).sum()))
         candidates = range(1, max(most, 2) + 1)
     listed = candidates if isinstance(candidates, Iterable) and not isinstance(candidates, str) else []
-    problems = {problem.topics: problem for problem in (Problem.of(study, count, alpha, gamma) for count in listed)}
+    problems = {
+        problem.topics: problem for problem in (TopicProblem.of(study, count, alpha, gamma) for count in listed)
+    }
     if len(problems) < 2:
         raise InputError(f"Give two or more numbers of topics to compare, such as range(2, 13), not {candidates!r}.")
     return dict(sorted(problems.items()))
 
 
-def _search(shared: tuple[Problem, int, int], topics: int, threads: int) -> Search:
+def _search(shared: tuple[TopicProblem, int, int], topics: int, threads: int) -> Search:
     problem, starts, seed = shared
     return search(replace(problem, topics=topics), starts, None, Run(seed, threads))
 
 
+def _held_out_scores(unseen: Sparse, modes: list[Mode]) -> tuple[Floats, Floats, Floats]:
+    """Each mode's log likelihood per read, how far it is below the best, and the standard error of that difference.
+
+    The difference is a mean over the reads, which are taken as independent.
+    """
+    reads = unseen.sum()
+    log_likelihoods = np.array([np.log(fitted_abundances(unseen, mode.theta, mode.beta)) for mode in modes])
+    scores = log_likelihoods @ unseen.data / reads
+    differences, below_best = log_likelihoods[scores.argmax()] - log_likelihoods, scores.max() - scores
+    return scores, below_best, np.sqrt((differences - below_best[:, None]) ** 2 @ unseen.data) / reads
+
+
 def _dispersion(counts: Sparse, theta: Floats, beta: Floats) -> float:
-    """Pearson's χ² for each cell, from the non-zero cells alone."""
+    """Pearson's χ² over the number of cells. Σ (y − μ)² / μ = Σ y² / μ − Σ y, which needs only the non-zero cells."""
     depths: Floats = counts.sum(axis=0)
-    chi_square = (counts.data**2 / (depths[counts.indices] * fitted_shares(counts, theta, beta))).sum() - depths.sum()
+    chi_square = (
+        counts.data**2 / (depths[counts.indices] * fitted_abundances(counts, theta, beta))
+    ).sum() - depths.sum()
     return float(chi_square / (np.count_nonzero(np.diff(counts.indptr)) * np.count_nonzero(depths)))

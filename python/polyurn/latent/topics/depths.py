@@ -1,7 +1,9 @@
 """Keeping the depth of sequencing from passing for a difference in topics.
 
-Topics follow the deep samples, which then look pure while shallow ones look mixed. And the prior leaves an absent
-topic about α reads at any depth. Both make topics seem commoner in a shallow group.
+Deep samples weigh most in the likelihood, so the topics are fitted mainly to them. A deep sample can then be nearly
+all one topic, while a shallow sample of the same kind is fitted as a mixture. And the prior leaves an absent topic
+about α reads at any depth. Both make topics seem commoner in a shallow group. `benches/topics.py` measures the false
+positive rate that remains.
 """
 
 from __future__ import annotations
@@ -15,15 +17,22 @@ from polyurn import _core
 from polyurn.base.arrays import Floats, sparse, sparse_parts
 from polyurn.base.running import Run
 from polyurn.latent.topics.model import TopicModel
-from polyurn.latent.topics.modes import Problem, Singles
-from polyurn.latent.topics.posterior import Plan, entries, warn_if_poor
+from polyurn.latent.topics.modes import Singles, TopicProblem
+from polyurn.latent.topics.posterior import SamplingPlan, entries, warn_if_poor
 
-_LEVEL = 0.1
+# All of these are judgements, and none was tuned.
+# Reads are thinned if an F-test at this level finds that log depth follows the design, by at least this much.
+_DEPTH_TEST_LEVEL = 0.1
 _NEGLIGIBLE_LOG_RATIO = 0.1
+# Thinning leaves a sample about this many reads at least.
 _FEWEST_READS = 100
-_DETECTED_READS = 5
+# A topic is detected at this multiple of the α reads that the prior gives it, with α taken as at least ½.
+_DETECTION_MULTIPLE, _LEAST_ALPHA = 5, 0.5
+# The limit holds for the sample at this quantile of depth, and is at most this fraction of the average topic.
+_SHALLOW_QUANTILE, _GREATEST_LIMIT = 0.1, 0.1
+# The sampler's target on the thinned table, and the draws that it keeps, which are the most that a test may pool.
 _ESS = 100
-_DRAWS = 50
+MOST_DRAWS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,38 +48,41 @@ class EvenDraws:
         """The model's own draws, or else those of its topics settled again on a thinned table."""
         study, settings = model.study, model.settings
         topics, alpha, gamma = settings["topics"], settings["alpha"], settings["gamma"]
-        if (kept := _kept_shares(study.depths, design)) is None:
+        if (kept := _kept_fractions(study.depths, design)) is None:
             return cls(model.theta_draws, study.depths, alpha)
         counts = study.to_sparse()
         thinned = np.random.default_rng(run.seed).binomial(counts.data.astype(np.int64), kept[counts.indices])
         counts = sparse((thinned, counts.indices.copy(), counts.indptr.copy()), counts.shape)
-        problem = Problem(sparse_parts(counts), topics, alpha, gamma)
+        problem = TopicProblem(sparse_parts(counts), topics, alpha, gamma)
         depths: Floats = counts.sum(axis=0)
 
         reads = model.theta * depths[:, None]
         start = np.vstack([reads + alpha, model.beta.T * reads.sum(axis=0) + gamma]).astype(np.float32)
         mode = _core.topic_modes(problem, [0], start.ravel(), 0, run)[0][0]
-        plan = Plan(settings["chains"], min(_ESS, settings["ess"]), settings["max_sweeps"])
-        posterior = _core.topic_posterior(problem, mode, plan, _DRAWS, run)
+        plan = SamplingPlan(settings["chains"], min(_ESS, settings["ess"]), settings["max_sweeps"])
+        posterior = _core.topic_posterior(problem, mode, plan, MOST_DRAWS, run)
         warn_if_poor(entries(posterior, pl.DataFrame({"sample": study.sample_ids}), topics), None, plan)
         return cls(posterior["draws"][:, : reads.size].reshape(-1, *reads.shape), depths, alpha)
 
     @property
     def detection_limit(self) -> float:
-        """The share below which shallow samples cannot tell a topic from none."""
-        reads = _DETECTED_READS * max(self.alpha, 0.5)
-        return float(min(reads / np.quantile(self.depths, 0.1), 0.1 / self.thetas.shape[2]))
+        """The proportion below which shallow samples cannot tell a topic from none."""
+        reads = _DETECTION_MULTIPLE * max(self.alpha, _LEAST_ALPHA)
+        return float(min(reads / np.quantile(self.depths, _SHALLOW_QUANTILE), _GREATEST_LIMIT / self.thetas.shape[2]))
 
 
-def _kept_shares(depths: Floats, design: Floats) -> Floats | None:
-    """The share of each sample's reads that undoes the design's effect on depth, if an F-test sees one."""
+def _kept_fractions(depths: Floats, design: Floats) -> Floats | None:
+    """The fraction of each sample's reads that undoes the design's effect on depth, if an F-test sees one.
+
+    Log depth is regressed on the design, and a sample keeps exp(the least fitted value − its own).
+    """
     from scipy.special import fdtri
 
-    logs, (samples, columns) = np.log(depths), design.shape
-    fitted = design @ np.linalg.lstsq(design, logs)[0]
-    explained, residual = fitted.var() / (columns - 1), (logs - fitted).var() / (samples - columns)
-    if np.ptp(fitted) < _NEGLIGIBLE_LOG_RATIO or explained <= residual * fdtri(
-        columns - 1, samples - columns, 1 - _LEVEL
-    ):
+    log_depths, (samples, columns) = np.log(depths), design.shape
+    fitted = design @ np.linalg.lstsq(design, log_depths)[0]
+    model_df, residual_df = columns - 1, samples - columns
+    explained, residual = fitted.var() / model_df, (log_depths - fitted).var() / residual_df
+    critical_f = fdtri(model_df, residual_df, 1 - _DEPTH_TEST_LEVEL)
+    if np.ptp(fitted) < _NEGLIGIBLE_LOG_RATIO or explained <= residual * critical_f:
         return None
     return np.asarray(np.clip(np.maximum(np.exp(fitted.min() - fitted), _FEWEST_READS / depths), 0, 1))

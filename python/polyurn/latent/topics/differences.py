@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -16,9 +16,10 @@ from polyurn.abundance.result import abbreviated
 from polyurn.base.arrays import Floats, sparse
 from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.executors import spread
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.data.ids import sample_column, take_rows
+from polyurn.data.ids import take_rows
 from polyurn.data.study import Study, require_study
 from polyurn.data.table import Table
 from polyurn.design import Design
@@ -26,21 +27,18 @@ from polyurn.design.options import Formula, Reference, Unit
 from polyurn.io.bundle import IN_FOLDER
 from polyurn.io.output import Writer
 from polyurn.latent.topics import fit as topic_fit
-from polyurn.latent.topics.depths import EvenDraws
+from polyurn.latent.topics.depths import MOST_DRAWS, EvenDraws
 from polyurn.latent.topics.model import TopicModel
 from polyurn.latent.topics.posterior import evenly
 from polyurn.prepare.normalization import NORMALIZATIONS, Center, Normalization, check_scale, is_load, log_offsets
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Plots, Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY, q_values
+from polyurn.stats.pooling import pool_estimates, pool_one_sided, pool_two_sided
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-_ESTIMATES = ("log2_fold_change", "std_error", "lower", "upper")
-_LEAST_P = 1e-300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +47,7 @@ class DifferentialTopics(Result):
 
     Attributes:
         table: One row for each topic and term, the strongest evidence first, with the columns of
-            `differential_abundance`. `from_theta` is the share of the variance that the uncertainty of θ adds.
+            `differential_abundance`. `from_theta` is the fraction of the variance that the uncertainty of θ adds.
         overall: For each term of several coefficients, the test that a topic differs along it at all.
         model: The topic model.
     """
@@ -120,12 +118,12 @@ def differential_topics(
     method: str | None = None,
     normalization: Normalization = "total",
     center: Center = None,
-    draws: int = 20,
+    draws: Annotated[int, Option(bounds=Bounds(2, MOST_DRAWS, whole=True))] = 20,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
 ) -> DifferentialTopics:
-    """Find the topics whose share of the reads differs between groups or along a covariate.
+    """Find the topics whose relative abundance differs between groups or along a covariate.
 
     Each of several posterior draws of θ, times the samples' depths, is a table of counts for
     differential_abundance. Rubin's rules pool the answers, so that they carry the uncertainty of θ.
@@ -143,10 +141,7 @@ def differential_topics(
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
     check_scale(study, normalization, center)
-    check_number("draws", draws, 2, 50, whole=True)
     design = Design.of(formula, study, reference, unit=unit)
-    if unit is not None:
-        sample_column(study.samples, unit)
     if isinstance(data, TopicModel) and topics not in (None, data.settings["topics"]):
         raise InputError(f"The model has {counted(data.settings['topics'], 'topic')}. Leave out topics={topics}.")
     if (count := data.settings["topics"] if isinstance(data, TopicModel) else topics) is None:
@@ -187,9 +182,7 @@ def differential_topics(
         reads_kept=float(even.depths.sum() / study.depths.sum()),
         seed=seed,
     )
-    return DifferentialTopics(
-        _pooled(tables, model, effects=True), settings, _pooled(overalls, model, effects=False), model
-    )
+    return DifferentialTopics(_pooled_effects(tables, model), settings, _pooled_overall(overalls, model), model)
 
 
 def _fit(
@@ -211,44 +204,49 @@ def _fit(
     return fit.table, fit.overall
 
 
-def _pooled(tables: Sequence[pl.DataFrame], model: TopicModel, *, effects: bool) -> pl.DataFrame:
-    """Rubin's rules for the estimates, and the same for the normal scores of the p-values (Licht 2010)."""
-    from scipy.special import ndtr, ndtri
+def _pooled_effects(tables: Sequence[pl.DataFrame], model: TopicModel) -> pl.DataFrame:
+    ordered = [_by_term_and_topic(table) for table in tables]
+    changes, *uncertainty = (_stacked(ordered, name) for name in ("log2_fold_change", "std_error", "lower", "upper"))
+    pooled = pool_estimates(changes, *uncertainty)
+    estimates = {
+        "log2_fold_change": pooled.estimate,
+        "std_error": pooled.std_error,
+        "lower": pooled.lower,
+        "upper": pooled.upper,
+        "from_theta": pooled.between_fraction,
+    }
+    return _ranked_table(ordered, model, estimates, pool_two_sided(_stacked(ordered, "p_value"), changes))
 
-    ordered = [take_rows(one, np.lexsort((one["feature"].to_numpy(), one["term"].to_numpy()))) for one in tables]
 
-    def across(name: str) -> Floats:
-        return np.array([one[name].to_numpy() for one in ordered], dtype=np.float64)
+def _pooled_overall(tables: Sequence[pl.DataFrame], model: TopicModel) -> pl.DataFrame:
+    ordered = [_by_term_and_topic(table) for table in tables]
+    return _ranked_table(ordered, model, {}, pool_one_sided(_stacked(ordered, "p_value")))
 
-    def between(values: Floats) -> Floats:
-        return np.asarray((1 + 1 / len(values)) * values.var(axis=0, ddof=1))
 
-    columns: dict[str, Floats] = {}
-    tails = np.clip(across("p_value"), _LEAST_P, 1 - 1e-9)
-    if effects:
-        change, std_error, lower, upper = map(across, _ESTIMATES)
-        mean, within = change.mean(axis=0), (std_error**2).mean(axis=0)
-        total = within + between(change)
-        ends = (mean + np.sqrt(total / within) * (end - change).mean(axis=0) for end in (lower, upper))
-        columns = dict(zip(_ESTIMATES, (mean, np.sqrt(total), *ends), strict=True)) | {"from_theta": 1 - within / total}
-    scores = -ndtri(tails / 2) * np.where(change < 0, -1, 1) if effects else -ndtri(tails)
-    score = scores.mean(axis=0) / np.sqrt(1 + between(scores))
-    p_values, terms = 2 * ndtr(-np.abs(score)) if effects else ndtr(-score), ordered[0]["term"].to_numpy()
-    adjusted = np.full(len(terms), np.nan)
+def _by_term_and_topic(table: pl.DataFrame) -> pl.DataFrame:
+    return take_rows(table, np.lexsort((table["feature"].to_numpy(), table["term"].to_numpy())))
+
+
+def _stacked(tables: Sequence[pl.DataFrame], column: str) -> Floats:
+    return np.array([table[column].to_numpy() for table in tables], dtype=np.float64)
+
+
+def _ranked_table(
+    tables: Sequence[pl.DataFrame], model: TopicModel, estimates: dict[str, Floats], p_values: Floats
+) -> pl.DataFrame:
+    """The rows of the draws' tables with the pooled numbers, q-values within each term, and any draw's note."""
+    terms, adjusted = tables[0]["term"].to_numpy(), np.full(len(p_values), np.nan)
     for term in set(terms):
         tested = (terms == term) & ~np.isnan(p_values)
         adjusted[tested] = q_values(p_values[tested])
-
-    numbers = np.array(ordered[0]["feature"].to_list(), dtype=np.int64)
-    notes = [next(filter(None, row), None) for row in zip(*(one["note"] for one in ordered), strict=True)]
-    table = [
-        pl.Series("topic", numbers),
-        model.overview["features"].gather(numbers - 1),
-        ordered[0]["term"],
-        *(
-            pl.Series(name, values, nan_to_null=True)
-            for name, values in (columns | {"p_value": p_values, "q_value": adjusted}).items()
-        ),
+    numbers = estimates | {"p_value": p_values, "q_value": adjusted}
+    topics = np.array(tables[0]["feature"].to_list(), dtype=np.int64)
+    notes = [next(filter(None, row), None) for row in zip(*(table["note"] for table in tables), strict=True)]
+    columns = [
+        pl.Series("topic", topics),
+        model.overview["features"].gather(topics - 1),
+        tables[0]["term"],
+        *(pl.Series(name, values, nan_to_null=True) for name, values in numbers.items()),
         pl.Series("note", notes, dtype=pl.String),
     ]
-    return take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable"))
+    return take_rows(pl.DataFrame(columns), np.argsort(p_values, kind="stable"))

@@ -15,15 +15,17 @@ from polyurn.data.study import Study
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.latent.topics.check import predictive_check
 from polyurn.latent.topics.model import TopicModel
-from polyurn.latent.topics.modes import TIE, Problem, search
-from polyurn.latent.topics.posterior import COLUMNS, Plan, entries, matrix, warn_if_poor
+from polyurn.latent.topics.modes import TIE, TopicProblem, search
+from polyurn.latent.topics.options import Alpha, Chains, Ess, Gamma, MaxSweeps, PlotGroups, Starts
+from polyurn.latent.topics.posterior import COLUMNS, SamplingPlan, entries, matrix, warn_if_poor
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
 
+# Bounds on the size of a result: the draws that it keeps take up to 80 MB, unless that leaves too few.
 _KEPT_DRAWS = 200
 _FEWEST_KEPT_DRAWS = 50
 _MOST_KEPT_NUMBERS = 20_000_000
-# A mode that the chains visit has about 5% of its θ outside the intervals, at the very most.
+# A mode that the chains visit has about 5% of its θ outside the intervals, at the very most. Twice that is a judgement.
 _UNVISITED = 0.1
 
 
@@ -32,14 +34,14 @@ def topics(
     study: Study,
     topics: int,
     *,
-    alpha: float = 0.8,
-    gamma: float = 0.5,
-    starts: int = 16,
-    chains: int = 4,
-    ess: int = 400,
-    max_sweeps: int = 100_000,
+    alpha: Alpha = 0.8,
+    gamma: Gamma = 0.5,
+    starts: Starts = 16,
+    chains: Chains = 4,
+    ess: Ess = 400,
+    max_sweeps: MaxSweeps = 100_000,
     replicates: int = 100,
-    by: str | None = None,
+    by: PlotGroups = None,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -47,28 +49,22 @@ def topics(
 ) -> TopicModel:
     """Describe each sample as a mixture of communities, or topics, with intervals.
 
-    This is latent Dirichlet allocation as Jeganathan and Holmes (2021) use it. Its posterior has far-apart
-    modes, so the best is searched for first, and chains of Hamiltonian Monte Carlo then start around it.
+    This is latent Dirichlet allocation as Jeganathan and Holmes (2021) use it: a sample's reads are
+    y ~ Multinomial(depth, θβ), with θ ~ Dirichlet(alpha) for each sample and β ~ Dirichlet(gamma) for each topic. The
+    posterior has far-apart modes, so the best is searched for first, and chains of Hamiltonian Monte Carlo then start
+    around it.
 
     Args:
         study: The counts.
         topics: The number of topics; choose_topics helps to choose it.
-        alpha: The Dirichlet prior of each sample's topic proportions, θ. Less means fewer topics in a sample.
-        gamma: The Dirichlet prior of each topic's feature proportions, β.
-        starts: The independent starts of the search.
-        chains: The number of chains.
-        ess: The effective sample size that the chains run until, for 95% of θ.
-        max_sweeps: The passes over the table after which a chain stops, mixed or not.
         replicates: The tables to simulate for the predictive check; 0 leaves it out.
-        by: The column of the sample table that groups the samples in plots.
 
     >>> import polyurn as pu
     >>> model = pu.topics(pu.example(), 2, starts=2, ess=100)
     >>> model.theta.shape, model.beta.shape
     ((16, 2), (2, 300))
     """
-    problem, plan = Problem.of(study, topics, alpha, gamma), Plan(chains, ess, max_sweeps)
-    check_number("starts", starts, 1, 10_000, whole=True)
+    problem, plan = TopicProblem.of(study, topics, alpha, gamma), SamplingPlan(chains, ess, max_sweeps)
     if replicates != 0:
         check_number("replicates, unless it is 0,", replicates, 40, 100_000, whole=True)
     if by is not None:
@@ -88,10 +84,9 @@ def topics(
     modes = found.table(study.sample_ids, (matrix(table, "lower"), matrix(table, "upper")))
     warn_if_poor(table, profiles, plan)
     _warn_about_modes(modes, found.found, starts)
-    options = {"alpha": alpha, "gamma": gamma, "starts": starts, "chains": chains, "ess": ess}
     return TopicModel(
         table,
-        settings_of("topics", topics=topics, **options, max_sweeps=max_sweeps, replicates=replicates, by=by, seed=seed),
+        settings_of("topics"),
         profiles=profiles,
         modes=modes,
         found=found.found,

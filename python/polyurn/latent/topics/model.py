@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats, cell_rows
+from polyurn.base.arrays import Floats, Indices, cell_rows
 from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.running import Progress
 from polyurn.base.text import aligned
@@ -46,7 +46,7 @@ class TopicModel(Result):
         agreement: For each topic, the weakest correlation between two chains' means of θ.
         theta_draws: Draws × samples × topics: up to 200 draws, evenly spread over the chains.
         beta_draws: Draws × topics × features, paired with them.
-        effort: The sweeps that the search and the sampler took, the draws, and the share accepted.
+        effort: The sweeps that the search and the sampler took, the draws, and the acceptance rate.
     """
 
     profiles: pl.DataFrame
@@ -73,11 +73,11 @@ class TopicModel(Result):
     def log_likelihood(self) -> float:
         """Σ y log(θβ) at the posterior means."""
         counts = self.study.to_sparse()
-        return float(counts.data @ np.log(fitted_shares(counts, self.theta, self.beta)))
+        return float(counts.data @ np.log(fitted_abundances(counts, self.theta, self.beta)))
 
     @property
     def overview(self) -> pl.DataFrame:
-        """For each topic: its mean `share`, the `samples` in which it is largest, and its distinctive `features`."""
+        """Each topic's mean θ (`share`), the `samples` in which it is largest, and its distinctive `features`."""
         theta, top = self.theta, self.distinctive(3)
         names = np.array(feature_labels(top[:, : self.study.taxonomy.width], 36))
         numbers = np.arange(1, theta.shape[1] + 1)
@@ -94,28 +94,28 @@ class TopicModel(Result):
     def distinctive(self, count: int = 10) -> pl.DataFrame:
         """For each topic, up to `count` features that best set it apart from every other topic.
 
-        `score` is the Poisson divergence of the feature's `share` here from its `next_share`, its largest in
-        another topic (Dey, Hsiao and Stephens 2017). `log2_ratio`, `lower` and `upper` are the posterior of
-        the ratio of the two.
+        `share` is the feature's relative abundance β in the topic, and `next_share` its largest in another, β'.
+        `score` is their Poisson divergence, β log(β / β') + β' − β (Dey, Hsiao and Stephens 2017). `log2_ratio`,
+        `lower` and `upper` are the posterior of β / β'.
         """
         check_number("count", count, 1, whole=True)
         beta = self.beta
         topics, owners = len(beta), beta.argmax(axis=0)
-        share, following = beta.max(axis=0), np.sort(beta, axis=0)[-min(2, topics)]
-        score = share * np.log(share / following) + following - share
-        ranked = np.lexsort((-share, -score, owners))
+        largest, next_largest = beta.max(axis=0), np.sort(beta, axis=0)[-min(2, topics)]
+        score = largest * np.log(largest / next_largest) + next_largest - largest
+        ranked = np.lexsort((-largest, -score, owners))
         ranked = ranked[has_reads(self.study)[ranked]]
         chosen = np.concatenate([ranked[owners[ranked] == topic][:count] for topic in range(topics)])
-        draws, own = self.beta_draws[:, :, chosen].astype(np.float64), np.arange(topics)[:, None] == owners[chosen]
-        rest = np.where(own & (topics > 1), 0, draws).max(axis=1)
-        ratios = np.log2(np.where(own, draws, 0).max(axis=1) / rest)
+        ratios = _log2_ratios(self.beta_draws[:, :, chosen].astype(np.float64), owners[chosen])
+        lower, upper = np.quantile(ratios, [0.025, 0.975], axis=0)
         columns = {
             "topic": owners[chosen] + 1,
-            "share": share[chosen],
-            "next_share": following[chosen],
+            "share": largest[chosen],
+            "next_share": next_largest[chosen],
             "score": score[chosen],
             "log2_ratio": ratios.mean(axis=0),
-            **dict(zip(("lower", "upper"), np.quantile(ratios, [0.025, 0.975], axis=0), strict=True)),
+            "lower": lower,
+            "upper": upper,
         }
         return take_rows(feature_columns(self.study.taxonomy, columns), chosen).hstack(pl.DataFrame(columns))
 
@@ -181,9 +181,17 @@ class TopicModel(Result):
         return draw(self.theta, self.study.samples, by or self.settings["by"], ax)
 
 
-def fitted_shares(counts: Sparse, theta: Floats, beta: Floats) -> Floats:
-    """θβ at each stored cell of features × samples."""
-    features, shares = cell_rows(counts), np.zeros(counts.nnz)
+def _log2_ratios(draws: Floats, owners: Indices) -> Floats:
+    """Draws × features: each feature's β in its own topic over its largest in any other. A lone topic has no other."""
+    if draws.shape[1] == 1:
+        return np.zeros_like(draws[:, 0])
+    is_own = np.arange(draws.shape[1])[:, None] == owners
+    return np.asarray(np.log2(np.where(is_own, draws, 0).max(axis=1) / np.where(is_own, 0, draws).max(axis=1)))
+
+
+def fitted_abundances(counts: Sparse, theta: Floats, beta: Floats) -> Floats:
+    """The relative abundance θβ at each stored cell of features × samples."""
+    features, abundances = cell_rows(counts), np.zeros(counts.nnz)
     for in_samples, in_features in zip(theta.T, beta, strict=True):
-        shares += in_samples[counts.indices] * in_features[features]
-    return shares
+        abundances += in_samples[counts.indices] * in_features[features]
+    return abundances

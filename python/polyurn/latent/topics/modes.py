@@ -21,18 +21,21 @@ from polyurn.data.study import Study, require_study
 
 Singles: TypeAlias = NDArray[np.float32]
 
-# Two fits are one mode if θ differs by less than this share of the average sample.
+# Two fits are one mode if their θ differ by less than this total variation distance in the average sample. A judgement.
 SAME_MODE = 0.02
-# Log posteriors that are closer than this say nothing about which mode is better.
+# Log posteriors that are closer than this, a density ratio of 20, are taken as tied. A judgement.
 TIE = 3.0
+# The effort of the search, a judgement: the merge-split and blurring moves of one climb, the further climbs from the
+# best mode in one round, and the rounds. `benches/topics.py` measures how well five seeds then agree on a real table.
 _MOVES = 24
 _CONTINUATIONS = 4
 _MOST_ROUNDS = 4
+# No sample has this many reads, so such a table holds something else.
 _MOST_READS = 1e10
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class TopicProblem:
     """Features × samples, the number of topics and the priors."""
 
     counts: SparseParts
@@ -41,7 +44,7 @@ class Problem:
     gamma: float
 
     @classmethod
-    def of(cls, study: Study, topics: int, alpha: float, gamma: float) -> Problem:
+    def of(cls, study: Study, topics: int, alpha: float, gamma: float) -> TopicProblem:
         require_reads(study)
         check_number("The number of topics", topics, 1, whole=True)
         seen = int(has_reads(study).sum())
@@ -54,8 +57,6 @@ class Problem:
                     f"{topics} topics are more than the {what}, so they cannot be told apart. Ask for fewer."
                 )
         check_number("The number of topics", topics, 1, _core.MAX_TOPICS, whole=True)
-        check_number("alpha", alpha, 0.01, 100)
-        check_number("gamma", gamma, 0.01, 100)
         return cls(sparse_parts(study.to_sparse()), int(topics), float(alpha), float(gamma))
 
 
@@ -76,7 +77,11 @@ def require_reads(study: Study) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """Where a climb ended. `amounts` has a row for each sample and then each feature, in units of reads."""
+    """Where a climb ended.
+
+    `amounts` has a row for each sample and then each feature: its reads from each topic, plus the prior's α or γ.
+    `log_likelihood` is Σ y log(θβ), and `log_posterior` adds α Σ log θ + γ Σ log β: the density of the log proportions.
+    """
 
     amounts: Singles
     samples: int
@@ -103,7 +108,7 @@ class Mode:
         return other.theta[:, order] - self.theta
 
     def distance(self, other: Mode) -> float:
-        """The share of the average sample that the other gives to other topics."""
+        """The total variation distance ½ Σ |θ − θ'|, in the average sample."""
         return float(np.abs(self.differences(other)).sum(axis=1).mean() / 2)
 
 
@@ -118,8 +123,8 @@ class Search:
     @property
     def found(self) -> int:
         """How many starts ended at the best mode, or as high."""
-        height = self.best.log_posterior - TIE
-        return sum(end.log_posterior > height or self.best.distance(end) < SAME_MODE for end in self.ends)
+        tied = self.best.log_posterior - TIE
+        return sum(end.log_posterior > tied or self.best.distance(end) < SAME_MODE for end in self.ends)
 
     def distinct(self) -> list[tuple[Mode, int]]:
         """The modes from the best down, each with the number of starts that ended there."""
@@ -153,7 +158,7 @@ class Search:
         return pl.DataFrame(rows, schema_overrides={"most_changed_topic": pl.Int64, "most_changed_sample": pl.String})
 
 
-def search(problem: Problem, starts: int, executor: Executor | None, run: Run) -> Search:
+def search(problem: TopicProblem, starts: int, executor: Executor | None, run: Run) -> Search:
     """Independent starts, and then rounds of further moves from the best for as long as they gain."""
     ends = _climbs(problem, None, range(starts), executor, run)
     best, sweeps = _highest(ends), sum(end.sweeps for end in ends)
@@ -170,18 +175,18 @@ def _highest(modes: Sequence[Mode]) -> Mode:
 
 
 def _climbs(
-    problem: Problem, origin: Singles | None, numbers: range, executor: Executor | None, run: Run
+    problem: TopicProblem, origin: Singles | None, numbers: range, executor: Executor | None, run: Run
 ) -> list[Mode]:
     if executor is None:
         return _climb_here(problem, origin, list(numbers), run)
     return spread(_climb, (problem, origin, run.seed), numbers, "searching for the best mode", executor, run)
 
 
-def _climb(shared: tuple[Problem, Singles | None, int], number: int, threads: int) -> Mode:
+def _climb(shared: tuple[TopicProblem, Singles | None, int], number: int, threads: int) -> Mode:
     problem, origin, seed = shared
     return _climb_here(problem, origin, [number], Run(seed, threads))[0]
 
 
-def _climb_here(problem: Problem, origin: Singles | None, numbers: list[int], run: Run) -> list[Mode]:
+def _climb_here(problem: TopicProblem, origin: Singles | None, numbers: list[int], run: Run) -> list[Mode]:
     ends = _core.topic_modes(problem, numbers, origin, _MOVES, run)
     return [Mode(end[0].reshape(-1, problem.topics), problem.counts[3], *end[1:]) for end in ends]

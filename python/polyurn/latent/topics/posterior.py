@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import ConvergenceWarning, check_number, warn
+from polyurn.base.errors import ConvergenceWarning, warn
 from polyurn.data.ids import take_rows
 from polyurn.latent.topics.modes import Singles
 from polyurn.stats.convergence import GREATEST_R_HAT
@@ -18,28 +18,24 @@ if TYPE_CHECKING:
     from polyurn import _core
 
 COLUMNS = ("mean", "std_error", "lower", "upper", "ess", "r_hat")
-_FEW_EFFECTIVE = 100
+# An entry with a lower ESS gets a note: its mean is then uncertain by more than a tenth of its standard deviation.
+_LEAST_ESS = 100
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingPlan:
     """The chains, the ESS that 95% of θ is to reach, and the most sweeps of a chain."""
 
     chains: int
     ess: float
     max_sweeps: int
 
-    def __post_init__(self) -> None:
-        check_number("chains", self.chains, 2, 64, whole=True)
-        check_number("ess", self.ess, 50, 1e5)
-        check_number("max_sweeps", self.max_sweeps, 2000, 1e9, whole=True)
-
 
 def entries(posterior: _core.TopicPosterior, ids: pl.DataFrame, topics: int, first_row: int = 0) -> pl.DataFrame:
     """One row for each row of `ids` and each topic."""
     part = slice(first_row * topics, (first_row + ids.height) * topics)
     numbers = {name: posterior["summaries"][name][part] for name in COLUMNS}
-    poor = (numbers["r_hat"] > GREATEST_R_HAT) | (numbers["ess"] < _FEW_EFFECTIVE)
+    poor = (numbers["r_hat"] > GREATEST_R_HAT) | (numbers["ess"] < _LEAST_ESS)
     return pl.DataFrame(
         [
             *take_rows(ids, np.repeat(np.arange(ids.height), topics)).get_columns(),
@@ -60,12 +56,12 @@ def evenly(draws: Singles, count: int) -> Singles:
     return draws[np.unique(np.linspace(0, len(draws) - 1, count).round().astype(np.intp))]
 
 
-def _worst(table: pl.DataFrame, r_hat_share: float = 0.99) -> tuple[float, float] | None:
+def _worst(table: pl.DataFrame, r_hat_quantile: float = 0.99) -> tuple[float, float] | None:
     """The ESS that 95% of the entries reach, and the R-hat that nearly all stay under. One topic has neither."""
     ess, r_hat = (table[name].drop_nulls().to_numpy() for name in ("ess", "r_hat"))
     if not len(ess):
         return None
-    return float(np.quantile(ess, 0.05, method="lower")), float(np.quantile(r_hat, r_hat_share, method="higher"))
+    return float(np.quantile(ess, 0.05, method="lower")), float(np.quantile(r_hat, r_hat_quantile, method="higher"))
 
 
 def describe_mixing(theta: pl.DataFrame) -> list[str]:
@@ -76,7 +72,7 @@ def describe_mixing(theta: pl.DataFrame) -> list[str]:
     return [f"θ: 95% have ESS ≥ {worst[0]:,.0f} and 99% have R-hat ≤ {worst[1]:.3f}{marked}"]
 
 
-def warn_if_poor(theta: pl.DataFrame, beta: pl.DataFrame | None, plan: Plan) -> None:
+def warn_if_poor(theta: pl.DataFrame, beta: pl.DataFrame | None, plan: SamplingPlan) -> None:
     (ess, r_hat), faults = _worst(theta) or (plan.ess, 1), []
     if r_hat > GREATEST_R_HAT:
         faults.append(f"1% of θ has R-hat of {r_hat:.2f} or more")

@@ -18,8 +18,9 @@ from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.data.ids import ids_where
 from polyurn.data.study import Study
 from polyurn.design.variables import as_groups, complete_column
-from polyurn.latent.topics.modes import Problem, Singles, has_reads, require_reads
-from polyurn.latent.topics.posterior import Plan, describe_mixing, entries, matrix, warn_if_poor
+from polyurn.latent.topics.modes import Singles, TopicProblem, has_reads, require_reads
+from polyurn.latent.topics.options import Chains, Ess, MaxSweeps, PlotGroups
+from polyurn.latent.topics.posterior import SamplingPlan, describe_mixing, entries, matrix, warn_if_poor
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -71,7 +72,7 @@ class TopicProportions(Result):
     """The topic proportions of new samples.
 
     Attributes:
-        table: As a topic model's, with `unknown_reads`: the share of the sample's reads that were left out
+        table: As a topic model's, with `unknown_reads`: the fraction of the sample's reads that were left out
             because the model lacks their features.
     """
 
@@ -104,28 +105,25 @@ def topic_proportions(
     study: Study,
     model: Result | str | os.PathLike[str],
     *,
-    chains: int = 4,
-    ess: int = 400,
-    max_sweeps: int = 100_000,
-    by: str | None = None,
+    chains: Chains = 4,
+    ess: Ess = 400,
+    max_sweeps: MaxSweeps = 100_000,
+    by: PlotGroups = None,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
 ) -> TopicProportions:
     """Find the topic proportions of new samples under a topic model that is already fitted.
 
-    The new samples do not change the topics. The intervals carry the topics' uncertainty.
+    The new samples do not change the topics. Their θ is drawn given each posterior draw of β in turn, so the
+    intervals carry the topics' uncertainty.
 
     Args:
         study: The new samples. Their features are matched with the model's by id.
         model: The topic model, or the folder that it was written to.
-        chains: The number of chains.
-        ess: The effective sample size that the chains run until, for 95% of θ.
-        max_sweeps: The passes over the table after which a chain stops, mixed or not.
-        by: The column of the sample table that groups the samples in the plot.
     """
     require_reads(study)
-    known, plan = Profiles.of(model), Plan(chains, ess, max_sweeps)
+    known, plan = Profiles.of(model), SamplingPlan(chains, ess, max_sweeps)
     if by is not None:
         as_groups(complete_column(study.samples, by))
     places = {name: place for place, name in enumerate(known.features)}
@@ -146,9 +144,10 @@ def topic_proportions(
     betas = known.draws[:, :, found[rows]].transpose(0, 2, 1).ravel()
     with running(seed, threads, progress) as run:
         # γ plays no part once β is given.
-        posterior = _core.topic_proportions(Problem(sparse_parts(counts), topics, known.alpha, 1), betas, plan, run)
+        posterior = _core.topic_proportions(
+            TopicProblem(sparse_parts(counts), topics, known.alpha, 1), betas, plan, run
+        )
     ids = pl.DataFrame({"sample": study.sample_ids, "unknown_reads": 1 - depths / study.depths})
     table = entries(posterior, ids, topics)
     warn_if_poor(table, None, plan)
-    options = {"chains": chains, "ess": ess, "max_sweeps": max_sweeps, "by": by, "seed": seed}
-    return TopicProportions(table, settings_of("topic_proportions", topics=topics, **options), study.samples)
+    return TopicProportions(table, settings_of("topic_proportions", topics=topics), study.samples)
