@@ -83,3 +83,18 @@ def test_a_slope_that_the_other_samples_show_is_found_beside_an_outlier(method):
     table = by_feature(fitted(study_of(counts, dose=dose, size=np.ones(40)), method, "dose").table)
     assert (table["q_value"][:40] <= 0.1).mean() > 0.8
     assert (table["q_value"][40:] <= 0.1).sum() <= 4
+
+
+@pytest.mark.parametrize("as_proportions", [False, True])
+def test_the_negative_binomial_holds_its_level_under_lognormal_tails(as_proportions):
+    def null_rows(seed):
+        random = np.random.default_rng(seed)
+        values = random.lognormal(random.normal(0, 2, (300, 1)), 1.5, (300, 40))
+        counts = random.poisson(10_000 * values / values.sum(axis=0))
+        study = study_of(counts / counts.sum(axis=0) if as_proportions else counts, group=list("ab") * 20)
+        return pu.differential_abundance(study, "group", method="negative_binomial").of_term()
+
+    tables = [null_rows(seed) for seed in range(40)]
+    for ending in ("", "_centered"):
+        assert 0.04 < np.mean([(table[f"p_value{ending}"] < 0.05).mean() for table in tables]) < 0.07
+        assert np.mean([table[f"q_value{ending}"].min() <= 0.1 for table in tables]) <= 0.12

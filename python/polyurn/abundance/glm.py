@@ -38,7 +38,7 @@ class NegativeBinomial(Method):
         residuals = Residuals.of_core(regression.design, fit["clusters"], fit["residuals"])
         inflations = [residuals.inflation(rows, fit["coefficients"]) for rows in hypotheses]
         ratios = np.column_stack([one.factor for one in inflations])
-        scales = np.maximum(fit["pearson"] / residual_degrees, 1) * ratios
+        scales = _quasi_scales(fit["pearson"], dispersions, *regression.design.shape) * ratios
         degrees = np.column_stack([one.degrees(residual_degrees, mind_tails=True) for one in inflations])
         degrees += prior_degrees
 
@@ -99,6 +99,17 @@ def _shrunken(coarse: Floats, means: Floats) -> tuple[Floats, float]:
     ln_prior = normal_prior(likelihoods, grid, trend_basis(means), _LEAST_PRIOR_SD)
     prior_variance = -((grid[1] - grid[0]) ** 2) / np.diff(ln_prior[0, :3], 2)[0]
     return np.exp(normalized(likelihoods + ln_prior) @ grid), 2 / prior_variance
+
+
+def _quasi_scales(pearson: Floats, dispersions: Floats, samples: int, coefficients: int) -> Floats:
+    """Each feature's mean squared Pearson residual, but no less than 1 or than the median feature's.
+
+    Where tails are heavier than a gamma's, a feature that happens to lack large counts understates its variance.
+    """
+    own = pearson / (samples - coefficients)
+    # Large counts raise their own fitted mean. In groups of n, that divides the expected scale by 1 + α / n.
+    unbiased = own[:, 0] * (1 + dispersions * coefficients / samples)
+    return np.maximum(own, max(float(np.median(unbiased)), 1))
 
 
 def _tests(
