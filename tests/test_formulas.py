@@ -118,6 +118,7 @@ def test_the_order_of_samples_never_changes_that_of_levels(names, random):
 
 
 FORMS = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%d-%b-%y", "%B %d, %Y"]
+FORMS += ["%d%b%Y", "%d%b%y", "%a %d %b %Y", "%A, %B %d, %Y", "%a %d/%m/%Y", "%Y-%b-%d", "%b. %d, '%y", "%d_%B_%Y"]
 
 
 @given(st.lists(st.dates(datetime.date(1990, 1, 1), datetime.date(2040, 1, 1)), min_size=3), st.sampled_from(FORMS))
@@ -151,6 +152,61 @@ def test_few_dates_are_a_factor_in_their_order():
     assert levels(["1.2.10", "1.3.10"]) == ["1.2.10", "1.3.10"]
     assert np.argsort(times_of(pl.Series("t", visits[::-1]))).tolist() == [2, 1, 0]
     assert np.argsort(times_of(pl.Series("t", ["2024-03", "2023-11"]))).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "visits",
+    [
+        ["25Dec2020", "13Feb2021", "1MAR2021"],
+        ["Sept 3, 2021", "Oct 1, 2021", "April 2, 2022"],
+        ["3rd March 2021", "21st of August 2021", "1st Sept. 2021", "12th Oct 2021"],
+        ["March 22nd, 2021", "August 1st, 2021"],
+        ["Tues 9 Feb 2021", "Mon 15 Feb 2021", "Thursday the 4th of March 2021"],
+        ["Mon, 15 Feb 2021 09:00:00 GMT", "Fri, 19 Feb 2021 09:00:00 GMT"],
+        ["15 Feb 2021 at 9:00 am", "15 Feb 2021 at 1:00 pm"],
+        ["Sept 2020", "Feb 2021"],
+        ["Nov2020", "Feb2021"],
+        ["Nov '20", "Feb '21"],
+        ["2021 March", "2021 April"],
+        ["11/2020", "02/2021"],
+    ],
+)
+def test_dates_as_people_write_them_are_in_their_order(visits):
+    assert levels(visits[::-1]) == visits != sorted(visits)
+
+
+@pytest.mark.parametrize(
+    "visits",
+    [["15-Feb", "01-Mar"], ["Nov-20", "Feb-21"], ["Sept 3", "Oct 1"], ["3rd March", "1st May"], ["Mon 15 Feb", "1Mar"]],
+)
+def test_dates_without_a_clear_year_need_a_reference_or_are_labels(visits):
+    for formula in ("x", "~ I(x)"):
+        with pytest.raises(pu.DesignError, match=r"without a clear year.*reference=.*C\(x\)"):
+            design(formula, {"x": visits * 2})
+    assert levels(visits, visits[0]) == visits
+    assert list(design("~ C(x)", {"x": visits * 2}).variables[0].levels) == sorted(visits)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["April", "March", "May"],
+        ["Mar1", "Mar10", "Sept7"],
+        ["Apr1-10", "Mar1-10"],
+        ["1_Apr_10", "1_Mar_10"],
+        ["Dec1001", "Mar1000"],
+        ["1-2-10", "1-3-09"],
+        ["T1", "T2"],
+        ["day 10", "day 3"],
+        ["1st", "2nd"],
+        ["Mon 1", "Sun 2"],
+        ["Marine 1", "Marsh 2"],
+        ["1/1000", "1/2000", "1/500"],
+        ["1-Mar", "ACTB", "TP53"],
+    ],
+)
+def test_labels_that_resemble_dates_stay_labels(labels):
+    assert levels(labels[::-1]) == labels
 
 
 def test_dates_in_an_expression_count_days():

@@ -14,7 +14,18 @@ from polyurn.data.ids import label
 from polyurn.design.spelling import backquoted
 
 _DAY = timedelta(days=1)
-_WORD = r"[A-Za-z]{3,9}"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_GAP = r"[-/.,_ ]"
+_YEAR = r"(?:19|20)\d\d"
+# What a date says as well without: a weekday, an ordinal's ending, and a month's letters after the third.
+_PADDING = re.compile(
+    rf"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?{_GAP}+(?:the )?"
+    r"|(?<=\d)(?:st|nd|rd|th)(?: of)?"
+    r"|(?<=jan)uary|(?<=feb)ruary|(?<=mar)ch|(?<=apr)il|(?<=jun)e|(?<=jul)y|(?<=aug)ust"
+    r"|(?<=sep)t(?:ember)?|(?<=oct)ober|(?<=nov|dec)ember"
+)
+# 15-Feb and Feb-21. Without a gap, Mar1 and Sept7 are likelier labels.
+_YEARLESS = re.compile(rf"\d\d?[-/. ]*{_MONTH}\.?|{_MONTH}[-/. ]+\d\d?")
 # The shapes that dates have, and the formats that each may be in once its separators are dashes.
 _SHAPES = {
     r"\d{4}[-/.]\d\d?[-/.]\d\d?": ["%Y-%m-%d"],
@@ -22,14 +33,18 @@ _SHAPES = {
     r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
     # 1.2.10 and 1-2-10 are likelier labels.
     r"\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d": ["%d-%m-%y", "%m-%d-%y"],
-    rf"\d\d?[-/. ]+{_WORD}[-/., ]+(\d\d)?\d\d": ["%d-%b-%Y", "%d-%B-%Y", "%d-%b-%y", "%d-%B-%y"],
-    rf"\d\d?{_WORD}\d{{4}}": ["%d%b%Y"],
-    rf"{_WORD}[-/. ]+\d\d?[-/., ]+\d{{4}}": ["%b-%d-%Y", "%B-%d-%Y"],
-    rf"{_WORD}[-/. ]+\d{{4}}": ["%b-%Y", "%B-%Y"],
+    rf"\d\d?/{_YEAR}": ["%m-%Y"],
+    rf"\d\d?{_GAP}*{_MONTH}{_GAP}*\d{{4}}": ["%d-%b-%Y"],
+    rf"{_MONTH}({_GAP}+\d\d?{_GAP}+\d{{4}}|\d\d?{_GAP}+{_YEAR})": ["%b-%d-%Y"],
+    # 1_Mar_10 and Mar1-10 are likelier labels.
+    rf"\d\d?[-/. ]+{_MONTH}[-/., ]+'?\d\d|\d\d{_MONTH}\d\d": ["%d-%b-%y"],
+    rf"{_MONTH}\.? \d\d?,? '?\d\d": ["%b-%d-%y"],
+    rf"{_MONTH}({_GAP}+\d{{4}}|{_YEAR}|{_GAP}*'\d\d)": ["%b-%Y", "%b-%y"],
+    rf"{_YEAR}{_GAP}*{_MONTH}({_GAP}*\d\d?)?": ["%Y-%b-%d", "%Y-%b"],
 }
 _DAY_AND_CLOCK = re.compile(
-    r"(?P<day>.*?)(?:(?:T|,? +)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
-    r" ?(?P<half>[AP]M)?(?P<zone>Z|[+-][\d:]+)?))?",
+    r"(?P<day>.*?)(?:(?:T|,? +(?:at )?)(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
+    r" ?(?P<half>[AP]M)? ?(?P<zone>Z|[+-][\d:]+)?)(?:UTC|GMT)?)?",
     re.DOTALL | re.IGNORECASE,
 )
 _CLOCK_PARTS = {"seconds": ":%S", "fraction": ".%f", "half": "%p", "zone": "%z"}
@@ -40,7 +55,7 @@ class UnclearDatesError(DesignError):
 
 
 class PartlyDatesError(UnclearDatesError):
-    """Some values of a column are dates, and others are not."""
+    """Some values of a column are not whole dates, so the column may as well be labels."""
 
 
 def days_of(column: pl.Series) -> Floats | None:
@@ -63,14 +78,20 @@ def read_days(name: str, texts: Sequence[str]) -> Floats | None:
     for text in distinct:
         for form, day in _readings(text).items():
             readings.setdefault(form, {})[text] = day
-    readable = {text for found in readings.values() for text in found}
+    yearless = [text for text in distinct if _YEARLESS.fullmatch(_day_and_clock(text)[0])]
+    readable = {text for found in readings.values() for text in found}.union(yearless)
     remedy = "Write them all as year-month-day, such as 2021-02-13"
+    or_labels = f"or write C({backquoted(name)}) to take them as labels"
     if strays := [text for text in distinct if text not in readable]:
         if len(readable) <= max(2, len(strays)) or all(map(str.isdecimal, readable)):
             return None
         raise PartlyDatesError(
-            f"{name!r} holds dates, but {listing(strays, 4)} cannot be read as one. {remedy}, or write "
-            f"C({backquoted(name)}) to take them as labels."
+            f"{name!r} holds dates, but {listing(strays, 4)} cannot be read as one. {remedy}, {or_labels}."
+        )
+    if yearless:
+        raise PartlyDatesError(
+            f"{name!r} holds dates without a clear year, so the earliest is unknown: {listing(yearless, 4)}. "
+            f"{remedy}, name the first with reference=, {or_labels}."
         )
     whole = [found for found in readings.values() if len(found) == len(distinct)]
     if not whole:
@@ -104,19 +125,25 @@ def times_of(column: pl.Series) -> Floats:
 
 def _readings(text: str) -> dict[str, float]:
     """The day that the text names, in each format that fits it."""
+    day, clock, clock_form = _day_and_clock(text)
+    dashed = "-".join(re.findall(r"\d+|[a-z]+", day))
+    found = {}
+    for form in next((forms for shape, forms in _SHAPES.items() if re.fullmatch(shape, day)), []):
+        with suppress(ValueError):
+            found[form] = _days(datetime.strptime(f"{dashed} {clock}", f"{form} {clock_form}"))
+    return found
+
+
+def _day_and_clock(text: str) -> tuple[str, str, str]:
+    """The day in lower case and without padding, any time of day, and that time's format."""
     parts = _DAY_AND_CLOCK.fullmatch(text.strip())
     assert parts
-    plain, ending = re.sub(r"[-/., ]+", "-", parts["day"]), ""
-    if parts["clock"]:
-        plain += " " + parts["clock"].replace(" ", "")
-        ending = " %I:%M" if parts["half"] else " %H:%M"
-        ending += "".join(code for part, code in _CLOCK_PARTS.items() if parts[part])
-    found = {}
-    for form in next((forms for shape, forms in _SHAPES.items() if re.fullmatch(shape, parts["day"])), []):
-        with suppress(ValueError):
-            # Feb and February are one format.
-            found[form.replace("%B", "%b")] = _days(datetime.strptime(plain, form + ending))
-    return found
+    day = _PADDING.sub("", parts["day"].lower())
+    if not parts["clock"]:
+        return day, "", ""
+    form = "%I:%M" if parts["half"] else "%H:%M"
+    form += "".join(code for part, code in _CLOCK_PARTS.items() if parts[part])
+    return day, parts["clock"].replace(" ", ""), form
 
 
 def _days(value: date) -> float:
