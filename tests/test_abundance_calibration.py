@@ -6,7 +6,7 @@ import polyurn as pu
 import pytest
 from error_rates import mean_scores
 from polyurn import _core
-from polyurn.abundance.poisson_lognormal import Model
+from polyurn.abundance.methods.poisson_lognormal import Model
 from polyurn.abundance.problem import Regression
 from polyurn.base.arrays import sparse_parts
 from polyurn.base.running import Run

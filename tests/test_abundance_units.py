@@ -4,7 +4,7 @@ import polyurn as pu
 import pytest
 from builders import CENTRED, by_feature, simulate, study_of
 from polyurn import _core
-from polyurn.abundance.poisson_lognormal import Model
+from polyurn.abundance.methods.poisson_lognormal import Model
 from polyurn.abundance.problem import Regression
 from polyurn.base.arrays import sparse, sparse_parts
 from polyurn.base.running import Run

@@ -6,7 +6,7 @@ import polyurn as pu
 import pytest
 from builders import CENTRED, by_feature, simulate
 from polyurn import _core
-from polyurn.abundance.block_bootstrap import _circular_blocks
+from polyurn.abundance.methods.bootstrap import _circular_blocks
 from polyurn.base.running import Run
 from polyurn.cli import main
 from scipy.signal import lfilter

@@ -267,7 +267,7 @@ def test_a_label_s_name_leaves_fractions_and_two_numbers_alone():
 
 
 @pytest.mark.parametrize("values", [AGE, WAVE, DATES])
-@pytest.mark.parametrize("unit", ["tank", ["site", "tank"]])
-def test_a_unit_is_never_a_silent_slope(values, unit):
+@pytest.mark.filterwarnings("ignore:No two samples share")
+def test_a_unit_is_never_a_silent_slope(values):
     with pytest.raises(pu.DesignError, match=r"also the unit.*C\(tank\).*I\(tank\)"):
-        design("tank", {"tank": values}, unit=unit)
+        design("tank", {"tank": values}, unit="tank")

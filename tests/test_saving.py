@@ -60,7 +60,9 @@ def test_what_is_loaded_is_what_was_saved(name, tmp_path):
 
 
 def test_every_public_class_has_a_round_trip():
-    untried = set(kinds.public_classes()) - {type(made(name)) for name in CALLS} - {pu.Result}
+    tried = {type(made(name)) for name in CALLS}
+    tried |= {type(made(name).method) for name in CALLS if isinstance(made(name), pu.DifferentialAbundance)}
+    untried = set(kinds.public_classes()) - tried - {pu.Result}
     assert not untried, "add a call to tests/every_result.py"
 
 

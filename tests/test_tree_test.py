@@ -7,8 +7,8 @@ from builders import CENTRED, simulate
 from hypothesis import given
 from hypothesis import strategies as st
 from polyurn.abundance.hierarchy import Hierarchy
-from polyurn.abundance.tree_test import _focused
 from polyurn.cli import main
+from polyurn.stats.multiplicity import focused_q_values
 
 
 def with_taxa(effects, seed=0, size=10):
@@ -40,7 +40,8 @@ def test_q_values_are_those_of_trying_every_threshold(nodes):
         finest = reached - {parents[node] for node in reached - {0}}
         rate = min(2.88 * threshold * (~np.isnan(p_values)).sum() / len(finest), 1)
         expected[list(reached)] = np.fmin(expected[list(reached)], rate)
-    np.testing.assert_allclose(_focused(Hierarchy(parents, [], [], parents[:0]), p_values)[0], expected)
+    least_below = Hierarchy(parents, [], [], parents[:0]).least_below(p_values)
+    np.testing.assert_allclose(focused_q_values(p_values, least_below), expected)
 
 
 def test_a_small_change_of_a_whole_genus_is_found_there_and_opposite_changes_are_not_lost():

@@ -2,6 +2,10 @@ from .abundance.block_bootstrap import block_bootstrap
 from .abundance.differential import differential_abundance
 from .abundance.draws import Draws
 from .abundance.enrichment import Enrichment, enrichment
+from .abundance.methods.linear import Linear
+from .abundance.methods.negative_binomial import NegativeBinomial
+from .abundance.methods.poisson_lognormal import PoissonLognormal
+from .abundance.methods.presence import Presence
 from .abundance.overdispersion import Agreement, Overdispersion, overdispersion
 from .abundance.result import DifferentialAbundance
 from .abundance.tree_test import TreeTest, tree_test
@@ -97,13 +101,17 @@ __all__ = [
     "GoodnessOfFit",
     "GraphTest",
     "InputError",
+    "Linear",
+    "NegativeBinomial",
     "Network",
     "Ordination",
     "OutputError",
     "Overdispersion",
     "Permanova",
+    "PoissonLognormal",
     "PolyurnError",
     "PolyurnWarning",
+    "Presence",
     "RarefactionCurves",
     "Report",
     "Result",

@@ -3,7 +3,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from polyurn.abundance.poisson_lognormal import Model
+from polyurn.abundance.methods.poisson_lognormal import Model
 from polyurn.abundance.problem import Centring, Regression
 from polyurn.base.arrays import Floats, SparseParts
 from polyurn.base.running import Run

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyurn.base.errors import PolyurnError
+from polyurn.base.libraries import optional
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,16 +25,9 @@ class Draws:
     sigma: NDArray[np.float32]
     coefficient: NDArray[np.float32]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """In format 1 the fold changes were the coefficients."""
-        vars(self).update({"coefficient": state["log2_fold_change"]} | state)
-
     def to_arviz(self) -> Any:
         """The draws as the labelled `xarray.Dataset` that ArviZ's functions take."""
-        try:
-            import xarray
-        except ImportError as error:
-            raise PolyurnError("to_arviz needs ArviZ. Install it with: pip install arviz") from error
+        xarray = optional("xarray", "arviz")
         chains, length = self.sigma.shape[:2]
         sides = ("chain", "draw", "feature", "term")
         labels = (np.arange(chains), np.arange(length), self.features, self.terms)

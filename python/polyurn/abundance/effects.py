@@ -6,8 +6,8 @@ change is the change in the expected log abundance, where anything below half a 
     G(η) = E max(z, ln ½),    z ~ N(η, σ² + 1),    fold change = Σ_j w_j [G(η_j) − G(η_j − β u_j)].
 
 η_j is sample j's fitted log count at the typical depth, w_j its least-squares weight in the coefficient β, and
-u_j = w_j / Σ w² its change for a unit of β. Between two groups this is G(η_b) − G(η_a). It is always a share of β
-between 0 and 1, so the p-value stands, and the standard error and the interval take the same share.
+u_j = w_j / Σ w² its change for a unit of β. Between two groups this is G(η_b) − G(η_a). It is always a fraction of β,
+so the p-value stands, and the standard error and the interval take the same fraction.
 """
 
 import math
@@ -15,19 +15,20 @@ from statistics import NormalDist
 
 import numpy as np
 
-from polyurn.abundance.problem import Answers, Problem
+from polyurn.abundance.estimates import Answers
+from polyurn.abundance.problem import Problem
 from polyurn.abundance.unequal_variance import influences_on
 from polyurn.base.arrays import Floats
 
 _LN_HALF_A_READ = math.log(0.5)
-# Reads are drawn at random, which blurs that limit by about this variance on the log scale.
+# Reads are drawn at random, which blurs that limit by about this variance on the log scale: that of one read.
 _LIMIT_VARIANCE = 1.0
-_LEAST_SHARE = 1e-6
+_LEAST_FRACTION = 1e-6
 _LN_LEVEL = math.log(0.05)
 
 
-def visible_shares(problem: Problem, contrasts: Floats, values: Floats, fitted: Floats, variances: Floats) -> Floats:
-    """Features × contrasts: the share of each of `values` that shows, given each feature's `fitted` coordinates."""
+def visible_fractions(problem: Problem, contrasts: Floats, values: Floats, fitted: Floats, variances: Floats) -> Floats:
+    """Features × contrasts: the fraction of each of `values` that shows, given each feature's `fitted` coordinates."""
     from scipy.special import ndtr
 
     def expected_excess(z: Floats) -> Floats:
@@ -36,7 +37,7 @@ def visible_shares(problem: Problem, contrasts: Floats, values: Floats, fitted: 
 
     matrix, sds = problem.matrix, np.sqrt(variances + _LIMIT_VARIANCE)
     rows, firsts, sizes = np.unique(matrix, axis=0, return_index=True, return_counts=True)
-    shares = np.empty(values.shape)
+    fractions = np.empty(values.shape)
     for column, contrast in enumerate(contrasts):
         direction = influences_on(matrix, contrast[None])[:, 0]
         steps = direction[firsts] / (contrast @ np.linalg.lstsq(matrix, direction)[0])
@@ -46,23 +47,23 @@ def visible_shares(problem: Problem, contrasts: Floats, values: Floats, fitted: 
         changes = np.outer(values[:, column], steps[counted]) / sds
         changes[np.abs(changes) < 1e-4] = 1e-4
         secants = (expected_excess(levels) - expected_excess(levels - changes)) / changes
-        shares[:, column] = secants @ weights[counted]
-    return np.clip(shares, _LEAST_SHARE, 1)
+        fractions[:, column] = secants @ weights[counted]
+    return np.clip(fractions, _LEAST_FRACTION, 1)
 
 
 def fold_changes(problem: Problem, answers: Answers, contrasts: Floats) -> dict[str, Floats]:
     """The columns of the effects, in log2 units. `contrasts` are weights of the design's coefficients."""
     lower, upper = _agreeing_interval(answers)
     if answers.visible is None:
-        shares, limits = np.ones(answers.mean.shape), np.full(1, np.inf)
+        fractions, limits = np.ones(answers.mean.shape), np.full(1, np.inf)
     else:
-        limits = _largest_changes(problem)[:, None] / problem.spans(contrasts)
-        shares = np.minimum(answers.visible, limits / np.maximum(np.abs(answers.mean), 1e-300))
+        limits = problem.largest_changes[:, None] / problem.spans(contrasts)
+        fractions = np.minimum(answers.visible, limits / np.maximum(np.abs(answers.mean), 1e-300))
     effects = {
-        "log2_fold_change": shares * answers.mean,
-        "std_error": shares * answers.sd,
-        "lower": np.clip(shares * lower, -limits, limits),
-        "upper": np.clip(shares * upper, -limits, limits),
+        "log2_fold_change": fractions * answers.mean,
+        "std_error": fractions * answers.sd,
+        "lower": np.clip(fractions * lower, -limits, limits),
+        "upper": np.clip(fractions * upper, -limits, limits),
     }
     effects["log2_fold_change"] = np.clip(effects["log2_fold_change"], effects["lower"], effects["upper"])
     return {name: values / math.log(2) for name, values in effects.items()}
@@ -80,14 +81,3 @@ def _agreeing_interval(answers: Answers) -> tuple[Floats, Floats]:
         nearer = lower if answers.mean[cell] > 0 else upper
         nearer[cell] = answers.mean[cell] * (1 - normal.inv_cdf(0.025) / score)
     return np.minimum(lower, answers.mean), np.maximum(upper, answers.mean)
-
-
-def _largest_changes(problem: Problem) -> Floats:
-    """For each feature with zeros, the log of its greatest abundance over half the least in the whole table."""
-    table, sizes = problem.study.to_sparse(), problem.sizes
-    abundances = table.data / sizes[table.indices]
-    starts = table.indptr[:-1][np.diff(table.indptr) > 0]
-    greatest = np.zeros(table.shape[0])
-    greatest[np.diff(table.indptr) > 0] = np.maximum.reduceat(abundances, starts)
-    has_zeros = np.diff(table.indptr)[problem.tested] < table.shape[1]
-    return np.where(has_zeros, np.log(2 * greatest[problem.tested]) - np.log(abundances.min()), np.inf)

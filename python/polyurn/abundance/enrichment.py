@@ -98,7 +98,7 @@ class Enrichment(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.variation import enriched_terms
 
-        return enriched_terms(self, ax)
+        return enriched_terms(self.table, self.labels(20), ax)
 
 
 @analysis

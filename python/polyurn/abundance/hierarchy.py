@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from polyurn.base.arrays import Indices
+from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError
 from polyurn.data.labels import feature_labels
 from polyurn.data.lineages import RANKS, group_by_rank
@@ -65,6 +65,12 @@ class Hierarchy:
         for node in range(len(folded) - 1, 0, -1):
             folded[self.parents[node]] = combine(folded[self.parents[node]], folded[node])
         return folded
+
+    def least_below(self, values: Floats) -> Floats:
+        """The least value among each node's descendants; NaN if they have none."""
+        least = np.full(len(values), np.nan)
+        np.fmin.at(least, self.parents[1:], self.folded(values, np.fmin)[1:])
+        return least
 
     def labels(self, study: Study) -> list[str]:
         """The names, with a feature's lowest rank and with the lowest rank that all of a clade's features share."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.poisson_lognormal import PoissonLognormal, overdispersion_of
+from polyurn.abundance.methods.poisson_lognormal import Model, mixing_notes, overdispersion_of
 from polyurn.abundance.problem import Problem
-from polyurn.abundance.tables import abundances, mixing_notes, ranked
+from polyurn.abundance.tables import abundances, ranked
 from polyurn.base.arrays import Floats, doubled_midranks
 from polyurn.base.errors import InputError, check_choice, counted
 from polyurn.base.running import Progress, Run, Seed, Threads, running
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 OwnPrior: TypeAlias = Literal["flat", "trend", "gamma", "inverse_gamma", "lognormal"]
 
 _FEWEST_SAMPLES = _FEWEST_SHARED = 3
+# The effective sample sizes for an interval, and for a median that only sorts features into halves.
+_ESS, _ROUGH_ESS = 1000, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,11 +85,13 @@ class Overdispersion(Result):
         return "\n".join([self.headline(), "", *table])
 
     def plot(self, kind: Literal["abundance", "families"] = "abundance", *, ax: Axes | None = None) -> Figure:
-        """φ against abundance, or the spread of the variances under the fitted priors."""
+        """φ against abundance, or the distribution of the variances under the fitted priors."""
         from polyurn.plot import variation
 
         check_choice("kind", kind, ["abundance", "families"])
-        return (variation.by_abundance if kind == "abundance" else variation.families)(self, ax)
+        if kind == "abundance":
+            return variation.by_abundance(self.measured, self.abundance_correlation, ax)
+        return variation.families(self.measured["sigma"].to_numpy(), self.densities, self.families, ax)
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "families": self.families}
@@ -127,7 +131,7 @@ class Agreement(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.variation import agreement
 
-        return agreement(self, ax)
+        return agreement(self.table, self.correlation, ax)
 
 
 @analysis
@@ -144,46 +148,40 @@ def overdispersion(
 ) -> Overdispersion:
     """Measure how much each feature varies between samples, and how well each shared prior describes that.
 
+    In the Poisson-lognormal model a count has the variance μ + φ μ², where φ = exp(σ²) − 1.
+
     Args:
         study: The counts.
         formula: Differences that are not to count as variation, such as "~ group".
         prior: The prior for each feature's variance. With "flat" no feature borrows from the others.
-        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
-        min_prevalence: The least share of samples in which a measured feature occurs.
+        normalization: "median_ratio", "total", or the column of the sample table that holds known size factors.
+        min_prevalence: The least fraction of samples in which a measured feature occurs.
 
     >>> import polyurn as pu
     >>> pu.overdispersion(pu.example(), "group").families.height
     4
     """
     require_study(study).require_counts("Overdispersion")
-    check_choice("prior", prior, get_args(OwnPrior))
     design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study)
     if study.shape[1] - len(design.names) < _FEWEST_SAMPLES - 1:
         raise InputError(f"Variation between samples needs at least {len(design.names) + _FEWEST_SAMPLES - 1} of them.")
     problem = Problem.of(study, design, normalization=normalization, center=False, min_prevalence=min_prevalence)
-    method = PoissonLognormal(prior, presence_factor=False)
+    model = Model(problem.regression(), prior, presence_factor=False)
     with running(seed, threads, progress) as run:
-        summaries, families = _core.poisson_lognormal_variances(method.model(problem), method.ess, True, run)
+        summaries, families = _core.poisson_lognormal_variances(model, _ESS, True, run)
     lower, median, upper, ess, r_hat = summaries.T[:, :, None]
     columns = {
-        **{
-            name: overdispersion_of(one)
-            for name, one in (("overdispersion", median), ("lower", lower), ("upper", upper))
-        },
+        "overdispersion": overdispersion_of(median),
+        "lower": overdispersion_of(lower),
+        "upper": overdispersion_of(upper),
         "sigma": np.sqrt(median),
         **abundances(problem),
-        **{"ess": ess, "r_hat": r_hat},
+        "ess": ess,
+        "r_hat": r_hat,
     }
-    table = ranked(problem, [""], columns, median, mixing_notes(method.poorly_mixed(ess, r_hat)))
+    table = ranked(problem, [""], columns, median, mixing_notes(ess, r_hat, _ESS))
     table = pl.DataFrame([column for column in table.get_columns() if column.name != "term"])
-    settings = settings_of(
-        "overdispersion",
-        formula=formula,
-        prior=prior,
-        normalization=normalization,
-        min_prevalence=min_prevalence,
-        seed=seed,
-    )
+    settings = settings_of("overdispersion")
     densities = {name: np.array(density)[:, 1] for name, (_, density, _) in families.items()}
     nodes = np.array(families["trend"][1])[:, 0]
     return Overdispersion(table, settings, _family_table(families), pl.DataFrame({"ln_variance": nodes, **densities}))
@@ -194,8 +192,8 @@ def variances_by_feature(study: Study, run: Run) -> dict[str, float]:
     problem = Problem.of(
         study, Design.without_terms(study.shape[1]), normalization="median_ratio", center=False, min_prevalence=0
     )
-    model = PoissonLognormal("flat", presence_factor=False).model(problem)
-    medians = _core.poisson_lognormal_variances(model, 200, False, run)[0][:, 1]
+    model = Model(problem.regression(), "flat", presence_factor=False)
+    medians = _core.poisson_lognormal_variances(model, _ROUGH_ESS, False, run)[0][:, 1]
     return dict(zip(ids_where(study.taxonomy, problem.tested), medians.tolist(), strict=True))
 
 

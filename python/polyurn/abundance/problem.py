@@ -1,35 +1,32 @@
-"""What every method of differential abundance is given, and what it gives back."""
+"""What every method of differential abundance is given: a study with its design, and hypotheses about it."""
 
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from polyurn import _core
 from polyurn.abundance.effect_prior import EFFECT_SD, centring_probes, prior_basis
 from polyurn.base.arrays import Floats, Indices, SparseParts, sparse_parts
-from polyurn.base.running import Run
+from polyurn.base.errors import InputError
 from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.prepare.detection import as_counts, detection_limits, in_reads
 from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.prepare.prevalence import untested_in
-from polyurn.stats.tails import t_intervals
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 
 class Centring(NamedTuple):
-    """The core's `Centring`."""
+    """The core's `Centring`: the contrasts to centre, and how many of the first features decide their centre."""
 
     probes: Floats
-    voters: int
+    features: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +41,16 @@ class Regression:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A study and its design. Methods work in *coordinates*, which `basis` turns into the design's coefficients.
+    """A study and its design.
+
+    Methods work in *coordinates*: the design's coefficients, transformed so that their prior is the standard normal.
+    `basis` turns them back.
 
     Attributes:
-        offsets: Each sample's log size, in reads.
+        offsets: Each sample's log size factor, in reads.
         untested: For each feature that is left out, why; for the others, nothing.
         center: Whether the main answer is the centred one.
+        effect_sd: The standard deviation of the prior for natural-log effects.
         sums: How many of the last features are sums of the others, and so have no say in centring.
         centred_too: Whether to give the centred answer beside an uncentred main one.
         is_absolute: Whether the sizes are known, so that changes are absolute.
@@ -61,7 +62,6 @@ class Problem:
     offsets: Floats
     untested: np.ndarray
     center: bool
-    units: Indices | None = None
     effect_sd: float = EFFECT_SD
     sums: int = 0
     centred_too: bool = False
@@ -78,20 +78,29 @@ class Problem:
         center: bool | None,
         min_prevalence: float = 0.1,
         min_samples: int = 2,
-        units: Indices | None = None,
         centred_too: bool = False,
     ) -> Self:
         check_scale(study, normalization, center)
         limits = detection_limits(study, design.matrix)
-        untested = untested_in(as_counts(study, limits), min_prevalence, min_samples)
-        center = normalization == "median_ratio" if center is None else bool(center)
-        is_absolute = normalization not in NORMALIZATIONS
-        offsets = log_offsets(study, normalization, limits)
-        return cls(study, design, offsets, untested, center, units, EFFECT_SD, 0, centred_too, is_absolute, limits)
+        return cls(
+            study,
+            design,
+            untested=untested_in(as_counts(study, limits), min_prevalence, min_samples),
+            offsets=log_offsets(study, normalization, limits),
+            center=normalization == "median_ratio" if center is None else bool(center),
+            centred_too=centred_too,
+            is_absolute=normalization not in NORMALIZATIONS,
+            detection_limits=limits,
+        )
 
     @functools.cached_property
     def tested(self) -> np.ndarray:
         return np.asarray(self.untested == "")
+
+    @property
+    def units(self) -> Indices | None:
+        """Each sample's subject, pair or cage; none if the samples are independent."""
+        return next((term.codes for term in self.design.random if term.has_replicates), None)
 
     @property
     def counts(self) -> Sparse:
@@ -106,7 +115,7 @@ class Problem:
 
     @property
     def sizes(self) -> Floats:
-        """Each sample's size, in the table's own units."""
+        """Each sample's size factor, in the table's own units."""
         return np.exp(self.offsets) * (1 if self.detection_limits is None else self.detection_limits)
 
     @property
@@ -116,11 +125,21 @@ class Problem:
         kept = totals > 0
         return np.asarray(np.linalg.lstsq(self.design.matrix[kept], np.log(self.sizes[kept] / totals[kept]))[0])
 
-    @property
+    @functools.cached_property
     def mean_counts(self) -> Floats:
         """Each tested feature's mean in a sample of the typical size, in the table's own units."""
         sizes = self.sizes
         return np.asarray(self.study.to_sparse()[self.tested] @ (np.exp(np.log(sizes).mean()) / sizes) / len(sizes))
+
+    @functools.cached_property
+    def largest_changes(self) -> Floats:
+        """For each tested feature with zeros, the log of its greatest abundance over half the table's least."""
+        table = self.study.to_sparse()
+        abundances, present = table.data / self.sizes[table.indices], np.diff(table.indptr)
+        greatest = np.zeros(table.shape[0])
+        greatest[present > 0] = np.maximum.reduceat(abundances, table.indptr[:-1][present > 0])
+        has_zeros = present[self.tested] < table.shape[1]
+        return np.where(has_zeros, np.log(2 * greatest[self.tested]) - np.log(abundances.min()), np.inf)
 
     @functools.cached_property
     def ranges(self) -> tuple[Floats, np.ndarray]:
@@ -147,100 +166,69 @@ class Problem:
 
     @functools.cached_property
     def basis(self) -> Floats:
-        """Coefficients × coordinates. Under their prior the coordinates are standard normal."""
+        """Coefficients × coordinates."""
         return prior_basis(self.design, self.effect_sd)
 
-    @property
+    @functools.cached_property
     def matrix(self) -> Floats:
         """Samples × coordinates."""
         # Row by row, so that equal rows of the design stay equal to the last bit.
         return np.asarray(np.einsum("ij,jk->ik", self.design.matrix, self.basis, optimize=False))
 
     @property
+    def has_centring(self) -> bool:
+        return self.center or self.centred_too
+
+    @property
     def centring(self) -> Centring | None:
-        if not (self.center or self.centred_too):
+        if not self.has_centring:
             return None
-        voters = self.tested[: len(self.tested) - self.sums].sum() or self.tested.sum()
-        return Centring(centring_probes(self.design, self.basis), int(voters))
+        features = self.tested[: len(self.tested) - self.sums].sum() or self.tested.sum()
+        return Centring(centring_probes(self.design, self.basis), int(features))
 
     def regression(self) -> Regression:
         return Regression(sparse_parts(self.counts), self.matrix, self.offsets, self.centring)
 
-    def common_shift(self, estimate: Callable[[Floats], tuple[Floats, ...]], run: Run) -> tuple[Floats, Floats]:
-        """The shift of the coordinates that all features share, and the covariance of its error.
-
-        `estimate(rows)` starts with each feature's values of those contrasts, and their covariances.
-        """
-        width, centring = self.basis.shape[1], self.centring
-        if centring is None:
-            return np.zeros(width), np.zeros((width, width))
-        values, covariances = zip(*(estimate(probe[None])[:2] for probe in centring.probes), strict=True)
-        variances = np.hstack(covariances)[:, :, 0]
-        return _core.common_shift(sparse_parts(self.counts), centring, np.hstack(values), variances, run)
-
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """The model's own values on the natural-log scale: tested features × contrasts, or × joint hypotheses.
-
-    `visible` is the share of each value that the reads can show; none if the values are not fold changes.
-    """
-
-    mean: Floats
-    sd: Floats
-    lower: Floats
-    upper: Floats
-    ln_p_value: Floats
-    ln_joint_p_value: Floats
-    visible: Floats | None
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """A method's answers.
+class Hypotheses:
+    """What a fit is asked, by name.
 
     Attributes:
-        main: The answers that were asked for.
-        centred: Those against the typical feature, if the problem has a centring.
-        shift: The common shift of the coordinates.
-        method: Gives answers that agree with these to other questions.
-        columns: More columns for the table.
-        poor: Where chains mixed poorly.
-        hyperparameters: The draws of each parameter of a shared prior, with their ESS and R-hat.
+        basis: The problem's.
+        contrasts: The weights of the design's coefficients in each contrast that is to be estimated and tested.
+        joint: The design's columns in each term that is to be tested as a whole.
     """
 
-    main: Answers
-    centred: Answers | None
-    shift: Floats
-    shift_covariance: Floats
-    method: Method
-    columns: Mapping[str, Floats] = field(default_factory=dict)
-    poor: np.ndarray | None = None
-    hyperparameters: Mapping[str, tuple[np.ndarray, float, float]] = field(default_factory=dict)
+    basis: Floats
+    contrasts: Mapping[str, Floats]
+    joint: Mapping[str, range] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, problem: Problem, answers: Callable[[bool], Answers], shift: tuple[Floats, Floats], method: Method
-    ) -> Self:
-        """`answers(centred)` is asked only for what the problem wants."""
-        centred = answers(True) if problem.center or problem.centred_too else None
-        return cls(centred if problem.center and centred else answers(False), centred, *shift, method)
+    def of_design(cls, problem: Problem, contrasts: Sequence[tuple[str, object, object]] = ()) -> Self:
+        """Every coefficient, every term of several, and these comparisons of two levels."""
+        if any(isinstance(contrast, str) or len(contrast) != 3 for contrast in contrasts):
+            raise InputError(f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.')
+        design = problem.design
+        weights = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
+        weights |= [design.level_contrast(*contrast) for contrast in contrasts]
+        return cls(problem.basis, weights, {term.name: term.columns for term in design.terms if len(term.columns) > 1})
 
+    @functools.cached_property
+    def weights(self) -> Floats:
+        """Contrasts × coefficients."""
+        return np.array(list(self.contrasts.values()))
 
-class Method(ABC):
-    """A way to estimate and test effects."""
+    @functools.cached_property
+    def contrast_rows(self) -> Floats:
+        """Contrasts × coordinates."""
+        return self.weights @ self.basis
 
-    effect: ClassVar[str] = "log2 fold change"
+    @property
+    def joint_rows(self) -> list[Floats]:
+        return [self.basis[columns] for columns in self.joint.values()]
 
-    @abstractmethod
-    def fit(self, problem: Problem, contrasts: Floats, joint: Sequence[Floats], run: Run) -> Estimates:
-        """Estimates each row of `contrasts`, and tests the rows of each of `joint` together. All are in coordinates."""
-
-
-def t_answers(tests: Sequence[tuple[Floats, Floats, Floats, Floats]], singles: int, visible: Floats | None) -> Answers:
-    """From each hypothesis's values, standard errors, degrees of freedom and log p-values; `singles` come first."""
-    mean, sd, degrees, ln_p_values = (np.column_stack(parts) for parts in zip(*tests, strict=True))
-    mean, sd, degrees = mean[:, :singles], sd[:, :singles], degrees[:, :singles]
-    ln_singles, ln_joint = np.hsplit(ln_p_values, [singles])
-    visible = None if visible is None else np.broadcast_to(visible, mean.shape)
-    return Answers(mean, sd, *t_intervals(mean, sd, degrees), ln_singles, ln_joint, visible)
+    @property
+    def matrices(self) -> list[Floats]:
+        """The L of each hypothesis L β = 0 about the coordinates β: the contrasts, and then the joint ones."""
+        return [*self.contrast_rows[:, None], *self.joint_rows]

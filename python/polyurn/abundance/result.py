@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
-from polyurn import _core
 from polyurn.abundance.draws import Draws
-from polyurn.abundance.factors import Adjusted
-from polyurn.abundance.poisson_lognormal import PoissonLognormal
-from polyurn.abundance.problem import Estimates, Method, Problem
-from polyurn.abundance.tables import effects_table, hyperparameter_table, overall_table
+from polyurn.abundance.estimates import Estimates
+from polyurn.abundance.method import Fit, Method
+from polyurn.abundance.problem import Hypotheses, Problem
+from polyurn.abundance.tables import effects_table, overall_table
 from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.unequal_variance import outlier_notes
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import InputError, check_choice, check_number, counted, listing, not_among
-from polyurn.base.running import Progress, Run, running
+from polyurn.base.running import Progress, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.ids import positions, rows_for, take_rows, wide_frame
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study
-from polyurn.design import Design
-from polyurn.design.options import Formula
+from polyurn.design.options import Contrasts, Formula
 from polyurn.io.output import Writer
 from polyurn.prepare.normalization import measure_of
 from polyurn.results.result import Plots, Result
@@ -37,8 +35,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_DRAWS = 500_000_000
 _MOST_TERMS_SHOWN = 12
+_TOP_FEATURES = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,49 +58,32 @@ class DifferentialAbundance(Result):
     hyperparameters: pl.DataFrame
     _problem: Problem
     _contrasts: dict[str, Floats]
-    _method: Method
-    _shift: Floats
-    _shift_covariance: Floats
+    _fit: Fit
 
     @classmethod
     def of(
-        cls,
-        problem: Problem,
-        method: Method,
-        contrasts: Sequence[tuple[str, object, object]],
-        settings: dict[str, Any],
-        run: Run,
+        cls, problem: Problem, hypotheses: Hypotheses, fit: Fit, estimates: Estimates, settings: dict[str, Any]
     ) -> Self:
-        """Fits every term of the design, and these contrasts."""
-        design = problem.design
-        rows = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
-        rows |= [design.level_contrast(*contrast) for contrast in contrasts]
-        overall = {term.name: term.columns for term in design.terms if len(term.columns) > 1}
-        fit = _estimates(problem, method, list(rows.values()), list(overall.values()), run)
-        tables = overall_table(problem, fit, overall), hyperparameter_table(fit)
-        shift = fit.shift, fit.shift_covariance
-        return cls(effects_table(problem, fit, rows), settings, *tables, problem, rows, fit.method, *shift)
+        table = effects_table(problem, hypotheses, estimates, fit.method.effect)
+        overall = overall_table(problem, hypotheses, estimates)
+        return cls(table, settings, overall, fit.hyperparameters(), problem, dict(hypotheses.contrasts), fit)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Opens a pickle of format 1, which had no centred columns and took proportions as they were."""
-        if "_shift_covariance" not in state:
-            old, normalization = state["_problem"], state["settings"]["normalization"]
-            scale = Problem.of(old.study, old.design, normalization=normalization, center=old.center, min_prevalence=0)
-            state["_problem"] = replace(scale, untested=old.untested, units=old.units, effect_sd=old.effect_sd)
-            state["_shift_covariance"] = np.zeros((len(state["_shift"]),) * 2)
-        vars(self).update(state)
+    @property
+    def method(self) -> Method:
+        """The method with its options. Its `description` names the model in words."""
+        return self._fit.method
 
     @property
     def effect(self) -> str:
         """What `log2_fold_change` holds: "log2 fold change", or for presence "log2 odds ratio"."""
-        return self._method.effect
+        return self.method.effect
 
     @property
     def measure(self) -> str:
         """The effects in words, such as "log2 fold changes in relative abundance"."""
-        subject = f"in {measure_of(self.settings['normalization'])}"
-        if self.effect != Method.effect:
-            subject = "of being present"
+        subject = "of being present"
+        if self.method.models_abundance:
+            subject = f"in {measure_of(self.settings['normalization'])}"
         return f"{self.effect}s {subject}" + (", against the typical feature" if self._problem.center else "")
 
     @property
@@ -117,13 +98,15 @@ class DifferentialAbundance(Result):
     @property
     def factors(self) -> pl.DataFrame:
         """Each sample's scores on the latent factors that were adjusted for, as far as the design leaves them."""
-        scores = self._method.scores if isinstance(self._method, Adjusted) else np.empty((self.study.shape[1], 0))
+        scores = self._fit.factor_scores()
+        if scores is None:
+            scores = np.empty((self.study.shape[1], 0))
         return wide_frame(self.study.sample_ids, [f"factor_{k + 1}" for k in range(scores.shape[1])], scores, "sample")
 
     @property
     def shifts(self) -> dict[str, float]:
         """For each term, the log2 change in the typical feature's relative abundance."""
-        slopes = self._problem.size_slopes + self._problem.basis @ self._shift
+        slopes = self._problem.size_slopes + self._problem.basis @ self._fit.shift.mean
         return {term: float(weights @ slopes) / math.log(2) for term, weights in self._contrasts.items()}
 
     @property
@@ -133,16 +116,14 @@ class DifferentialAbundance(Result):
         for term, weights in self._contrasts.items():
             rows = self.of_term(term)
             found = rows["q_value"].to_numpy() <= DISCOVERY
-            notes[term] = shift_sentence(
-                self._problem, self._shift, self._shift_covariance, weights, rows, found, DISCOVERY
-            )
+            notes[term] = shift_sentence(self._problem, self._fit, weights, rows, found, DISCOVERY)
         return {term: sentence for term, sentence in notes.items() if sentence}
 
     @property
     def sample_sizes(self) -> Floats:
-        """The size that each sample's counts were measured against, with any centring, at geometric mean 1."""
+        """Each sample's size factor, with any centring, at geometric mean 1."""
         problem = self._problem
-        offsets = np.log(problem.sizes) + (problem.matrix @ self._shift if problem.center else 0)
+        offsets = np.log(problem.sizes) + (problem.matrix @ self._fit.shift.mean if problem.center else 0)
         return np.asarray(np.exp(offsets - offsets.mean()))
 
     def contrast(
@@ -151,12 +132,12 @@ class DifferentialAbundance(Result):
         level: object = None,
         versus: object = None,
         *,
-        threads: int | None = None,
+        threads: Threads = None,
         progress: Progress = True,
     ) -> pl.DataFrame:
         """A table like `table` for one level of a factor against another, or for a weighted sum of terms.
 
-        The fit's own draws are made again rather than stored, so this takes about as long as the fit.
+        The default method makes its draws again from the same seed, which takes about as long as the fit.
 
         >>> import polyurn as pu
         >>> fit = pu.differential_abundance(pu.example(), "group")
@@ -169,48 +150,34 @@ class DifferentialAbundance(Result):
             if isinstance(factor, Mapping)
             else design.level_contrast(factor, level, versus)
         )
-        with running(self.settings["seed"], threads, progress) as run:
-            return effects_table(
-                self._problem, _estimates(self._problem, self._method, [weights], [], run), {name: weights}
-            )
+        hypotheses = Hypotheses(self._problem.basis, {name: weights})
+        with running(threads=threads, progress=progress) as run:
+            estimates = self._fit.test(self._problem, hypotheses, run)
+        return effects_table(self._problem, hypotheses, estimates, self.effect)
 
     def draws(
         self,
         features: str | Iterable[str] | None = None,
         *,
         per_chain: int = 100,
-        threads: int | None = None,
+        threads: Threads = None,
         progress: Progress = True,
     ) -> Draws:
         """Posterior draws from 16 chains for the given features, or for all that were tested."""
         check_number("per_chain", per_chain, 4, 1e6, whole=True)
-        if not isinstance(self._method, PoissonLognormal):
-            raise InputError(
-                "Only the default method, poisson_lognormal, has posterior draws, and only without factors."
-            )
         problem, ids = self._problem, self.study.feature_ids
         chosen = np.flatnonzero(problem.tested) if features is None else positions(features, ids, "feature")
         if untested := [feature for feature in chosen if not problem.tested[feature]]:
             names = listing(ids[feature] for feature in untested)
             raise InputError(f"There are no draws of {names}: {problem.untested[untested[0]]}.")
-        shape = (len(chosen), len(self.terms) + 1, per_chain, _core.CHAINS)
-        if math.prod(shape) > _MOST_DRAWS:
-            raise InputError(
-                f"That is {math.prod(shape):,} numbers, and the limit is {_MOST_DRAWS:,}. Name fewer features."
-            )
-        rows = np.array(list(self._contrasts.values())) @ problem.basis
-        among_tested = (np.cumsum(problem.tested)[chosen] - 1).tolist()
-        model = self._method.model(replace(problem, centred_too=False))
-        with running(self.settings["seed"], threads, progress) as run:
-            values = _core.poisson_lognormal_draws(model, rows, among_tested, per_chain, run)
-        values = values.reshape(shape).transpose(3, 2, 0, 1)
+        rows = Hypotheses(problem.basis, self._contrasts).contrast_rows
+        with running(threads=threads, progress=progress) as run:
+            values = self._fit.draws(problem, rows, np.cumsum(problem.tested)[chosen] - 1, per_chain, run)
         drawn, coefficients = [ids[feature] for feature in chosen], values[..., :-1] / np.float32(math.log(2))
         return Draws(drawn, self.terms, self._as_fold_changes(coefficients, drawn), values[..., -1], coefficients)
 
     def _as_fold_changes(self, coefficients: np.ndarray, features: list[str]) -> np.ndarray:
-        """Widens the draws for unequal variances, and takes the share of them that the table's fold change is."""
-        if "coefficient" not in self.table.columns:  # A fit of format 1.
-            return coefficients
+        """Widens the draws for unequal variances, and takes the fraction of them that the table's fold change is."""
         rows = [rows_for(features, self.of_term(term)) for term in self.terms]
         change, coefficient, ratio = (
             np.column_stack([own[name].to_numpy() for own in rows]).astype(np.float32)
@@ -236,34 +203,60 @@ class DifferentialAbundance(Result):
         self, kind: Literal["volcano", "ma"] = "volcano", *, term: str | None = None, ax: Axes | None = None
     ) -> Figure:
         """Evidence (volcano) or abundance (MA) against fold change: one panel a term, or only `term`."""
-        from polyurn.plot.abundance import effects
+        from polyurn.plot.abundance import ma_plots, volcanoes
 
         check_choice("kind", kind, ["volcano", "ma"])
         terms = self.terms[-_MOST_TERMS_SHOWN:] if term is None and ax is None else [term or self.terms[-1]]
-        return effects(self, kind, terms, ax)
+        rows = {one: self.of_term(one) for one in terms}
+        if kind == "ma":
+            return ma_plots(rows, self.effect, "mean count" if self.study.is_counts else "mean value", ax)
+        return volcanoes(rows, self.effect, lambda features: self.labels(features, 32), ax)
 
     def plot_feature(self, feature: str, *, by: str | None = None, ax: Axes | None = None) -> Figure:
         """One feature's size-corrected counts against a variable of the formula; by default the last."""
         from polyurn.plot.abundance import single_feature
 
         variables = {one.name: one for one in self._problem.design.variables}
-        by = (
-            list(variables)[-1] if by is None else f"I({by})" if by not in variables and f"I({by})" in variables else by
-        )
+        if by is None:
+            by = list(variables)[-1]
+        elif by not in variables and f"I({by})" in variables:
+            by = f"I({by})"
         if by not in variables:
             raise InputError(not_among(by, variables, "a variable of the formula"))
-        return single_feature(self, feature, variables[by], ax)
+        counts = self.study.to_sparse()[positions(feature, self.study.feature_ids, "feature")].toarray()[0]
+        title = "\n".join([*self.labels([feature], 40), *self._findings_of(feature, by)[:1]])
+        return single_feature(counts / self.sample_sizes, self.study.is_counts, variables[by], title, ax)
+
+    def _findings_of(self, feature: str, variable: str) -> list[str]:
+        from polyurn.plot.style import typeset
+
+        rows = take_rows(self.table, self.table["feature"].to_numpy() == feature)
+        findings = []
+        for term, change, q in zip(rows["term"], rows["log2_fold_change"], rows["q_value"], strict=True):
+            if term.startswith(variable) and q is not None:
+                contrast = term.removeprefix(variable).strip("[]") or "slope"
+                findings.append(f"{contrast}: {typeset(abbreviated(self.effect))} {change:+.2g}, q\xa0=\xa0{q:.2g}")
+        return findings
 
     def tables(self) -> dict[str, pl.DataFrame]:
         tables = {"table": self.table, "overall": self.overall, "hyperparameters": self.hyperparameters}
         return tables | ({"factors": self.factors} if self.factors.width > 1 else {})
 
     def figures(self) -> dict[str, Figure]:
-        from polyurn.plot.abundance import top_features
+        return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": self._plot_top_features()}
+
+    def _plot_top_features(self) -> Figure:
+        """Those with the strongest evidence for the formula's last term."""
+        from polyurn.plot.style import panels
 
         design = self._problem.design
-        last = [design.names[column] for column in design.terms[-1].columns]
-        return {"volcano": self.plot("volcano"), "ma": self.plot("ma"), "top_features": top_features(self, last)}
+        last = np.isin(self.table["term"].to_numpy(), [design.names[column] for column in design.terms[-1].columns])
+        ranked = self.table["feature"].to_numpy()[last & (self.table["p_value"].to_numpy() > 0)]
+        features = list(dict.fromkeys(ranked))[:_TOP_FEATURES]
+        figure, axes = panels(len(features), size=(3.8, 3.4))
+        for feature, panel in zip(features, axes, strict=True):
+            self.plot_feature(feature, ax=panel)
+        return figure
 
     def writers(self, *, plots: Plots) -> dict[str, Writer]:
         return super().writers(plots=plots) | {"summary.txt": self._write_summary}
@@ -318,22 +311,14 @@ def abbreviated(effect: str) -> str:
     return effect.replace("fold change", "FC")
 
 
-def design_settings(
-    formula: Formula, design: Design, contrasts: Sequence[tuple[str, object, object]]
-) -> dict[str, Any]:
-    for contrast in contrasts:
-        if isinstance(contrast, str) or len(contrast) != 3:
-            raise InputError(f'contrasts must be a list such as [("group", "treated", "placebo")], not {contrasts!r}.')
+def problem_settings(formula: Formula, problem: Problem, contrasts: Contrasts = ()) -> dict[str, Any]:
+    """The settings that follow from the study: the reference levels, and whether the main answer is centred."""
     return {
         "formula": formula if isinstance(formula, str) else list(formula),
-        "reference": {one.name: one.levels[0] for one in design.variables if one.levels},
+        "reference": {one.name: one.levels[0] for one in problem.design.variables if one.levels},
         "contrasts": [list(contrast) for contrast in contrasts],
+        "center": problem.center,
     }
-
-
-def _estimates(problem: Problem, method: Method, contrasts: list[Floats], joint: list[range], run: Run) -> Estimates:
-    """From weights of the design's coefficients, and the coefficients that are tested together."""
-    return method.fit(problem, np.array(contrasts) @ problem.basis, [problem.basis[columns] for columns in joint], run)
 
 
 def _discovered(table: pl.DataFrame) -> np.ndarray:

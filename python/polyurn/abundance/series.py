@@ -11,12 +11,18 @@ from polyurn.base.errors import DesignError
 
 # Autocorrelations are rounded to these, so that many features share one whitened design.
 _CORRELATIONS = np.array([0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
-_NEGLIGIBLE = 0.02
+# These four are judgements. A correlogram is read up to this lag, and ends at a correlation below this one.
+_LONGEST_LAG, _NEGLIGIBLE = 20, 0.02
+# A series needs more samples than this for its autocorrelation to count, and a block is at most 1 over this of it.
+_SHORT_SERIES = 3
+_GREATEST_BIAS = 0.5
+# Overlapping blocks estimate a variance as well as this many times as many separate ones would (Künsch 1989).
+_BLOCK_EFFICIENCY = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Regressions:
-    """Some features' `responses` (features × places) on one design, less the means of any `runs` of places."""
+    """Some features' `responses` (features × observations) on one design, less the means of any `runs` of them."""
 
     features: Indices
     responses: Floats
@@ -25,7 +31,7 @@ class Regressions:
     correlation: float = 0
 
     @property
-    def freedom(self) -> int:
+    def df(self) -> int:
         return len(self.matrix) - len(self.matrix.T) - len(self.runs)
 
     @functools.cached_property
@@ -42,19 +48,20 @@ class Regressions:
 
     @property
     def variances(self) -> Floats:
-        return np.asarray((self.residuals**2).sum(axis=1) / self.freedom + 1e-12)
+        return np.asarray((self.residuals**2).sum(axis=1) / self.df + 1e-12)
 
-    def doubts(self, block_length: int, count: int, random: np.random.Generator) -> Floats:
-        """Draws of how many times the true variance of an effect is that which blocks of these residuals show.
+    def variance_ratios(self, block_length: int, count: int, random: np.random.Generator) -> Floats:
+        """Draws of the true variance of an effect over that which blocks of these residuals show: ν / χ²(ν) / (1 − b).
 
-        Fitting has taken some of the slow variation out of the residuals, and both the autocorrelation and the
-        blocks' variance are estimates. The authors' second, inner bootstrap serves the same end.
+        Fitting has taken the fraction b of the slow variation out of the residuals. Both the autocorrelation r and the
+        blocks' variance are estimates, whose errors give n / ν = 2 (1 + r) / (1 − r) + 2 (l − 1) / 3 for n samples in
+        blocks of l. The second, inner bootstrap of Jeganathan et al. (2018) serves the same end.
         """
-        places = len(self.matrix)
-        lost = min((block_length - 1) * (places - self.freedom) / places, 0.5)
-        noise = 2 * (1 + self.correlation) / (1 - self.correlation) * (self.correlation > 0) + (block_length - 1) / 1.5
-        freedom = max(places / (noise + 1e-6), 2)
-        return freedom / random.chisquare(freedom, count) / (1 - lost)
+        samples = len(self.matrix)
+        bias = min((block_length - 1) * (samples - self.df) / samples, _GREATEST_BIAS)
+        from_correlation = 2 * (1 + self.correlation) / (1 - self.correlation) if self.correlation > 0 else 0
+        df = max(samples / (from_correlation + (block_length - 1) / _BLOCK_EFFICIENCY + 1e-6), 2)
+        return df / random.chisquare(df, count) / (1 - bias)
 
     def basis(self, rows: Floats) -> Floats:
         """Orthonormal columns that span the design, of which the first carry the contrasts `rows`."""
@@ -66,7 +73,7 @@ class Series:
     """Log abundances whose samples are in the order of their units, and within those of time.
 
     What varies inside units is fitted to each unit's deviations from its mean, whitened as an autoregression of
-    order one. What does not is fitted to the units' means.
+    order one, εₜ = r εₜ₋₁ + ηₜ. What does not is fitted to the units' means, each weighted by its precision.
     """
 
     def __init__(self, logs: Floats, matrix: Floats, units: Indices) -> None:
@@ -77,13 +84,15 @@ class Series:
         self._inside, self._across = vectors[varies].T, vectors[~varies].T
         deviations, design = self._centred(logs.T), self._centred(matrix @ self._inside)
         plain = Regressions(np.arange(len(logs)), deviations.T, design, self.lengths.tolist())
-        if plain.freedom < 1:
+        if plain.df < 1:
             raise DesignError("The units have too few samples for this formula: nothing is left to resample.")
 
         correlations = self._correlogram(plain.residuals, 1)[:, 0]
         # Every fitted mean or slope makes the residuals look less correlated than the errors are.
-        correlations += (1 + correlations) * (len(units) - plain.freedom) / plain.freedom
-        classes = np.abs(correlations[:, None] - _CORRELATIONS).argmin(axis=1) * (self._usual_length > 3)
+        correlations += (1 + correlations) * (len(units) - plain.df) / plain.df
+        classes = np.abs(correlations[:, None] - _CORRELATIONS).argmin(axis=1)
+        if self._usual_length <= _SHORT_SERIES:
+            classes[:] = 0
         self.within = [
             Regressions(
                 features, self._whitened(deviations[:, features], one).T, self._whitened(design, one), plain.runs, one
@@ -123,14 +132,19 @@ class Series:
         return np.asarray(np.column_stack(columns) / ((residuals**2).mean(axis=1, keepdims=True) + 1e-12))
 
     def block_length(self) -> int:
-        """The length with the least squared error, given the correlation that whitening leaves."""
-        longest = max(int(self._usual_length / 3), 1)
-        correlations = np.vstack([self._correlogram(part.residuals, min(longest, 20)) for part in self.within])
+        """The length with the least squared error, given the correlations ρₖ that whitening leaves.
+
+        It is (1.5 n B²)^⅓ with B = 2 Σ k ρₖ / (1 + 2 Σ ρₖ), as in Politis and White (2004).
+        """
+        longest = max(int(self._usual_length / _SHORT_SERIES), 1)
+        correlations = np.vstack(
+            [self._correlogram(part.residuals, min(longest, _LONGEST_LAG)) for part in self.within]
+        )
         # Whitening has removed the first lag. The others count for as long as they stay positive.
-        later = correlations.mean(axis=0)[1:] + 1 - self.within[0].freedom / len(self.units)
+        later = correlations.mean(axis=0)[1:] + 1 - self.within[0].df / len(self.units)
         later *= np.cumprod(later > _NEGLIGIBLE)
         bias = 2 * later @ np.arange(2, len(later) + 2) / (1 + 2 * later.sum())
-        return int(np.clip(np.ceil((1.5 * len(self.units) * bias**2) ** (1 / 3)), 1, longest))
+        return int(np.clip(np.ceil((_BLOCK_EFFICIENCY * len(self.units) * bias**2) ** (1 / 3)), 1, longest))
 
     def parts(self, rows: Floats) -> list[tuple[Regressions, Floats, Floats, Floats]]:
         """The regressions that test `rows`: each with the rows that it can test, those in its own coefficients,
@@ -140,7 +154,7 @@ class Series:
         if not between.any():
             own = rows @ self._inside
             return [(part, rows, own, part.coefficients @ own.T) for part in self.within]
-        if self.between.freedom < 1:
+        if self.between.df < 1:
             raise DesignError(
                 "A comparison between units needs several in a group. Leave that term out of the formula."
             )

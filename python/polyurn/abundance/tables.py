@@ -7,45 +7,42 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.effects import fold_changes
+from polyurn.abundance.estimates import Estimates
 from polyurn.abundance.levels import level_columns
-from polyurn.abundance.problem import Estimates, Problem
+from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.base.arrays import Floats
 from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_columns
 from polyurn.stats.multiplicity import q_values
 
 
-def effects_table(problem: Problem, fit: Estimates, contrasts: Mapping[str, Floats]) -> pl.DataFrame:
-    """`contrasts` has each term's weights of the design's coefficients."""
-    weights, unknown = np.array(list(contrasts.values())), np.full((1, 1), np.nan)
+def effects_table(problem: Problem, hypotheses: Hypotheses, estimates: Estimates, effect: str) -> pl.DataFrame:
+    """`effect` says what the column `log2_fold_change` holds."""
+    weights, main, unknown = hypotheses.weights, estimates.main, np.full((1, 1), np.nan)
     levels, notes = level_columns(problem, weights)
     columns = {
-        **fold_changes(problem, fit.main, weights),
-        "statistic": fit.main.mean / fit.main.sd,
-        **_significance(fit.main.ln_p_value),
-        "log2_fold_change_centered": centred_fold_changes(problem, fit, weights),
-        **_significance(fit.centred.ln_p_value if fit.centred else unknown, "_centered"),
-        "coefficient": fit.main.mean / math.log(2),
+        **fold_changes(problem, main, weights),
+        "statistic": main.mean / main.sd,
+        **_significance(main.ln_p_value),
+        "log2_fold_change_centered": centred_fold_changes(problem, estimates, weights),
+        **_significance(estimates.centred.ln_p_value if estimates.centred else unknown, "_centered"),
+        "coefficient": main.mean / math.log(2),
         **levels,
         **abundances(problem),
-        **{"overdispersion": unknown, "variance_ratio": unknown, "ess": unknown, "r_hat": unknown},
-        **fit.columns,
+        **dict.fromkeys(["overdispersion", "variance_ratio", "ess", "r_hat"], unknown),
+        **estimates.columns,
     }
-    if fit.poor is not None:
-        notes = notes + np.where(fit.poor & (notes != ""), "; ", "").astype(object) + mixing_notes(fit.poor)
-    table = ranked(problem, list(contrasts), columns, fit.main.ln_p_value, notes)
-    effect = pl.Series("effect", [fit.method.effect]).new_from_index(0, table.height)
-    return table.insert_column(table.width - 1, effect)
+    if estimates.notes is not None:
+        separators = np.where((notes != "") & (estimates.notes != ""), "; ", "").astype(object)
+        notes = notes + separators + estimates.notes
+    table = ranked(problem, list(hypotheses.contrasts), columns, main.ln_p_value, notes)
+    return table.insert_column(table.width - 1, pl.Series("effect", [effect]).new_from_index(0, table.height))
 
 
-def centred_fold_changes(problem: Problem, fit: Estimates, weights: Floats) -> Floats:
-    if fit.centred is None:
+def centred_fold_changes(problem: Problem, estimates: Estimates, weights: Floats) -> Floats:
+    if estimates.centred is None:
         return np.full((1, 1), np.nan)
-    return fold_changes(problem, fit.centred, weights)["log2_fold_change"]
-
-
-def mixing_notes(poor: np.ndarray) -> np.ndarray:
-    return np.where(poor, "the chains mixed poorly", "").astype(object)
+    return fold_changes(problem, estimates.centred, weights)["log2_fold_change"]
 
 
 def abundances(problem: Problem) -> dict[str, Floats]:
@@ -53,14 +50,14 @@ def abundances(problem: Problem) -> dict[str, Floats]:
     return {"mean_count": problem.mean_counts[:, None], "prevalence": prevalences[:, None]}
 
 
-def overall_table(problem: Problem, fit: Estimates, terms: Mapping[str, range]) -> pl.DataFrame:
-    ln_p_values = fit.main.ln_joint_p_value
+def overall_table(problem: Problem, hypotheses: Hypotheses, estimates: Estimates) -> pl.DataFrame:
+    ln_p_values, centred = estimates.main.ln_joint_p_value, estimates.centred
     columns = {
-        "df": np.array([[len(columns) for columns in terms.values()]]),
+        "df": np.array([[len(columns) for columns in hypotheses.joint.values()]]),
         **_significance(ln_p_values),
-        **_significance(fit.centred.ln_joint_p_value if fit.centred else ln_p_values * np.nan, "_centered"),
+        **_significance(centred.ln_joint_p_value if centred else np.full(ln_p_values.shape, np.nan), "_centered"),
     }
-    return ranked(problem, list(terms), columns, ln_p_values)
+    return ranked(problem, list(hypotheses.joint), columns, ln_p_values)
 
 
 def ranked(
@@ -92,12 +89,3 @@ def _significance(ln_p_values: Floats, suffix: str = "") -> dict[str, Floats]:
     p_values = np.maximum(np.exp(ln_p_values), np.finfo(np.float64).tiny)
     adjusted = np.array([q_values(column) for column in p_values.T]).T.reshape(p_values.shape)
     return {f"p_value{suffix}": p_values, f"q_value{suffix}": adjusted}
-
-
-def hyperparameter_table(fit: Estimates) -> pl.DataFrame:
-    rows = [
-        (name, *map(float, [draws.mean(), draws.std(ddof=1), *np.quantile(draws, [0.025, 0.975])]), ess, r_hat)
-        for name, (draws, ess, r_hat) in fit.hyperparameters.items()
-    ]
-    numbers = dict.fromkeys(["mean", "std_error", "lower", "upper", "ess", "r_hat"], pl.Float64)
-    return pl.DataFrame(rows, schema={"parameter": pl.String, **numbers}, orient="row")

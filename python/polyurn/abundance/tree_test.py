@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.differential import method_named
 from polyurn.abundance.effects import fold_changes
+from polyurn.abundance.estimates import Answers, Estimates
 from polyurn.abundance.hierarchy import Hierarchy
 from polyurn.abundance.levels import level_columns
-from polyurn.abundance.problem import Answers, Estimates, Problem
-from polyurn.abundance.result import design_settings
+from polyurn.abundance.methods import MethodOrName, as_method
+from polyurn.abundance.problem import Hypotheses, Problem
+from polyurn.abundance.result import problem_settings
 from polyurn.abundance.tables import centred_fold_changes
 from polyurn.abundance.typical import shift_sentence
-from polyurn.abundance.units import random_units
-from polyurn.base.arrays import Floats, sparse
-from polyurn.base.errors import DesignError, check_choice, check_number, counted, not_among
+from polyurn.base.arrays import Floats, Indices, sparse
+from polyurn.base.errors import DesignError, InputError, counted, not_among
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.ids import take_rows
@@ -31,15 +32,11 @@ from polyurn.prepare.normalization import Center, Normalization
 from polyurn.prepare.prevalence import MinPrevalence, untested_in
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Plots, Result, settings_of
-from polyurn.stats.multiplicity import DISCOVERY
+from polyurn.stats.multiplicity import DISCOVERY, focused_q_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-# Yekutieli's allowance for testing down a tree. Without it, 15% of random splits of real samples gave a finding.
-_MARGIN = 2.88
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +81,7 @@ class TreeTest(Result):
         """The paths from the root to the findings."""
         from polyurn.plot.clades import findings
 
-        return findings(self, ax)
+        return findings(self.table, self.findings["node"], self.settings["term"], ax)
 
 
 @analysis
@@ -96,8 +93,8 @@ def tree_test(
     term: str | None = None,
     reference: Reference = None,
     unit: Unit = None,
-    method: Literal["poisson_lognormal", "negative_binomial", "linear"] = "poisson_lognormal",
-    fdr: float = DISCOVERY,
+    method: MethodOrName = "poisson_lognormal",
+    fdr: Annotated[float, Option(bounds=Bounds(1e-6, 0.5))] = DISCOVERY,
     normalization: Normalization = "total",
     center: Center = None,
     min_prevalence: MinPrevalence = 0.1,
@@ -113,139 +110,99 @@ def tree_test(
         over: The hierarchy; by default the taxonomy if the study has one.
         term: The term of the formula to test; by default the last.
         unit: The column of subjects, pairs or cages, each of which gets a random intercept.
-        method: The model of differential abundance.
+        method: The model of differential abundance: any but "presence".
         fdr: The false discovery rate among the finest discoveries.
-        min_prevalence: The least share of samples in which a tested feature or clade occurs.
+        min_prevalence: The least fraction of samples in which a tested feature or clade occurs.
     """
-    from scipy.sparse import vstack
-
-    check_choice("method", method, ["poisson_lognormal", "negative_binomial", "linear"])
-    engine = method_named(method, unit)
-    check_number("fdr", fdr, 1e-6, 0.5)
+    method = as_method(method)
+    if not method.models_abundance:
+        raise InputError(f'A tree test compares the abundance of clades, which the method "{method.name}" does not.')
     over = over or ("tree" if require_study(study).taxonomy.width == 1 and study.tree else "taxonomy")
-    check_choice("over", over, ["taxonomy", "tree"])
     design = Design.of(formula, require_study(study), reference, unit=unit)
     terms = {one.name: one.columns for one in design.terms}
     term = list(terms)[-1] if term is None else term
     if term not in terms:
         raise DesignError(not_among(term, terms, "a term of the formula"))
     hierarchy = Hierarchy.of_phylogeny(study) if over == "tree" else Hierarchy.of_taxonomy(study)
-    units = random_units(study, design, unit)
-    of_features = Problem.of(
-        study,
-        design,
-        normalization=normalization,
-        center=center,
-        min_prevalence=0,
-        min_samples=1,
-        units=units,
-        centred_too=True,
+    of_features = method.problem(
+        study, design, normalization=normalization, center=center, min_prevalence=0, min_samples=1
     )
 
     # A node with one child repeats that child, and the root's total is only the depth.
     children = np.bincount(hierarchy.parents[1:], minlength=len(hierarchy.parents))
     sizes = hierarchy.folded((children == 0).astype(np.int64), np.add)
     clades = np.flatnonzero((children > 1) & (sizes < study.shape[0]))
-    nodes = np.append(hierarchy.tips, clades)
+    first = terms[term][0]
+    contrast = {design.names[first]: np.eye(len(design.names))[first]}
     with running(seed, threads, progress) as run:
-        totals = hierarchy.tree.totals_below(
-            sparse(study.to_sparse().T), hierarchy.tips.astype(np.uintp), Run(0, run.threads)
-        )
-        names = pl.DataFrame({"feature": nodes.astype(str)})
-        stacked = study.derive(sparse(vstack([study.to_sparse(), totals[:, clades].T])), taxonomy=names)
-        problem = replace(
-            of_features,
-            study=stacked,
-            untested=untested_in(as_counts(stacked, of_features.detection_limits), min_prevalence, 2),
-            sums=len(clades),
-        )
-        rows = problem.basis[terms[term]]
-        fit = engine.fit(problem, rows[:1], [rows] * (len(rows) > 1), run)
+        problem = _with_clades(of_features, hierarchy, clades, min_prevalence, run)
+        hypotheses = Hypotheses(problem.basis, contrast, {term: terms[term]} if len(terms[term]) > 1 else {})
+        fit, estimates = method.fit(problem, hypotheses, run)
 
-    weights = np.eye(len(design.names))[terms[term]]
     columns = {
         "node": hierarchy.names,
         "parent": [None, *(hierarchy.names[parent] for parent in hierarchy.parents[1:])],
         "rank": hierarchy.ranks,
         "label": hierarchy.labels(study),
         "features": sizes,
-        **_answer_columns(problem, fit, weights, hierarchy, nodes, fdr),
+        **_answer_columns(problem, hypotheses, estimates, hierarchy, np.append(hierarchy.tips, clades), fdr),
     }
-    table = pl.DataFrame(columns, nan_to_null=True)
-    shift_note = None
-    if len(weights) == 1:
-        shift_note = shift_sentence(
-            problem, fit.shift, fit.shift_covariance, weights[0], table, table["finest"].to_numpy(), fdr
-        )
-    settings = settings_of(
-        "tree_test",
-        **design_settings(formula, design, ()),
-        over=over,
-        term=design.names[terms[term][0]] if len(rows) == 1 else term,
-        unit=unit,
-        method=method,
-        fdr=fdr,
-        normalization=normalization,
-        center=problem.center,
-        min_prevalence=min_prevalence,
-        seed=seed,
-    )
+    table, shift_note = pl.DataFrame(columns, nan_to_null=True), None
+    if not hypotheses.joint:
+        term = design.names[first]
+        shift_note = shift_sentence(problem, fit, hypotheses.weights[0], table, table["finest"].to_numpy(), fdr)
+    settings = settings_of("tree_test", **problem_settings(formula, problem), over=over, term=term, **method.settings)
     return TreeTest(table, settings, shift_note)
 
 
-def _answer_columns(
-    problem: Problem, fit: Estimates, weights: Floats, hierarchy: Hierarchy, nodes: np.ndarray, fdr: float
-) -> dict[str, np.ndarray | pl.Series]:
-    """`nodes` has the node of each of the problem's features. A term of several `weights` has no one effect."""
-    assert fit.centred is not None
-    is_single = len(weights) == 1
+def _with_clades(problem: Problem, hierarchy: Hierarchy, clades: Indices, min_prevalence: float, run: Run) -> Problem:
+    """The problem with the totals of these nodes as more features."""
+    from scipy.sparse import vstack
 
-    def by_node(values: Floats, known: bool = True) -> Floats:
+    table = problem.study.to_sparse()
+    totals = hierarchy.tree.totals_below(sparse(table.T), hierarchy.tips.astype(np.uintp), Run(0, run.threads))
+    names = pl.DataFrame({"feature": np.append(hierarchy.tips, clades).astype(str)})
+    study = problem.study.derive(sparse(vstack([table, totals[:, clades].T])), taxonomy=names)
+    untested = untested_in(as_counts(study, problem.detection_limits), min_prevalence, 2)
+    return replace(problem, study=study, untested=untested, sums=len(clades))
+
+
+def _answer_columns(
+    problem: Problem, hypotheses: Hypotheses, estimates: Estimates, hierarchy: Hierarchy, nodes: Indices, fdr: float
+) -> dict[str, np.ndarray | pl.Series]:
+    """`nodes` has the node of each of the problem's features. A term that is tested jointly has no one effect."""
+    assert estimates.centred is not None
+    weights = hypotheses.weights
+
+    def by_node(values: Floats) -> Floats:
         full = np.full(len(hierarchy.parents), np.nan)
-        full[nodes[problem.tested]] = values[:, 0] if known else np.nan
+        full[nodes[problem.tested]] = values[:, 0]
         return full
 
-    def p_values(answers: Answers) -> Floats:
-        return by_node(np.maximum(np.exp(answers.ln_p_value if is_single else answers.ln_joint_p_value), 1e-300))
+    def effect_by_node(values: Floats) -> Floats:
+        return np.full(len(hierarchy.parents), np.nan) if hypotheses.joint else by_node(values)
 
-    (q_values, least_below), (centred_q_values, _) = (
-        _focused(hierarchy, p_values(one)) for one in (fit.main, fit.centred)
-    )
-    levels, absences = level_columns(problem, weights[:1])
+    def significance(answers: Answers) -> tuple[Floats, Floats]:
+        ln_p_values = answers.ln_joint_p_value if hypotheses.joint else answers.ln_p_value
+        p_values = by_node(np.maximum(np.exp(ln_p_values), 1e-300))
+        return p_values, focused_q_values(p_values, hierarchy.least_below(p_values))
+
+    p_values, q_values = significance(estimates.main)
+    centred_p_values, centred_q_values = significance(estimates.centred)
+    levels, absences = level_columns(problem, weights)
     notes = np.full(len(hierarchy.parents), "its total is that of its child, or of the whole sample", dtype=object)
     notes[nodes] = problem.untested
-    if is_single:
+    if not hypotheses.joint:
         notes[nodes[problem.tested]] = absences[:, 0]
     return {
-        **{name: by_node(values, is_single) for name, values in fold_changes(problem, fit.main, weights[:1]).items()},
-        "p_value": p_values(fit.main),
+        **{name: effect_by_node(values) for name, values in fold_changes(problem, estimates.main, weights).items()},
+        "p_value": p_values,
         "q_value": q_values,
-        "finest": (q_values <= fdr) & ~(least_below <= fdr),
-        "log2_fold_change_centered": by_node(centred_fold_changes(problem, fit, weights[:1]), is_single),
-        "p_value_centered": p_values(fit.centred),
+        "finest": (q_values <= fdr) & ~(hierarchy.least_below(q_values) <= fdr),
+        "log2_fold_change_centered": effect_by_node(centred_fold_changes(problem, estimates, weights)),
+        "p_value_centered": centred_p_values,
         "q_value_centered": centred_q_values,
-        "coefficient": by_node(fit.main.mean / np.log(2), is_single),
-        **{name: by_node(values, is_single) for name, values in levels.items()},
+        "coefficient": effect_by_node(estimates.main.mean / np.log(2)),
+        **{name: effect_by_node(values) for name, values in levels.items()},
         "note": pl.Series([note or None for note in notes], dtype=pl.String),
     }
-
-
-def _focused(hierarchy: Hierarchy, p_values: Floats) -> tuple[Floats, Floats]:
-    """Each node's q-value and the least of its children's, by Focused BH (Katsevich, Sabatti and Bogomolov 2023).
-
-    A threshold t admits about t times the number of tests by chance. Benjamini and Hochberg set that against all
-    discoveries, among which one true tip would count once for each ancestor; here only the finest count.
-    """
-
-    def least_of_children(values: Floats) -> Floats:
-        least = np.full(len(values), np.nan)
-        np.fmin.at(least, hierarchy.parents[1:], values[1:])
-        return least
-
-    least = hierarchy.folded(p_values, np.fmin)
-    below = np.nan_to_num(least_of_children(least), nan=2)
-    thresholds, leads = np.sort(p_values[~np.isnan(p_values)]), p_values < below
-    starts, ends = (np.searchsorted(np.sort(ends[leads]), thresholds, "right") for ends in (p_values, below))
-    rates = np.minimum.accumulate(np.minimum(_MARGIN * thresholds * len(thresholds) / (starts - ends), 1)[::-1])[::-1]
-    q_values = np.append(rates, np.nan)[np.searchsorted(thresholds, least)]
-    return q_values, least_of_children(q_values)

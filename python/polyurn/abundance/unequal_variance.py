@@ -32,9 +32,9 @@ _CLEARLY_UNEQUAL = 2.0
 # The fourth powers understate the degrees of freedom by chance, so they count only beyond this factor.
 _KURTOSIS_MARGIN = 1.5
 # The other features lend every variance some degrees of freedom, and more where its residuals look normal.
-_LEAST_DEGREES, _LEAST_IF_NORMAL = 4, 8
-# In the feature's overall scale, no e is stretched by more than this many times the median 1 / (1 − h)².
-_MOST_STRETCH = 4
+_LEAST_DF, _LEAST_DF_IF_NORMAL = 4, 8
+# In the feature's overall scale, no 1 / (1 − h)² counts as more than this many times the median one.
+_MOST_HC3_FACTOR = 4
 # A test of more coefficients than this gets one ρ for them all.
 _MOST_ROWS = 20
 # A sample with this leverage has a parameter to itself. It leaves no residual, and is taken to vary as the others do.
@@ -51,24 +51,25 @@ class Inflation(NamedTuple):
     """
 
     factor: Floats
-    own_degrees: Floats
+    own_df: Floats
     heavy_tails: Floats
 
-    def degrees(self, of_model: float | Floats, *, mind_tails: bool = False) -> Floats:
+    def df(self, model_df: float | Floats, *, mind_tails: bool = False) -> Floats:
         """The test's degrees of freedom: its own where the variances clearly differ or the tails are heavy."""
         departure = np.abs(np.log(self.factor))
         if mind_tails:
             # A small group may hold none of the large counts, so the tails always count for half.
             departure = np.maximum(departure, np.log(np.maximum(self.heavy_tails, np.sqrt(_CLEARLY_UNEQUAL))))
-        share = np.minimum(departure / np.log(_CLEARLY_UNEQUAL), 1)
-        return np.asarray(1 / (1 / of_model + share * np.maximum(1 / self.own_degrees - 1 / of_model, 0)))
+        weight = np.minimum(departure / np.log(_CLEARLY_UNEQUAL), 1)
+        return np.asarray(1 / (1 / model_df + weight * np.maximum(1 / self.own_df - 1 / model_df, 0)))
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
     """Features × clusters: the sums of r², r⁴, c and h over each cluster's `sizes` observations.
 
-    A cluster is the samples with one row of the design, or a unit taken as one observation.
+    A cluster is the samples with one row of the design, or a unit taken as one observation. Where all features
+    have the same c or h, that is one row.
     """
 
     matrix: Floats
@@ -90,15 +91,15 @@ class Residuals:
         return unit_means(leverages_of(self.matrix)[:, None], self.clusters)[:, 0]
 
     @functools.cached_property
-    def _stretches(self) -> Floats:
+    def _hc3_factors(self) -> Floats:
         """1 / (1 − h)², which turns r² into e; zero for a sample that is alone."""
         return np.asarray((self._design_leverages < _ALONE) / np.maximum(1 - self.leverages / self.sizes, 1e-3) ** 2)
 
     @functools.cached_property
     def _scales(self) -> Floats:
         """Σ e / Σ c. The model's own variance does not see the error of a sample that pulled the fit onto itself."""
-        most = _MOST_STRETCH / max(1 - np.median(self._design_leverages[self.clusters]), 1e-3) ** 2
-        sums = (self.squares * np.minimum(self._stretches, most)).sum(axis=1)
+        most = _MOST_HC3_FACTOR / max(1 - np.median(self._design_leverages[self.clusters]), 1e-3) ** 2
+        sums = (self.squares * np.minimum(self._hc3_factors, most)).sum(axis=1)
         return np.asarray(sums / (self.information.sum(axis=1) + _TINY) + _TINY)
 
     def inflation(self, rows: Floats, coefficients: Floats) -> Inflation:
@@ -108,13 +109,15 @@ class Residuals:
         weights = unit_means(influences, self.clusters) * (self._design_leverages < _ALONE)[:, None]
         if weights.shape[1] > _MOST_ROWS:
             weights, effects = np.linalg.norm(weights, axis=1, keepdims=True), effects[:, :1]
-        shares = (weights**2).sum(axis=1) * self.sizes + _TINY
+        importances = (weights**2).sum(axis=1) * self.sizes + _TINY
         # Of k + 1 groups, a single contrast rests on about two.
-        effective_samples = float(shares.sum() ** 2 / (shares**2 / self.sizes).sum()) * 2 / (weights.shape[1] + 1)
+        effective_samples = (
+            float(importances.sum() ** 2 / (importances**2 / self.sizes).sum()) * 2 / (weights.shape[1] + 1)
+        )
 
         # A feature's own ratios are judged in the coordinates where the floor is 1.
         ratios, whitening = self._ratios(weights)
-        inverse_root = _inverse_root(self._floor(ratios, shares, effective_samples))
+        inverse_root = _inverse_root(self._floor(ratios, importances, effective_samples))
         own = _mapped(inverse_root @ ratios @ inverse_root, lambda values: 1 / self._counted(values, effective_samples))
         precisions = inverse_root @ own @ inverse_root
 
@@ -123,7 +126,7 @@ class Residuals:
         deciding = precisions @ whitened
         factor = (whitened**2).sum(axis=(1, 2)) / (whitened * deciding).sum(axis=(1, 2))
         deciding_weights = weights.T if weights.shape[1] == 1 else (whitening @ deciding)[..., 0] @ weights.T
-        return Inflation(factor, *self._degrees(deciding_weights**2))
+        return Inflation(factor, *self._satterthwaite(deciding_weights**2))
 
     def _ratios(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each feature's ρ, in coordinates that whiten its information; and the matrix that does so."""
@@ -132,13 +135,13 @@ class Residuals:
         information = (self.information @ products).reshape(shape)
         ridge = 1e-9 * np.trace(information, axis1=1, axis2=2)[:, None, None] + _TINY
         whitening = _inverse_root(information + ridge * np.eye(shape[1]))
-        sandwich = (self.squares * self._stretches @ products).reshape(shape) / self._scales[:, None, None]
+        sandwich = (self.squares * self._hc3_factors @ products).reshape(shape) / self._scales[:, None, None]
         return whitening @ sandwich @ whitening, whitening
 
-    def _floor(self, ratios: Floats, shares: Floats, effective_samples: float) -> Floats:
+    def _floor(self, ratios: Floats, importances: Floats, effective_samples: float) -> Floats:
         """The mean ρ of the features, less the part that dividing by (1 − h)² gives even to equal variances."""
         stretch, estimable = 1 / np.maximum(1 - self._design_leverages, 1e-3), self._design_leverages < _ALONE
-        excess = np.average(stretch, weights=shares) / np.average(stretch, weights=self.sizes * estimable + _TINY)
+        excess = np.average(stretch, weights=importances) / np.average(stretch, weights=self.sizes * estimable + _TINY)
 
         def raised(values: Floats) -> Floats:
             # Ten imagined features with equal variances keep a small table's mean near 1.
@@ -156,16 +159,16 @@ class Residuals:
         by_chance = np.sqrt(2 * ratios.shape[-1] * max(1 / effective_samples - 1 / self.sizes.sum(), 1e-12))
         return np.asarray(1 + excess * np.interp(excess / by_chance, [_CHANCE, _BEYOND_CHANCE], [0, 1]))
 
-    def _degrees(self, weights: Floats) -> tuple[Floats, Floats]:
+    def _satterthwaite(self, weights: Floats) -> tuple[Floats, Floats]:
         """Satterthwaite's, for Σ w² e. Its variance is read from the residuals, so one outlier leaves few."""
-        squares, fourth_powers = self.squares * self._stretches, self.fourth_powers * self._stretches**2
+        squares, fourth_powers = self.squares * self._hc3_factors, self.fourth_powers * self._hc3_factors**2
         total, expected = (weights * squares).sum(axis=1), weights * self.information
         fitted = expected * (total / (expected.sum(axis=1) + _TINY))[:, None] / self.sizes
         variance = (weights * (weights * fourth_powers - 2 * fitted * squares) + self.sizes * fitted**2).sum(axis=1)
         if_normal = expected.sum(axis=1) ** 2 / ((expected**2 / self.sizes).sum(axis=1) + _TINY**2)
-        if_normal = np.maximum(if_normal, _LEAST_IF_NORMAL)
-        degrees = np.clip(_KURTOSIS_MARGIN * 2 * total**2 / np.maximum(variance, _TINY**2), _LEAST_DEGREES, if_normal)
-        return degrees, if_normal / degrees
+        if_normal = np.maximum(if_normal, _LEAST_DF_IF_NORMAL)
+        df = np.clip(_KURTOSIS_MARGIN * 2 * total**2 / np.maximum(variance, _TINY**2), _LEAST_DF, if_normal)
+        return df, if_normal / df
 
 
 def influences_on(matrix: Floats, rows: Floats) -> Floats:
@@ -189,10 +192,10 @@ def outlier_notes(design: Design, sample_ids: Sequence[str]) -> Iterator[str]:
         return
     for term in design.terms:
         if len(term.columns) == 1 and not term.variables[-1].levels:
-            shares = influences_on(design.matrix, np.eye(len(design.names))[term.columns])[:, 0] ** 2
-            if shares.max() > 0.5:
+            weights = influences_on(design.matrix, np.eye(len(design.names))[term.columns])[:, 0] ** 2
+            if weights.max() > 0.5:
                 yield (
-                    f"Sample {sample_ids[int(shares.argmax())]!r} alone has {shares.max():.0%} of the weight in "
+                    f"Sample {sample_ids[int(weights.argmax())]!r} alone has {weights.max():.0%} of the weight in "
                     f"{term.name}. The tests allow for that, and may find more with the number's log."
                 )
 

@@ -4,9 +4,7 @@ import numpy as np
 
 from polyurn.base.arrays import Floats, Indices, indicator
 from polyurn.base.errors import DesignError, counted
-from polyurn.data.study import Study
 from polyurn.design import Design
-from polyurn.design.permutations import unit_codes
 
 
 def unit_means(values: Floats, units: Indices) -> Floats:
@@ -21,14 +19,16 @@ def within_rank(matrix: Floats, units: Indices) -> int:
     return int(np.linalg.matrix_rank(orthonormal - unit_means(orthonormal, units)[units], tol=1e-8))
 
 
-def random_units(study: Study, design: Design, unit: str | None) -> Indices | None:
-    """Each sample's unit as a number; none if no two samples share one."""
-    units = unit_codes(study.samples, unit)
-    if units is None or (count := units.max() + 1) == len(units):
-        return None
-    if count <= len(design.names) - within_rank(design.matrix, units):
-        raise DesignError(
-            f"The formula already tells apart the {counted(count, 'unit')} of {unit!r}, so nothing is left to show how "
-            f"units vary. Leave {unit!r} out of the formula; a comparison between units needs several in a group."
-        )
-    return units
+def between_df(matrix: Floats, units: Indices) -> int:
+    """The residual degrees of freedom of the comparison between units."""
+    return int(units.max() + 1 - matrix.shape[1] + within_rank(matrix, units))
+
+
+def check_random_terms(design: Design) -> None:
+    for term in design.random:
+        if term.has_replicates and between_df(design.matrix, term.codes) < 1:
+            raise DesignError(
+                f"The formula already tells apart the {counted(term.unit_count, 'unit')} of {term.name!r}, so nothing "
+                f"is left to show how units vary. Leave {term.name!r} out of the formula; a comparison between units "
+                "needs several in a group."
+            )

@@ -58,6 +58,10 @@ class PartlyDatesError(UnclearDatesError):
     """Some values of a column are not whole dates, so the column may as well be labels."""
 
 
+class YearlessDatesError(PartlyDatesError):
+    """The dates lack their year, so that their order is unknown."""
+
+
 def days_of(column: pl.Series) -> Floats | None:
     """Each date in days since 1970, or each duration in days; none if the column holds something else."""
     values = column.to_list()
@@ -89,7 +93,7 @@ def read_days(name: str, texts: Sequence[str]) -> Floats | None:
             f"{name!r} holds dates, but {listing(strays, 4)} cannot be read as one. {remedy}, {or_labels}."
         )
     if yearless:
-        raise PartlyDatesError(
+        raise YearlessDatesError(
             f"{name!r} holds dates without a clear year, so the earliest is unknown: {listing(yearless, 4)}. "
             f"{remedy}, name the first with reference=, {or_labels}."
         )

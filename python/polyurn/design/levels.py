@@ -11,15 +11,16 @@ import polars as pl
 
 from polyurn.base.errors import DesignError, not_among
 from polyurn.data.ids import label
-from polyurn.design.dates import PartlyDatesError, UnclearDatesError, days_of, read_days
+from polyurn.design.dates import PartlyDatesError, UnclearDatesError, YearlessDatesError, days_of, read_days
 
 _BASELINE = re.compile(r"control|healthy|placebo|untreated|wild[\W_]*type|before|no", re.IGNORECASE)
 
 
-def ordered_levels(column: pl.Series, *, needs_baseline: bool = True) -> list[Any]:
+def ordered_levels(column: pl.Series, *, needs_baseline: bool = True, is_declared_factor: bool = False) -> list[Any]:
     """The distinct values: in a declared order, or by date, or else a usual baseline and then the alphabet.
 
-    Dates among words count as words. So do unclear dates, unless the order `needs_baseline` to be right.
+    Dates among words count as words. So do unclear dates, unless the order `needs_baseline` to be right. Dates
+    without a year count as words then too, if the column `is_declared_factor`.
     """
     values = column.to_list()
     if isinstance(column.dtype, pl.Enum):
@@ -30,6 +31,9 @@ def ordered_levels(column: pl.Series, *, needs_baseline: bool = True) -> list[An
     try:
         if (days := days_of(column)) is not None:
             return sorted(levels, key=dict(zip(values, days, strict=True)).__getitem__)
+    except YearlessDatesError:
+        if needs_baseline and not is_declared_factor:
+            raise
     except UnclearDatesError as error:
         if needs_baseline and not isinstance(error, PartlyDatesError):
             raise

@@ -97,7 +97,7 @@ def as_groups(column: pl.Series, *, compared: bool = False) -> Variable:
 
 def as_factor(column: pl.Series, reference: object = None) -> Variable:
     """The levels are in their usual order, with any `reference` moved to the front."""
-    levels = ordered_levels(column, needs_baseline=reference is None)
+    levels = ordered_levels(column, needs_baseline=reference is None, is_declared_factor=True)
     if reference is not None:
         levels.insert(0, levels.pop(level_index(column.name, [label(one) for one in levels], reference)))
     return _with_levels(column, levels)

@@ -10,17 +10,27 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.differential import MethodName, method_named
+from polyurn.abundance.method import Method
+from polyurn.abundance.methods import MethodOrName, as_method
 from polyurn.base.errors import check_number
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Option, ShellForm, as_numbers, as_whole_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_numbers, as_whole_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
 from polyurn.planning.curves import checked_sizes, smallest_enough
-from polyurn.planning.resampling import Method, Source, discoveries, p_values_by, scores
+from polyurn.planning.resampling import (
+    ChangedFraction,
+    LeastMean,
+    LeastPrevalence,
+    Pool,
+    Repeats,
+    Source,
+    discoveries,
+    p_values_by,
+    scores,
+)
 from polyurn.prepare.normalization import Center, Normalization
-from polyurn.prepare.prevalence import MinPrevalence
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY
@@ -34,7 +44,7 @@ _SMALLEST_PILOT = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AbundancePower(Result):
-    """`table` has, for each `fold_change` and group `size`, the share of changed features found at q ≤ 0.1.
+    """`table` has, for each `fold_change` and group `size`, the fraction of changed features found at q ≤ 0.1.
 
     `sizes` has for each fold change the smallest size tried that reaches the target.
     """
@@ -63,7 +73,7 @@ class AbundancePower(Result):
 @analysis
 def abundance_power(
     study: Study,
-    group: str | None = None,
+    group: Pool = None,
     *,
     sizes: Annotated[
         Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
@@ -71,14 +81,14 @@ def abundance_power(
     fold_changes: Annotated[
         Iterable[float] | None, Option(shell=ShellForm(str | None, "--fold-changes 2,4,8", as_numbers))
     ] = None,
-    method: MethodName = "poisson_lognormal",
-    target: float = 0.8,
-    repeats: int = 10,
+    method: MethodOrName = "poisson_lognormal",
+    target: Annotated[float, Option(bounds=Bounds(0.01, 1))] = 0.8,
+    repeats: Repeats = 10,
     normalization: Normalization = "total",
     center: Center = None,
-    changed_share: float = 0.1,
-    min_prevalence: MinPrevalence = 0.25,
-    min_mean: float = 3,
+    changed_share: ChangedFraction = 0.1,
+    min_prevalence: LeastPrevalence = 0.25,
+    min_mean: LeastMean = 3,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -88,37 +98,21 @@ def abundance_power(
 
     Args:
         study: The pilot's counts or proportions.
-        group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
         sizes: The samples a group to try; by default 5, 10, 20 and 40.
         fold_changes: The changes to try; by default 2, 4 and 8.
-        method: The model of differential abundance.
-        target: The share of the changed features to find.
+        target: The fraction of the changed features to find.
         repeats: The experiments at each size and fold change.
-        changed_share: The share of the features that are changed.
-        min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
-        min_mean: The least mean count of such a feature.
     """
-    check_number("target", target, 0.01, 1)
-    check_number("repeats", repeats, 2, 100_000, whole=True)
     tried = checked_sizes((5, 10, 20, 40) if sizes is None else sizes)
-    folds = (
-        [2, 4, 8]
-        if fold_changes is None
-        else list(fold_changes)
-        if isinstance(fold_changes, Iterable)
-        else [fold_changes]
-    )
-    for fold in folds or [0]:
-        check_number("Each of fold_changes", fold, 1, 1e6)
-    folds = sorted(set(map(float, folds)))
+    folds = _checked_fold_changes((2, 4, 8) if fold_changes is None else fold_changes)
     source = Source.of(
         study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed, normalization, center
     )
-    method_named(method, None)
+    method = as_method(method)
     experiments = list(itertools.product(folds, tried, range(repeats)))
     with running(seed, threads, progress) as run:
-        outcomes = spread(_experiment, (source, {"method": method}), experiments, "resampling", executor, run)
-    powers, false_shares = np.array(outcomes).T.reshape(2, -1, repeats)
+        outcomes = spread(_experiment, (source, method), experiments, "resampling", executor, run)
+    powers, false_proportions = np.array(outcomes).T.reshape(2, -1, repeats)
     power, error = powers.mean(axis=1), powers.std(axis=1, ddof=1) / np.sqrt(repeats)
     columns = {
         "fold_change": np.repeat(folds, len(tried)),
@@ -127,31 +121,24 @@ def abundance_power(
         "std_error": error,
         "lower": np.maximum(power - 1.96 * error, 0),
         "upper": np.minimum(power + 1.96 * error, 1),
-        "false_discovery_proportion": false_shares.mean(axis=1),
+        "false_discovery_proportion": false_proportions.mean(axis=1),
     }
     by_fold = zip(folds, power.reshape(len(folds), -1), strict=True)
     enough = {fold: smallest_enough(dict(zip(tried, own, strict=True)), target) for fold, own in by_fold}
-    settings = settings_of(
-        "abundance_power",
-        group=group,
-        sizes=tried,
-        fold_changes=folds,
-        method=method,
-        target=target,
-        repeats=repeats,
-        normalization=normalization,
-        center=center,
-        changed_share=changed_share,
-        min_prevalence=min_prevalence,
-        min_mean=min_mean,
-        seed=seed,
-    )
+    settings = settings_of("abundance_power", sizes=tried, fold_changes=folds, **method.settings)
     return AbundancePower(pl.DataFrame(columns), settings, enough)
+
+
+def _checked_fold_changes(fold_changes: Iterable[float]) -> list[float]:
+    listed = list(fold_changes) if isinstance(fold_changes, Iterable) else [fold_changes]
+    for fold in listed or [0]:
+        check_number("Each of fold_changes", fold, 1, 1e6)
+    return sorted(set(map(float, listed)))
 
 
 def _experiment(shared: tuple[Source, Method], item: tuple[float, int, int], threads: int) -> tuple[float, float]:
     (source, method), (fold_change, size, repeat) = shared, item
     drawn = source.draw(size, fold_change, repeat)
-    p_values = p_values_by(method, source.options, drawn.study, repeat, threads)
+    p_values = p_values_by({"method": method}, source.options, drawn.study, repeat, threads)
     figures = scores(p_values, discoveries(p_values), drawn.changed)[0]
     return figures["power"], figures["false_discovery_proportion"]

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.method import Method
+from polyurn.abundance.methods import METHODS
 from polyurn.abundance.overdispersion import variances_by_feature
 from polyurn.base.arrays import Floats, ranks
-from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.errors import InputError, check_choice
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
-from polyurn.planning.resampling import FALSE_POSITIVE_RATES, Method, Source, discoveries, p_values_by, scores
+from polyurn.planning.resampling import (
+    FALSE_POSITIVE_RATES,
+    ChangedFraction,
+    Contestant,
+    LeastMean,
+    LeastPrevalence,
+    Pool,
+    Repeats,
+    Source,
+    discoveries,
+    p_values_by,
+    scores,
+)
 from polyurn.prepare.normalization import Center, Normalization
-from polyurn.prepare.prevalence import MinPrevalence
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY
@@ -27,6 +40,8 @@ from polyurn.stats.multiplicity import DISCOVERY
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Entry: TypeAlias = str | Method | Contestant
 
 STRATA = ("all", "low", "high")
 _FIGURES = ("score", "false_in_top", "false_discovery_proportion", "power")
@@ -38,7 +53,7 @@ class Benchmark(Result):
 
     Attributes:
         table: Means over the repeats, each with its standard error. `score` is the mean true positive rate at false
-            positive rates up to 0.1, and `false_in_top` the share of unchanged features in the top tenth of the
+            positive rates up to 0.1, and `false_in_top` the fraction of unchanged features in the top tenth of the
             ranking. `false_discovery_proportion` and `power` are at q ≤ 0.1.
         repeats: The same figures for each repeat.
         curves: The ROC curves, averaged at each false positive rate.
@@ -69,7 +84,8 @@ class Benchmark(Result):
 
         if overdispersion is not None:
             check_choice("overdispersion", overdispersion, STRATA)
-        return roc_curves(self, STRATA if overdispersion is None and ax is None else [overdispersion or "all"], ax)
+        strata = STRATA if overdispersion is None and ax is None else [overdispersion or "all"]
+        return roc_curves(self.table, self.curves, strata, ax)
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "repeats": self.repeats, "curves": self.curves}
@@ -80,18 +96,18 @@ def benchmark(
     study: Study,
     *,
     methods: Annotated[
-        str | Method | Sequence[str | Method] | Mapping[str, str | Method] | None,
+        Entry | Sequence[Entry] | Mapping[str, Entry] | None,
         Option(shell=ShellForm(str | None, "--methods poisson_lognormal,linear", as_words)),
     ] = None,
-    group_size: int = 10,
-    fold_change: float = 3,
-    group: str | None = None,
-    repeats: int = 50,
+    group_size: Annotated[int, Option(bounds=Bounds(2, whole=True))] = 10,
+    fold_change: Annotated[float, Option(bounds=Bounds(1, 1e6))] = 3,
+    group: Pool = None,
+    repeats: Repeats = 50,
     normalization: Normalization = "total",
     center: Center = None,
-    changed_share: float = 0.1,
-    min_prevalence: MinPrevalence = 0.25,
-    min_mean: float = 3,
+    changed_share: ChangedFraction = 0.1,
+    min_prevalence: LeastPrevalence = 0.25,
+    min_mean: LeastMean = 3,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -106,15 +122,8 @@ def benchmark(
             takes a study with the column "group" and returns its features' p-values.
         group_size: The samples in each of the two groups.
         fold_change: By how much the changed features are thinned in one group.
-        group: A column of real groups. Each repeat then draws from one of them, so that they do not count as noise.
         repeats: The number of resampled tables, which are the same for all methods.
-        changed_share: The share of the features that are changed.
-        min_prevalence: The least share of the drawn samples in which a feature that takes part occurs.
-        min_mean: The least mean count of such a feature.
     """
-    check_number("group_size", group_size, 2, whole=True)
-    check_number("fold_change", fold_change, 1, 1e6)
-    check_number("repeats", repeats, 2, 100_000, whole=True)
     named = _named(methods)
     source = Source.of(
         study, group, 2 * group_size, changed_share, min_prevalence, min_mean, seed, normalization, center
@@ -126,58 +135,64 @@ def benchmark(
         shared = _Contest(source, named, group_size, fold_change, variances)
         outcomes = spread(_repeat, shared, range(repeats), "resampling", executor, run)
     figures, curves = (np.array(values) for values in zip(*outcomes, strict=True))
+    table, each, averaged = _tables(list(named), figures, curves)
+    settings = settings_of("benchmark", methods={name: _recorded(one) for name, one in named.items()})
+    return Benchmark(table, settings, each, averaged)
 
-    def labels(*sides: int) -> dict[str, np.ndarray]:
-        """Of methods × strata, with as many rows before and after as `sides` says."""
-        places = np.indices((sides[0], len(named), len(STRATA), sides[1])).reshape(4, -1)
-        return {"method": np.array(list(named))[places[1]], "overdispersion": np.array(STRATA)[places[2]]}
+
+def _tables(names: list[str], figures: Floats, curves: Floats) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """A benchmark's `table`, `repeats` and `curves`, from arrays of repeats × methods × strata × values."""
+
+    def labels(before: int, after: int) -> dict[str, np.ndarray]:
+        """For the cells of an array of before × methods × strata × after."""
+        places = np.indices((before, len(names), len(STRATA), after)).reshape(4, -1)
+        return {"method": np.array(names)[places[1]], "overdispersion": np.array(STRATA)[places[2]]}
 
     # A small table can leave a half without a changed feature.
-    figures, curves = np.ma.masked_invalid(figures), np.ma.masked_invalid(curves)
-    means, errors = figures.mean(axis=0), figures.std(axis=0, ddof=1) / np.ma.sqrt(figures.count(axis=0))
+    known, repeats = np.ma.masked_invalid(figures), len(figures)
+    means, errors = known.mean(axis=0), known.std(axis=0, ddof=1) / np.ma.sqrt(known.count(axis=0))
     summary = {
         f"{name}{suffix}": values[..., place].filled(np.nan).ravel()
         for place, name in enumerate(_FIGURES)
         for suffix, values in (("", means), ("_std_error", errors))
     }
-    each = {"repeat": np.repeat(np.arange(repeats), len(named) * len(STRATA)), **labels(repeats, 1)}
-    each |= {name: figures[..., place].filled(np.nan).ravel() for place, name in enumerate(_FIGURES)}
+    each = {"repeat": np.repeat(np.arange(repeats), len(names) * len(STRATA)), **labels(repeats, 1)}
+    each |= {name: figures[..., place].ravel() for place, name in enumerate(_FIGURES)}
     averaged = {
         **labels(1, len(FALSE_POSITIVE_RATES)),
-        "false_positive_rate": np.tile(FALSE_POSITIVE_RATES, len(named) * len(STRATA)),
-        "true_positive_rate": curves.mean(axis=0).filled(np.nan).ravel(),
+        "false_positive_rate": np.tile(FALSE_POSITIVE_RATES, len(names) * len(STRATA)),
+        "true_positive_rate": np.ma.masked_invalid(curves).mean(axis=0).filled(np.nan).ravel(),
     }
-    settings = settings_of(
-        "benchmark",
-        methods={name: dict(one) if isinstance(one, Mapping) else "a function" for name, one in named.items()},
-        group_size=group_size,
-        fold_change=fold_change,
-        group=group,
-        repeats=repeats,
-        normalization=normalization,
-        center=center,
-        changed_share=changed_share,
-        min_prevalence=min_prevalence,
-        min_mean=min_mean,
-        seed=seed,
-    )
-    return Benchmark(pl.DataFrame(labels(1, 1) | summary), settings, pl.DataFrame(each), pl.DataFrame(averaged))
+    return pl.DataFrame(labels(1, 1) | summary), pl.DataFrame(each), pl.DataFrame(averaged)
 
 
-def _named(methods: Any) -> dict[str, Method]:
+def _named(methods: Any) -> dict[str, Contestant]:
     if methods is None:
-        methods = ["poisson_lognormal", "negative_binomial", "linear"]
+        methods = [name for name, kind in METHODS.items() if kind.models_abundance]
     if not isinstance(methods, Mapping):
         listed = methods if isinstance(methods, list | tuple) else [methods]
-        names = [one if isinstance(one, str) else getattr(one, "__name__", repr(one)) for one in listed]
+        names = [_name_of(one) for one in listed]
         methods = {
             name if names.count(name) == 1 else f"{name} {place + 1}": listed[place] for place, name in enumerate(names)
         }
-    if not methods or not all(isinstance(one, str | Mapping) or callable(one) for one in methods.values()):
+    if not methods or not all(isinstance(one, str | Method | Mapping) or callable(one) for one in methods.values()):
         raise InputError(
             'Each method must be a name, options or a function, as in {"a": "linear", "b": {"factors": 2}, "c": f}.'
         )
-    return {str(name): {"method": one} if isinstance(one, str) else one for name, one in methods.items()}
+    return {str(name): {"method": one} if isinstance(one, str | Method) else one for name, one in methods.items()}
+
+
+def _name_of(entry: Entry) -> str:
+    if isinstance(entry, Method):
+        return entry.name
+    return entry if isinstance(entry, str) else getattr(entry, "__name__", repr(entry))
+
+
+def _recorded(contestant: Contestant) -> dict[str, Any] | str:
+    if not isinstance(contestant, Mapping):
+        return "a function"
+    method = contestant.get("method")
+    return {**contestant, **method.settings} if isinstance(method, Method) else dict(contestant)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +200,7 @@ class _Contest:
     """`variances` has each feature's in each whole pool."""
 
     source: Source
-    methods: dict[str, Method]
+    methods: dict[str, Contestant]
     group_size: int
     fold_change: float
     variances: list[dict[str, float]]

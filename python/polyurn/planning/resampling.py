@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
 from polyurn.base.arrays import Floats, Indices
-from polyurn.base.errors import InputError, check_number
+from polyurn.base.errors import InputError
+from polyurn.base.options import Bounds, Option
 from polyurn.data.ids import positions, take_rows
 from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
@@ -17,9 +18,24 @@ from polyurn.prepare.detection import detection_limits, in_reads
 from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.stats.multiplicity import DISCOVERY, q_values
 
-Method: TypeAlias = Mapping[str, Any] | Callable[[Study], Any]
+# Options of `differential_abundance`, or a function that gives a study's p-values.
+Contestant: TypeAlias = Mapping[str, Any] | Callable[[Study], Any]
 
-# The ranking score is the mean true positive rate up to this false positive rate.
+Pool: TypeAlias = Annotated[
+    str | None,
+    Option("A column of real groups. Each repeat then draws from one of them, so that they do not count as noise."),
+]
+Repeats: TypeAlias = Annotated[int, Option(bounds=Bounds(2, 100_000, whole=True))]
+ChangedFraction: TypeAlias = Annotated[
+    float, Option("The fraction of the features that are changed.", Bounds(0.001, 0.5))
+]
+LeastPrevalence: TypeAlias = Annotated[
+    float, Option("The least fraction of the drawn samples in which a feature that takes part occurs.", Bounds(0, 1))
+]
+LeastMean: TypeAlias = Annotated[float, Option("The least mean count of such a feature.", Bounds(0))]
+
+_FEWEST_FEATURES = 10
+# The ranking score is the mean true positive rate up to this false positive rate, as in the paper.
 _EARLY = 0.1
 FALSE_POSITIVE_RATES = np.append(np.linspace(0, _EARLY, 50, endpoint=False), np.linspace(_EARLY, 1, 46))
 
@@ -64,7 +80,6 @@ class Source:
         require_study(study).require_reads("Resampling")
         check_scale(study, normalization, center)
         limits = detection_limits(study)
-        check_number("changed_share", changed_share, 0.001, 0.5)
         codes = np.zeros(study.shape[1], dtype=np.intp)
         if group is not None:
             codes = as_groups(complete_column(study.samples, group), compared=True).codes
@@ -95,7 +110,7 @@ class Source:
             min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
         )
         features = np.array(study.feature_ids, dtype=object)
-        if len(features) < 10:
+        if len(features) < _FEWEST_FEATURES:
             raise InputError(f"Only {len(features)} features pass the filter. Lower min_prevalence or min_mean.")
         changed = random.permutation(len(features)) < max(round(self.changed_share * len(features)), 1)
         in_first = random.random(len(features)) < 0.5
@@ -106,7 +121,7 @@ class Source:
         return Experiment(study, changed)
 
 
-def p_values_by(method: Method, options: Mapping[str, Any], study: Study, seed: int, threads: int) -> Floats:
+def p_values_by(method: Contestant, options: Mapping[str, Any], study: Study, seed: int, threads: int) -> Floats:
     """In the order of the study's features, with NaN where the method tested none. Its own options win."""
     if isinstance(method, Mapping):
         answer = differential_abundance(
@@ -134,9 +149,7 @@ def p_values_by(method: Method, options: Mapping[str, Any], study: Study, seed: 
 
 
 def discoveries(p_values: Floats) -> np.ndarray:
-    found, tested = np.zeros(len(p_values), dtype=bool), ~np.isnan(p_values)
-    found[tested] = q_values(p_values[tested]) <= DISCOVERY
-    return found
+    return q_values(p_values) <= DISCOVERY
 
 
 def scores(p_values: Floats, found: np.ndarray, changed: np.ndarray) -> tuple[dict[str, float], Floats]:
@@ -152,6 +165,5 @@ def scores(p_values: Floats, found: np.ndarray, changed: np.ndarray) -> tuple[di
         "false_discovery_proportion": (found & ~changed).sum() / max(found.sum(), 1),
         "power": found[changed].mean(),
     }
-    return {name: float(value) for name, value in figures.items()}, np.interp(
-        FALSE_POSITIVE_RATES, false_rates, true_rates
-    )
+    curve = np.interp(FALSE_POSITIVE_RATES, false_rates, true_rates)
+    return {name: float(value) for name, value in figures.items()}, curve

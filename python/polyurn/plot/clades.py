@@ -1,18 +1,19 @@
 """The findings of a tree test, on the paths that lead to them."""
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from polyurn.abundance.tree_test import TreeTest
 from polyurn.plot.style import BLUE, GREY, RED, TEXT, label, legend, panels
 
 _MOST_SHOWN = 50
 
 
-def findings(result: TreeTest, ax: Axes | None) -> Figure:
-    rows = {row["node"]: row for row in result.table.iter_rows(named=True)}
-    shown = set(result.findings["node"][:_MOST_SHOWN])
+def findings(nodes: pl.DataFrame, found: pl.Series, term: str, ax: Axes | None) -> Figure:
+    """`nodes` has parents before their children, and `found` names the findings, the strongest first."""
+    rows = {row["node"]: row for row in nodes.iter_rows(named=True)}
+    shown = set(found[:_MOST_SHOWN])
     tips = [node for node in rows if node in shown]
     figure, (panel,) = panels(1, ax, (7.5, 1.6 + 0.17 * max(len(tips), 4)))
 
@@ -48,6 +49,7 @@ def findings(result: TreeTest, ax: Axes | None) -> Figure:
     panel.tick_params(length=0, labelleft=False, labelright=True, labelbottom=False)
     panel.spines[:].set_visible(False)
     panel.set_ylim(max(len(tips), 1) - 0.3, -0.7)
-    count = f"{len(tips)} strongest of {result.findings.height}" if len(tips) < result.findings.height else len(tips)
-    label(panel, f"{result.settings['term']}\n{count} findings" + ", with log₂ fold changes" * bool(changes.any()))
+    count = f"{len(tips)} strongest of {len(found)}" if len(tips) < len(found) else len(tips)
+    title = f"{term}\n{count} findings"
+    label(panel, f"{title}, with log₂ fold changes" if changes.any() else title)
     return figure

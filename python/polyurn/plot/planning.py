@@ -3,20 +3,18 @@
 import itertools
 from collections.abc import Sequence
 
+import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from polyurn.data.ids import take_rows
-from polyurn.planning.benchmark import Benchmark
 from polyurn.plot.style import COLOURS, label, legend, panels
 
 
-def roc_curves(result: Benchmark, strata: Sequence[str], ax: Axes | None) -> Figure:
+def roc_curves(scores: pl.DataFrame, all_curves: pl.DataFrame, strata: Sequence[str], ax: Axes | None) -> Figure:
     figure, axes = panels(len(strata), ax, (4.2, 4))
     for stratum, panel in zip(strata, axes, strict=True):
-        curves, table = (
-            take_rows(one, one["overdispersion"].to_numpy() == stratum) for one in (result.curves, result.table)
-        )
+        curves, table = (take_rows(one, one["overdispersion"].to_numpy() == stratum) for one in (all_curves, scores))
         lines = []
         for method, (dashes, colour) in zip(
             table["method"], itertools.cycle(itertools.product(["-", "--", ":"], COLOURS))

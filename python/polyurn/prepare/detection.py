@@ -12,7 +12,7 @@ import numpy as np
 
 from polyurn.base.arrays import Floats, cell_rows, group_medians, sparse
 from polyurn.data.study import Study
-from polyurn.stats.even_depths import kept_shares
+from polyurn.stats.even_depths import kept_fractions
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
@@ -58,7 +58,7 @@ def detection_limits(study: Study, matrix: Floats | None = None) -> Floats | Non
     limits = np.maximum(np.minimum(np.exp(ln_limits) * totals, _READ_OVER_LIMIT * least), finest)
     if np.median(errors) > 0:
         if matrix is not None:
-            limits /= kept_shares(matrix, np.log(totals) - np.log(limits))
+            limits /= kept_fractions(matrix, np.log(totals) - np.log(limits))
         limits /= _refinement(study, limits)
     return np.asarray(np.maximum(limits, finest))
 

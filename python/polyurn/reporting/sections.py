@@ -238,7 +238,9 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
             f"The largest R-hat is {r_hat.max():.3f}; above 1.05, a feature's numbers are imprecise."
         )
     caption = "Unchanged features spread evenly or lean to the right, and changed ones pile up on the left."
-    yield Picture("p_values", p_value_histograms(fit, fit.terms[-_MOST_TERMS:]), caption)
+    yield Picture(
+        "p_values", p_value_histograms({term: fit.of_term(term) for term in fit.terms[-_MOST_TERMS:]}), caption
+    )
     caption = "Unless the typical feature moved, the unchanged ones should lie around zero at every abundance."
     yield Picture("ma", figures["ma"], caption)
     untested = take_rows(fit.table, ~tested & (fit.table["term"].to_numpy() == fit.terms[-1]))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import polars as pl
 
-from polyurn.abundance.differential import MethodName
+from polyurn.abundance.methods import OptionalMethod, as_method
 from polyurn.base.errors import InputError, OutputError, check_choice, check_number
 from polyurn.base.options import Option, ShellForm
 from polyurn.base.running import Progress, Seed, Threads, running
@@ -118,7 +118,7 @@ def report(
     rank: str | None = None,
     rarefy: Rarefy = None,
     metric: Metric = "bray_curtis",
-    method: MethodName | None = None,
+    method: OptionalMethod = None,
     normalization: Normalization = "total",
     center: Center = None,
     permutations: int = 9999,
@@ -154,8 +154,7 @@ def report(
     """
     # A mistaken option is an error here, so that no step takes it for a reason not to run.
     check_scale(require_study(study), normalization, center)
-    method = method or "poisson_lognormal"
-    check_choice("method", method, get_args(MethodName))
+    method = as_method(method).name
     check_choice("metric", metric, get_args(Metric))
     check_number("min_depth", min_depth, 0)
     check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)

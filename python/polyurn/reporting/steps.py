@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.differential import MethodName, differential_abundance
+from polyurn.abundance.differential import differential_abundance
 from polyurn.base.errors import PolyurnError, PolyurnWarning, counted
 from polyurn.base.running import Progress
 from polyurn.charts.bars import bar_plot
@@ -49,7 +49,7 @@ class Options:
     rank: str | None
     rarefy: int | bool | None
     metric: Metric
-    method: MethodName
+    method: str
     permutations: int
     seed: int
     normalization: str = "total"

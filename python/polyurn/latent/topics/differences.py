@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
-from polyurn.abundance.glm import Presence
-from polyurn.abundance.problem import Method
+from polyurn.abundance.method import Method
+from polyurn.abundance.methods.presence import Presence
 from polyurn.abundance.result import abbreviated
 from polyurn.base.arrays import Floats, sparse
 from polyurn.base.errors import InputError, check_choice, check_number, counted

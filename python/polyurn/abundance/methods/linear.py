@@ -1,0 +1,115 @@
+"""A moderated linear model of log abundances, with a random intercept if samples share units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyurn.abundance.estimates import Answers, Estimates, FTest, Shift
+from polyurn.abundance.log_abundances import LogAbundances
+from polyurn.abundance.method import Fit, Method
+from polyurn.abundance.problem import Hypotheses, Problem
+from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
+from polyurn.abundance.units import unit_means
+from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.running import Run
+from polyurn.stats.mixed_model import Contrast, MixedModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Method):
+    """For the log abundance of feature i in sample j of unit s:
+
+        yᵢⱼ = xⱼᵀ βᵢ + uᵢₛ + εᵢⱼ,    uᵢₛ ~ N(0, τᵢ²),    εᵢⱼ ~ N(0, σᵢ²).
+
+    Variances are shrunk towards a trend in abundance (Smyth 2004), and τᵢ = 0 without units.
+    """
+
+    name = "linear"
+    has_random_terms = True
+
+    @property
+    def description(self) -> str:
+        return "a linear model of log abundances with moderated variances (Smyth 2004)"
+
+    def fit(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> tuple[Fit, Estimates]:
+        logs, units = LogAbundances.of(problem), problem.units
+        model, residuals = MixedModel.of(logs.values, problem.matrix, units, problem.mean_counts)
+        orthonormal = np.linalg.qr(problem.matrix)[0]
+        uncentred = LinearFit(
+            self,
+            Shift.none(problem),
+            model,
+            logs.detection_probabilities,
+            logs.kept,
+            logs.counting_variances,
+            _sample_residuals(orthonormal, problem.matrix, residuals, units),
+            None if units is None else _unit_residuals(orthonormal, residuals, units),
+        )
+        fit = replace(uncentred, shift=Shift.of(problem, lambda rows: uncentred.contrast(rows)[0][:2], run))
+        return fit, fit.test(problem, hypotheses, run)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit(Fit):
+    """`model` holds the coefficients and their covariances. The next three are those of `LogAbundances`."""
+
+    model: MixedModel
+    detection_probabilities: Floats
+    kept: Floats
+    counting_variances: Floats
+    sample_residuals: Residuals
+    unit_residuals: Residuals | None
+
+    def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
+        contrasts, factors = zip(*map(self.contrast, hypotheses.matrices), strict=True)
+
+        def answers(centred: bool) -> Answers:
+            shift = self.shift if centred else Shift.none(problem)
+            tests = [
+                FTest.wald(*shift.removed_from(rows, one.values, one.covariances), one.df)
+                for rows, one in zip(hypotheses.matrices, contrasts, strict=True)
+            ]
+            return Answers.of_tests(tests, hypotheses, self.detection_probabilities)
+
+        columns = {"variance_ratio": np.column_stack(factors[: len(hypotheses.contrasts)])}
+        if problem.units is not None:
+            columns["unit_correlation"] = self.model.unit_correlations[:, None]
+        return Estimates.of(problem, answers, columns)
+
+    def contrast(self, rows: Floats) -> tuple[Contrast, Floats]:
+        """The model's contrast with an allowance for unequal variances, and the factor on its covariance."""
+        plain, rows, residuals = self.model.contrast(rows), self.model.orthonormal_rows(rows), self.sample_residuals
+        if self.unit_residuals and lies_between_units(residuals.matrix, rows, self.unit_residuals.clusters):
+            residuals = self.unit_residuals
+        inflation = residuals.inflation(rows, self.model.least_squares)
+        factor = np.maximum(inflation.factor, self._counting_factor(rows, plain.covariances))
+        return Contrast(plain.values, plain.covariances * factor[:, None, None], inflation.df(plain.df)), factor
+
+    def _counting_factor(self, rows: Floats, covariances: Floats) -> Floats:
+        """The variance that counting alone gives `rows`, over their `covariances`.
+
+        Shallow samples that happen to hold no read of a rare feature have no residuals to show that noise.
+        """
+        weights = self.sample_residuals.matrix @ rows.T
+        counting = weights.T * self.kept @ weights
+        ratios = np.einsum("fij,ij->f", np.linalg.inv(covariances), counting) / len(rows)
+        return np.asarray(self.counting_variances * ratios)
+
+
+def _sample_residuals(orthonormal: Floats, matrix: Floats, residuals: Floats, units: Indices | None) -> Residuals:
+    """Summed over the samples with one row of the design. With units, they are measured from each unit's mean."""
+    leverages = leverages_of(orthonormal)
+    if units is not None:
+        residuals, leverages = residuals - unit_means(residuals.T, units).T[:, units], 1 / np.bincount(units)[units]
+    groups = np.unique(matrix, axis=0, return_inverse=True)[1]
+    members, squares = indicator(groups, groups.max() + 1), residuals**2
+    sizes = np.bincount(groups).astype(np.float64)
+    sums = np.asarray(squares @ members), np.asarray(squares**2 @ members)
+    return Residuals(orthonormal, groups, sizes, *sums, sizes[None], np.asarray(leverages @ members))
+
+
+def _unit_residuals(orthonormal: Floats, residuals: Floats, units: Indices) -> Residuals:
+    """Each unit's mean residual as one observation."""
+    squares, ones = unit_means(residuals.T, units).T ** 2, np.ones(units.max() + 1)
+    leverages = (unit_means(orthonormal, units) ** 2).sum(axis=1) * np.bincount(units)
+    return Residuals(orthonormal, units, ones, squares, squares**2, ones[None], leverages)

@@ -1,0 +1,86 @@
+"""Logistic regression of whether a feature is seen in a sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyurn import _core
+from polyurn.abundance.estimates import Answers, Estimates, Shift
+from polyurn.abundance.method import Fit, Method
+from polyurn.abundance.methods.glm import quasi_likelihood_tests
+from polyurn.abundance.problem import Hypotheses, Problem, Regression
+from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.errors import InputError
+from polyurn.base.running import Run
+from polyurn.stats.even_depths import kept_fractions
+
+# With this many degrees of freedom, an F test is the χ² test of a known scale.
+_KNOWN_SCALE = 1e9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Presence(Method):
+    """For feature i in sample j, with Firth's penalty and a likelihood-ratio test:
+
+    logit P(yᵢⱼ > 0) = xⱼᵀ βᵢ + γᵢ offsetⱼ,    γᵢ ~ N(1, 1).
+    """
+
+    name = "presence"
+    effect = "log2 odds ratio"
+    models_abundance = False
+
+    @property
+    def description(self) -> str:
+        return "a regression of presence and absence"
+
+    def _adapted(self, problem: Problem) -> Problem:
+        everywhere = np.diff(problem.study.to_sparse().indptr) == problem.study.shape[1]
+        if everywhere[problem.tested].all():
+            raise InputError("Every feature that passes the filter is in every sample, so presence cannot differ.")
+        untested = np.where(everywhere, "not tested: in every sample", problem.untested)
+        return replace(problem, untested=untested)
+
+    def fit(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> tuple[Fit, Estimates]:
+        fitted = _core.glm_tests(_regression(problem), None, list(map(_with_depth, hypotheses.matrices)), run)
+        mean, covariance = fitted["shift"]
+        fit = PresenceFit(self, Shift(mean[:-1], covariance[:-1, :-1]), fitted["coefficients"])
+        return fit, fit.test(problem, hypotheses, run)
+
+
+@dataclass(frozen=True, eq=False)
+class PresenceFit(Fit):
+    """`coefficients` has each feature's β, and last its γ − 1."""
+
+    coefficients: Floats
+
+    def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
+        ratios = _core.glm_tests(_regression(problem), None, list(map(_with_depth, hypotheses.matrices)), run)
+
+        def answers(centred: bool) -> Answers:
+            own = ratios["centred"] if centred else ratios["uncentred"]
+            ones = np.ones(own["value"].shape)
+            tests = quasi_likelihood_tests(own, hypotheses, scales=ones, df=_KNOWN_SCALE * ones)
+            return Answers.of_tests(tests, hypotheses, None)
+
+        return Estimates.of(problem, answers)
+
+
+def _regression(problem: Problem) -> Regression:
+    # How presence answers to depth is too uncertain to extrapolate. So where depth follows the design, a cell is
+    # the probability that the feature would still be seen at the shallow samples' depth.
+    counts, kept, centring = problem.counts, kept_fractions(problem.matrix, problem.offsets), problem.centring
+    seen = 1 - (1 - kept[counts.indices]) ** counts.data
+    # The log size is both an offset and a covariate, which gives its slope the prior N(1, 1).
+    ln_sizes = problem.offsets + np.log(kept)
+    ln_sizes -= ln_sizes.mean()
+    return Regression(
+        counts=sparse_parts(sparse((seen, counts.indices, counts.indptr), counts.shape)),
+        design=np.column_stack([problem.matrix, ln_sizes]),
+        offsets=ln_sizes,
+        centring=centring and centring._replace(probes=_with_depth(centring.probes)),
+    )
+
+
+def _with_depth(rows: Floats) -> Floats:
+    """Contrasts with a weight of zero for the slope on the log size."""
+    return np.pad(rows, ((0, 0), (0, 1)))
