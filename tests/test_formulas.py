@@ -185,6 +185,8 @@ def test_dates_without_a_clear_year_need_a_reference_or_are_labels(visits):
             design(formula, {"x": visits * 2})
     assert levels(visits, visits[0]) == visits
     assert list(design("~ C(x)", {"x": visits * 2}).variables[0].levels) == sorted(visits)
+    with pytest.raises(pu.DesignError, match="without a clear year"):
+        as_groups(pl.Series("x", visits * 2), compared=True)
 
 
 @pytest.mark.parametrize(

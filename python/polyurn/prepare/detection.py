@@ -23,9 +23,9 @@ _LEAST_VALUES, _LARGEST_MULTIPLE = 12, 10
 _COINCIDENCE = 1e-5
 # Without a unit, the gaps between this many least values show how far below them the limit lies.
 _GAP_VALUES = 5
-# Features in this share of the samples show whether values are steadier than so few reads could be. If so, one read is
-# made smaller, until counting noise is this share of the variance in three quarters of them.
-_DENSE, _NOISE_SHARE = 0.9, 0.25
+# Features in this fraction of the samples show whether values are steadier than so few reads could be. If so, one read is
+# made smaller, until counting noise is this fraction of the variance in three quarters of them.
+_DENSE, _NOISE_FRACTION = 0.9, 0.25
 # Reads are random and a profiler's limit is sharp. This multiple of that limit, as one read, matched the two best on
 # simulated profiles and on marine genes divided by lengths.
 _READ_OVER_LIMIT = 3
@@ -98,7 +98,7 @@ def _refinement(study: Study, limits: Floats) -> float:
     deviations = logs - group_medians(logs, rows, len(cells))[rows]
     variances = group_medians(deviations**2, rows, len(cells)) / 0.455
     noise = np.exp(group_medians(np.log(limits[dense.indices]) - np.log(dense.data), rows, len(cells)).clip(max=0))
-    return max(float(np.quantile(noise / (_NOISE_SHARE * variances + 1e-6), 0.75)), 1)
+    return max(float(np.quantile(noise / (_NOISE_FRACTION * variances + 1e-6), 0.75)), 1)
 
 
 def _common_unit(least: Floats) -> float | None:

@@ -1,4 +1,4 @@
-"""Each sample's log size, which its counts are measured against."""
+"""Each sample's size factor, which its counts are measured against."""
 
 import re
 from typing import Annotated, TypeAlias
@@ -31,8 +31,11 @@ _LOAD = re.compile(
     r"((total|microbial|bacterial|16s) ?)*(load|cells|cell ?counts?|copies|cfu)( (per )?(g|gram|mg|ml|ul))?"
 )
 # The ratios come from the features in half of the samples, and from at least this many of the most prevalent.
+# Both numbers are judgements.
 _FEWEST_FEATURES = 100
 _FEWEST_EXPECTED_READS = 5
+# A median of n normal values has the standard error 1.253 σ / √n, and σ is 1.483 median absolute deviations.
+_MEDIAN_ERROR_PER_MAD = 1.86
 
 
 def check_scale(study: Study, normalization: str, center: bool | None) -> None:
@@ -66,6 +69,18 @@ def log_offsets(study: Study, normalization: str, limits: Floats | None = None) 
     return np.asarray(log_sizes - log_sizes.mean() + np.log1p(reads.depths).mean())
 
 
+def log_positive_count_ratios(study: Study) -> Floats:
+    """As DESeq2's "poscounts".
+
+    The median over a sample's non-zero cells of ln yᵢⱼ − (1 / n) Σ ln yᵢₖ, summed over the
+    feature's non-zero cells k.
+    """
+    matrix = study.to_sparse()
+    rows, logs = cell_rows(matrix), np.log(matrix.data)
+    ratios = logs - (np.bincount(rows, logs) / study.shape[1])[rows]
+    return group_medians(ratios, matrix.indices, study.shape[1])
+
+
 def measure_of(normalization: str) -> str:
     """What a change is one of, under this normalization."""
     if normalization in NORMALIZATIONS:
@@ -79,22 +94,22 @@ def is_load(column: str) -> bool:
 
 
 def _median_log_ratios(study: Study, log_depths: Floats) -> Floats:
-    """How far each sample's typical feature lies above that feature's usual share. Zeros take no part."""
+    """How far each sample's typical feature lies above that feature's usual relative abundance. Zeros take no part."""
     matrix, samples = study.to_sparse(), study.shape[1]
     present = np.diff(matrix.indptr)
     common = matrix[present >= max(min(samples / 2, np.sort(present)[-_FEWEST_FEATURES:][0]), 1)]
-    rows, log_shares = cell_rows(common), np.log(common.data) - log_depths[common.indices]
-    usual = (np.bincount(rows, log_shares) / np.bincount(rows))[rows]
+    rows, log_proportions = cell_rows(common), np.log(common.data) - log_depths[common.indices]
+    usual = (np.bincount(rows, log_proportions) / np.bincount(rows))[rows]
     # Where few reads are expected, only the lucky cells are non-zero, and a shallow sample would look large.
     clear = (usual + log_depths[common.indices] >= np.log(_FEWEST_EXPECTED_READS)) | (not study.is_counts)
-    ratios, columns = (log_shares - usual)[clear], common.indices[clear]
+    ratios, columns = (log_proportions - usual)[clear], common.indices[clear]
     cells = np.bincount(columns, minlength=samples)
     if cells.max() < 2:
         return np.zeros(samples)
     medians = group_medians(ratios, columns, samples)
 
-    # The median of a few cells is mostly noise, so each is shrunk by the share of its variance that is noise.
-    noise = (1.86 * np.median(np.abs(ratios - medians[columns]))) ** 2 + 1e-12
+    # The median of a few cells is mostly noise, so each is shrunk by the fraction of its variance that is noise.
+    noise = (_MEDIAN_ERROR_PER_MAD * np.median(np.abs(ratios - medians[columns]))) ** 2 + 1e-12
     medians -= np.average(medians, weights=cells)
     signal = max(np.average(medians**2, weights=cells) - noise * (cells > 0).sum() / cells.sum(), 0)
     return np.asarray(medians * signal * cells / (signal * cells + noise))

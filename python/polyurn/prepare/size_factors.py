@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats, cell_rows, group_medians
-from polyurn.base.errors import check_choice
+from polyurn.base.arrays import Floats
 from polyurn.data.study import Study, require_study
-from polyurn.prepare.normalization import log_offsets
+from polyurn.prepare.normalization import log_offsets, log_positive_count_ratios
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -50,14 +49,7 @@ def size_factors(
         method: "positive_counts" is the median of ratios that tolerates zeros, as in Jeganathan and Holmes (2021).
             "median_ratio" is that of differential abundance's normalization, and "total" the depth.
     """
-    check_choice("method", method, ["positive_counts", "median_ratio", "total"])
     require_study(study).require_reads("A size factor")
-    if method == "positive_counts":
-        matrix = study.to_sparse()
-        rows, logs = cell_rows(matrix), np.log(matrix.data)
-        ratios = logs - (np.bincount(rows, logs) / study.shape[1])[rows]
-        sizes = group_medians(ratios, matrix.indices, study.shape[1])
-    else:
-        sizes = log_offsets(study, method)
+    sizes = log_positive_count_ratios(study) if method == "positive_counts" else log_offsets(study, method)
     table = {"sample": study.sample_ids, "depth": study.depths, "size_factor": np.exp(sizes - sizes.mean())}
-    return SizeFactors(pl.DataFrame(table), settings_of("size_factors", method=method))
+    return SizeFactors(pl.DataFrame(table), settings_of("size_factors"))
