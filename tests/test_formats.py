@@ -53,6 +53,8 @@ def test_a_format_is_told_by_content_and_keeps_ids_as_text(saved, form):
     study = pu.read(saved(FILES[form], "misleading.csv.gz"))
     assert_is_the_study(study)
     assert_is_the_study(pu.read(saved(gzip.compress(FILES[form]))))
+    if form not in ("QIIME 2", "zip"):
+        assert_is_the_study(pu.read(saved(zipped({"inner": FILES[form]}))))
     if re.search("BIOM|QIIME|phyloseq", form):
         assert study.taxonomy["Phylum"].to_list() == ["Firmicutes", None, "Bacteroidota"]
 
@@ -153,6 +155,10 @@ def test_mothur_s_labels_are_chosen_by_name(saved):
         pu.read(path)
     assert_is_the_study(pu.read(path, part="0.03"))
     assert by_feature(pu.read(path, part="0.05")) == {"007": [5, 2], "NA": [3, 3]}
+    with_commas = saved(FILES["mothur"].replace(b"\t", b","))
+    assert_is_the_study(pu.read(with_commas, part="0.03"))
+    with pytest.raises(pu.InputError, match=r"'0\.05' is not a label"):
+        pu.read(with_commas, part="0.05")
     with pytest.raises(pu.InputError, match="no part"):
         pu.read(saved(tsv(WIDE)), part="0.03")
 

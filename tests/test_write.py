@@ -85,7 +85,11 @@ def test_a_failed_write_leaves_the_older_study(study, tmp_path, monkeypatch, nam
 
     study.write(tmp_path / name)
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
-    for step in ("pathlib.Path.write_bytes", "polyurn.io.biom.frame_bytes", "polyurn.io.parquet.frame_bytes"):
+    for step in (
+        "pathlib.Path.write_bytes",
+        "polyurn.io.formats.biom.frame_bytes",
+        "polyurn.io.formats.parquet.frame_bytes",
+    ):
         monkeypatch.setattr(step, disk_full)
     with pytest.raises(pu.OutputError, match="No space"):
         study.thin(0.5).write(tmp_path / name)

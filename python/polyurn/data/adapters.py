@@ -14,7 +14,9 @@ from polyurn.base.errors import InputError
 from polyurn.base.libraries import is_a, optional
 from polyurn.data.biom_metadata import annotated, by_column, metadata_of
 from polyurn.data.frames import as_frame, from_pandas, index_holds_ids, index_texts, to_pandas
-from polyurn.data.layouts import by_its_ids, is_annotation, table_in
+from polyurn.data.headings import is_annotation
+from polyurn.data.layouts import table_in
+from polyurn.data.layouts.wide import by_its_ids
 from polyurn.data.sheets import FrameSheet
 from polyurn.data.table import Table
 from polyurn.data.tree import Tree
@@ -42,7 +44,7 @@ def as_table(counts: Any, samples: Any, taxonomy: Any, orientation: str, feature
     if isinstance(counts, Table):
         return counts
     if is_a(counts, "anndata", "AnnData"):
-        return _from_anndata(counts.X, counts.obs, counts.var, counts.uns.get("tree"), _SOURCE)
+        return from_anndata(counts.X, counts.obs, counts.var, counts.uns.get("tree"), _SOURCE)
     if is_a(counts, "biom", "Table"):
         return _from_biom(counts)
     if is_a(counts, "pandas", "DataFrame") and index_holds_ids(counts) and counts.size and _is_wide(counts):
@@ -81,7 +83,7 @@ def _is_sparse(frame: pd.DataFrame) -> bool:
     return all(getattr(kind, "fill_value", None) == 0 for kind in frame.dtypes)
 
 
-def _from_anndata(matrix: Any, samples: Any, features: Any, tree: object, source: str) -> Table:
+def from_anndata(matrix: Any, samples: Any, features: Any, tree: object, source: str) -> Table:
     if hasattr(matrix, "to_memory"):
         matrix = matrix.to_memory()
     dense_or_sparse = matrix if matrix is None or hasattr(matrix, "tocsr") else np.asarray(matrix)
@@ -92,12 +94,6 @@ def _from_anndata(matrix: Any, samples: Any, features: Any, tree: object, source
         taxonomy=from_pandas(features, "taxonomy"),
         tree=Tree.from_newick(tree) if isinstance(tree, str) else None,
     )
-
-
-def read_h5ad(file: Any, source: str) -> Table:
-    read = optional("anndata", "anndata").io.read_elem
-    matrix, tree = (read(file[name]) if name in file else None for name in ("X", "uns/tree"))
-    return _from_anndata(matrix, read(file["obs"]), read(file["var"]), tree, source)
 
 
 def _from_biom(table: Any) -> Table:

@@ -11,8 +11,8 @@ import polars as pl
 from polyurn.base.errors import InputError
 from polyurn.base.libraries import is_a
 from polyurn.data.columns import are_sorted_words, as_categories, column_of
+from polyurn.data.headings import is_id_heading
 from polyurn.data.ids import checked_ids, id_column
-from polyurn.data.layouts import is_id_heading
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,21 +1,17 @@
-"""Count tables, sample sheets and taxonomies in TSV and CSV files."""
+"""The sheet in a TSV or CSV file, and its cells as a sample table or taxonomy."""
 
-import itertools
 import re
 from collections.abc import Collection
-from dataclasses import replace
 
 import polars as pl
 
-from polyurn.base.errors import InputError, listing, not_among
+from polyurn.base.errors import InputError
 from polyurn.data.columns import MISSING, NUMBER_LIKE, Annotations, as_declared_numbers, as_numbers, text_column
 from polyurn.data.ids import checked_ids, id_heading, with_ids_first
-from polyurn.data.layouts import table_in
-from polyurn.data.lineages import are_lineages, has_prefixes
-from polyurn.data.table import TOTAL, Table
-from polyurn.io import kraken
+from polyurn.data.lineages import are_lineages
+from polyurn.data.table import TOTAL
 from polyurn.io.sheets import TextSheet
-from polyurn.io.text import Layout, is_comment, lines, restored, rows
+from polyurn.io.text import Layout, is_comment, restored, rows
 
 _UNITS = re.compile(r"[(\[#]?units?[)\]]?|-?", re.IGNORECASE)
 _NOT_TABLES = {
@@ -27,16 +23,6 @@ _NOT_TABLES = {
     r"[CU]\t\S+\t.*\t[\d|]+\t(\d+|A):\d": "Kraken's list of reads. Give the file that its --report option writes.",
     r"(.*\n){0,4}.*\d\W+U\W+0\W+unclassified": "a Kraken report that was edited. Give it as Kraken wrote it.",
 }
-
-
-def counts_in(text: str, source: str, part: str | None = None) -> Table:
-    """The counts in a text of any layout. A lone sample that the text does not name has the id ""."""
-    if kraken.is_report(text):
-        return kraken.read_report(text, source)
-    if re.match(r"\s*label\tGroup\tnumOtus\t", text):
-        text = _one_label(text, source, part)
-    sheet = sheet_in(text, source)
-    return profile_in(sheet) or table_in(sheet).without_totals()
 
 
 def sheet_in(text: str, source: str) -> TextSheet:
@@ -57,46 +43,6 @@ def _starts_with_units(layout: Layout) -> bool:
     columns = [layout.first_values(place) for place in layout.places[1:]]
     above = [top for top, *below in columns if (seen := {*below} - MISSING) and all(map(NUMBER_LIKE.fullmatch, seen))]
     return not any(re.fullmatch(r"[+-]?[\d.,]+", cell) for cell in above) and not MISSING.issuperset(above)
-
-
-def profile_in(sheet: TextSheet) -> Table | None:
-    """One sample as MetaPhlAn, kreport2mpa or HTSeq writes it: with its header in a comment, or none."""
-    layout, names = sheet.layout, sheet.names
-    first_rows = itertools.islice(rows(sheet.text, layout.separator, sheet.source), 12)
-    header = next(((line, row) for line, row in first_rows if row[0] == "#clade_name"), None)
-    if header and "relative_abundance" in header[1]:
-        below = [(line, row) for line, row in layout.head if line > header[0]]
-        profile = Layout(layout.separator, header[0], dict(enumerate(header[1])), below)
-        table = replace(sheet, layout=profile).take(0, [header[1].index("relative_abundance")])
-        return replace(table, column_ids=[""]).settle("MetaPhlAn profile")
-    if len(names) != 2:
-        return None
-    if re.fullmatch(r"Metaphlan\d?_Analysis", names[1], re.IGNORECASE):
-        return replace(sheet.take(0, [1]), column_ids=[""]).settle("MetaPhlAn profile")
-    is_htseq = "\n__no_feature\t" in sheet.text[-300:]
-    if NUMBER_LIKE.fullmatch(names[1]) and (is_htseq or has_prefixes(names[:1]) or names[0].lower() == "unclassified"):
-        table = replace(sheet, layout=layout.without_header(["feature", ""])).take(0, [1])
-        return table.settle("HTSeq counts" if is_htseq else "profile of lineages")
-    return None
-
-
-def _one_label(text: str, source: str, label: str | None) -> str:
-    """A mothur shared file with the rows of the other labels blanked, and its header cut to the OTUs of this one."""
-    listed = list(lines(text))
-    labels = [line.partition("\t")[0].strip() for line in listed]
-    choices = [name for name in dict.fromkeys(labels) if name not in ("", "label")]
-    if label is None and len(choices) > 1:
-        raise InputError(f"{source} has several labels. Choose one with part= (--part): {listing(choices, 20)}.")
-    if label is None:
-        return text
-    if label not in choices:
-        raise InputError(not_among(label, choices, f"a label of {source}"))
-    first = labels.index(label)
-    header = max(place for place in range(first) if labels[place] == "label")
-    width = len(listed[first].rstrip().split("\t"))
-    kept = [line if name == label else "\n" for line, name in zip(listed, labels, strict=True)]
-    kept[header] = "\t".join(listed[header].rstrip().split("\t")[:width]) + "\n"
-    return "".join(kept)
 
 
 def annotations_in(

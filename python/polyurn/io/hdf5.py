@@ -4,22 +4,37 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-import h5py
 import numpy as np
-from isal import isal_zlib
 
 from polyurn.base.errors import InputError
-from polyurn.io.packing import check_size
+from polyurn.io.packing import check_size, reading
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def top_names(content: bytes, source: str) -> set[str]:
+    """The names at the top of an HDF5 file, by which formats are told apart. Another kind of file has none."""
+    if not content.startswith(SIGNATURE):
+        return set()
+    import h5py
+
+    with reading(source, "HDF5"), h5py.File(io.BytesIO(content)) as file:
+        return set(file)
 
 
 def open_file(content: bytes) -> Any:
+    import h5py
+
     file = h5py.File(io.BytesIO(content))
     _check_heaps(content)
     return file
 
 
 def _check_heaps(content: bytes) -> None:
-    """The HDF5 library loops for ever on a heap of strings whose items do not add up to its size."""
+    """The HDF5 library (2.0) loops for ever on a heap of strings whose items do not add up to its size.
+
+    It has no check of its own to call first.
+    """
     start = -1
     while (start := content.find(b"GCOL\1\0\0\0", start + 1)) >= 0:
         size = int.from_bytes(content[start + 8 : start + 16], "little")
@@ -35,6 +50,8 @@ def _check_heaps(content: bytes) -> None:
 
 def check_datasets(items: Iterable[Any], source: str) -> None:
     """Refuses datasets that unpack past the limit, or that draw on other files."""
+    import h5py
+
     datasets = [item for item in items if isinstance(item, h5py.Dataset)]
     if any(dataset.external or dataset.is_virtual for dataset in datasets):
         raise InputError(f"{source} links to data elsewhere. Save the table as a file of its own.")
@@ -46,27 +63,6 @@ def contents(group: Any) -> list[Any]:
     found: list[Any] = []
     group.visititems(lambda _, item: found.append(item))
     return found
-
-
-def numbers(dataset: Any) -> np.ndarray:
-    """ISA-L unpacks the chunks of a long array several times as fast as the HDF5 library does."""
-    is_plain = dataset.ndim == 1 and dataset.dtype.kind in "iuf" and dataset.id.get_create_plist().get_nfilters() == 1
-    if not (is_plain and dataset.compression == "gzip" and dataset.size > 10_000):
-        return np.asarray(dataset[:])
-    step = dataset.chunks[0]
-    if dataset.id.get_num_chunks() * step < dataset.size:
-        return np.asarray(dataset[:])
-    array = np.empty(dataset.size, dataset.dtype)
-    for start in range(0, len(array), step):
-        is_unpacked, chunk = dataset.id.read_direct_chunk((start,))
-        if not is_unpacked:
-            stream = isal_zlib.decompressobj()
-            chunk = stream.decompress(chunk, step * array.itemsize + 1)
-            if not stream.eof:
-                raise ValueError("a chunk is not whole")
-        part = array[start : start + step]
-        part[:] = np.frombuffer(chunk, array.dtype, len(part))
-    return array
 
 
 def values(dataset: Any) -> list[Any]:

@@ -8,26 +8,33 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from polyurn.base.errors import InputError, listing
+from polyurn.io.formats import FORMATS
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_TEXT = [f"{end}{packed}" for end in (".tsv", ".csv", ".txt") for packed in ("", ".gz")]
-_OTHER = [".biom", ".qza", ".parquet", ".xlsx", ".rds", ".RData", ".h5ad"]
-_NEWICK = [f"{end}{packed}" for end in (".nwk", ".newick", ".tre", ".tree") for packed in ("", ".gz")]
-
-
-def _names(stem: str, endings: Sequence[str]) -> list[str]:
-    return [stem + ending for ending in endings]
-
-
-# The names of each part's file in a folder. The first list that has one decides.
-IN_FOLDER = {
-    "counts": [_names("counts", _TEXT), _names("counts", _OTHER), ["table.qza", "feature-table.biom"]],
-    "samples": [_names("samples", _TEXT), _names("samples", _OTHER), ["sample-metadata.tsv"]],
-    "taxonomy": [_names("taxonomy", _TEXT), _names("features", _TEXT), _names("taxonomy", _OTHER)],
-    "tree": [_names("tree", _NEWICK), ["rooted-tree.qza"], ["tree.qza"]],
-}
+_NEWICK = (".nwk", ".newick", ".tre", ".tree")
+# A QIIME 2 artifact is an archive around a file of some format.
+ARTIFACT = ".qza"
 _BESIDE = {"samples": "samples.tsv", "taxonomy": "taxonomy.tsv", "tree": "tree.nwk"}
+
+
+def names_in_folder() -> dict[str, list[list[str]]]:
+    """The names that each part's file may have in a folder. The first list that has one decides."""
+
+    def as_text(stem: str, endings: Sequence[str]) -> list[str]:
+        return [f"{stem}{ending}{packed}" for ending in endings for packed in ("", ".gz")]
+
+    def otherwise(stem: str) -> list[str]:
+        endings = [ending for one in FORMATS if not one.is_text for ending in one.endings]
+        return [stem + ending for ending in dict.fromkeys([*endings, ARTIFACT])]
+
+    text = list(dict.fromkeys(ending for one in FORMATS if one.is_text for ending in one.endings))
+    return {
+        "counts": [as_text("counts", text), otherwise("counts"), ["table.qza", "feature-table.biom"]],
+        "samples": [as_text("samples", text), otherwise("samples"), ["sample-metadata.tsv"]],
+        "taxonomy": [as_text("taxonomy", text), as_text("features", text), otherwise("taxonomy")],
+        "tree": [as_text("tree", _NEWICK), ["rooted-tree.qza"], ["tree.qza"]],
+    }
 
 
 class Files(NamedTuple):
@@ -55,7 +62,7 @@ def locate(
     named = {part: as_path(path) for part, path in given.items() if path is not None}
     is_loose = False
     if len(paths) == 1 and os.path.isdir(folder := paths[0]):  # noqa: PTH112 (Path's raises on too long a name)
-        found = {part: _in_folder(folder, part) for part in IN_FOLDER if part not in named}
+        found = {part: _in_folder(folder, choices) for part, choices in names_in_folder().items() if part not in named}
         named |= {part: path for part, path in found.items() if path}
         is_loose = "counts" not in named
         paths = _loose_files(folder, list(named.values())) if is_loose else [named["counts"]]
@@ -90,8 +97,8 @@ def _matching(pattern: object) -> list[Path]:
     return found
 
 
-def _in_folder(folder: Path, part: str) -> Path | None:
-    for names in IN_FOLDER[part]:
+def _in_folder(folder: Path, choices: list[list[str]]) -> Path | None:
+    for names in choices:
         found = [name for name in names if (folder / name).is_file()]
         if len(found) > 1:
             raise InputError(f"The folder {folder} has both {listing(found)}. Name the one to read.")

@@ -4,11 +4,13 @@ import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from polyurn.base.errors import InputError, PolyurnError
+from polyurn.base.errors import InputError, PolyurnError, listing
 
 MOST_BYTES = 4 * 2**30
+ZIP = b"PK\3\4"
+_IN_ARTIFACT = ("feature-table.biom", "taxonomy.tsv", "tree.nwk", "distance-matrix.tsv", "metadata.tsv", "stats.tsv")
 
 
 @contextmanager
@@ -55,3 +57,27 @@ def archive(content: bytes, source: str) -> zipfile.ZipFile:
         opened = zipfile.ZipFile(io.BytesIO(content))
     check_size(sum(member.file_size for member in opened.infolist()), source)
     return opened
+
+
+def unwrapped(content: bytes, source: str) -> tuple[bytes, str]:
+    """The one file in a zip archive or the data of a QIIME 2 artifact, and which of the two that was."""
+    with archive(content, source) as packed:
+        names = [one.filename for one in packed.infolist() if not one.is_dir() and "__MACOSX" not in one.filename]
+        member, wrapper = _member(names, source)
+        with reading(source, f"a {wrapper}"):
+            return packed.read(member), wrapper
+
+
+def _member(names: list[str], source: str) -> tuple[str, str]:
+    parts = {name: PurePosixPath(name).parts[1:] for name in names}
+    if ("metadata.yaml",) not in parts.values():
+        if len(names) != 1:
+            raise InputError(f"{source} is an archive of {listing(names, 4)}. Unpack it, and name the files to read.")
+        return names[0], "zip archive"
+    data = {inner[-1]: name for name, inner in parts.items() if inner[:1] == ("data",)}
+    if "index.html" in data:
+        raise InputError(f"{source} is a QIIME 2 visualization. Give the artifact (.qza) that it was made from.")
+    for name in _IN_ARTIFACT:
+        if name in data:
+            return data[name], "QIIME 2 artifact"
+    raise InputError(f"{source} is a QIIME 2 artifact of {listing(data, 3)}, not of a table, a taxonomy or a tree.")

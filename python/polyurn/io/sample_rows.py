@@ -11,13 +11,13 @@ import polars as pl
 from polyurn.base.arrays import Floats, sparse
 from polyurn.base.errors import InputError, listing, not_among
 from polyurn.data.columns import MISSING
-from polyurn.data.layouts import named_layout, numbers_its_rows
+from polyurn.data.layouts import is_wide
+from polyurn.data.layouts.wide import numbers_its_rows
 from polyurn.data.study import Study
 from polyurn.data.table import Table
-from polyurn.io.delimited import annotations_in, sheet_in
-from polyurn.io.excel import sheets_in
+from polyurn.io.delimited import annotations_in
 from polyurn.io.files import opened
-from polyurn.io.kraken import is_report
+from polyurn.io.formats import excel, table
 from polyurn.io.sheets import TextSheet
 from polyurn.io.text import rows
 
@@ -27,13 +27,13 @@ _ID = re.compile(r"#?(sample[ _.-]?(id|name)?|id|)", re.IGNORECASE)
 def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
     """The study in a file that has a column of `labels`, or whose first column holds groups rather than ids."""
     file = opened(path)
-    if file.kind == "excel" and len(sheets := list(sheets_in(file.content, file.source).values())) == 1:
+    if file.format is excel.FORMAT and len(sheets := list(excel.sheets_in(file.content, file.source).values())) == 1:
         sheet = sheets[0]
-    elif file.kind == "text" and not is_report(text := file.text):
-        sheet = sheet_in(text, file.source)
+    elif file.format is table.FORMAT:
+        sheet = file.sheet
     else:
         return None
-    if named_layout(sheet):
+    if not is_wide(sheet):
         return None
     head = itertools.islice(rows(sheet.text, sheet.layout.separator, sheet.source), 200)
     first = sheet.layout.places[0]
@@ -45,7 +45,9 @@ def read_sample_rows(path: Path, labels: Collection[str]) -> Study | None:
         raise InputError(
             f"In {sheet.source}, the first column, {frame.columns[0]!r}, is empty. Fill it in or delete it."
         )
-    return study_of_rows(frame, [*frame.columns[: _starts_with_labels(sheet, labels)], *labels], sheet.source)
+    if _starts_with_labels(sheet, labels):
+        labels = [frame.columns[0], *labels]
+    return study_of_rows(frame, labels, sheet.source)
 
 
 def _starts_with_labels(sheet: TextSheet, labels: Collection[str]) -> bool:
@@ -87,8 +89,8 @@ def study_of_rows(frame: pl.DataFrame, labels: Collection[str], source: str = "t
     else:
         name = "row" + "_" * max(map(len, frame.columns)) if "row" in frame.columns else "row"
         ids = pl.Series(name, [f"row {row + 1}" for row in range(frame.height)])
-    table = Table(sparse(np.array(list(classes.values()))), list(classes), ids.to_list(), source).without_totals()
-    return Study(table, pl.DataFrame([ids, *described]), orientation="features_in_rows")
+    counts = Table(sparse(np.array(list(classes.values()))), list(classes), ids.to_list(), source).without_totals()
+    return Study(counts, pl.DataFrame([ids, *described]), orientation="features_in_rows")
 
 
 def _refuse_labels_among(classes: dict[str, Floats], source: str) -> None:

@@ -1,10 +1,10 @@
-"""Columns under a header, in a text or a frame, before it is known which of them hold the counts."""
+"""Columns under a header in a text, before it is known which of them hold the counts."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from polyurn import _core
 from polyurn.base.arrays import sparse
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
-from polyurn.data.columns import MISSING, text_column
+from polyurn.data.columns import MISSING, NUMBER_LIKE, text_column
 from polyurn.data.sheets import are_words, columns_beside
 from polyurn.data.table import TOTAL, Table
 from polyurn.io.text import Layout, restored
@@ -61,6 +61,14 @@ class TextSheet:
             columns[0] = pl.Series(columns[0].name, list(map(restored, others[0])), dtype=pl.String)
         beside = columns_beside(row_ids, self.names[ids], columns, self.source)
         return Table(matrix, row_ids, [self.names[k] for k in numbers], self.source, beside=beside)
+
+    def has_no_header(self) -> bool:
+        """Whether this is one sample's ids and counts from the first line on."""
+        return len(self.names) == 2 and NUMBER_LIKE.fullmatch(self.names[1]) is not None
+
+    def take_without_header(self) -> Table:
+        """The counts of a sheet that `has_no_header`, as those of a sample with the id ""."""
+        return replace(self, layout=self.layout.without_header(["feature", ""])).take(0, [1])
 
     def _refuse_thousands(self, values: np.ndarray) -> None:
         """Counts such as 7, 512 and 1.053 have a thousands separator, which would pass for a decimal point."""

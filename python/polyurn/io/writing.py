@@ -1,4 +1,4 @@
-"""`Study.write`: a whole study as BIOM 2, Parquet or TSV."""
+"""`Study.write`: a whole study as one file of a format that can hold it, or as several of TSV."""
 
 from __future__ import annotations
 
@@ -14,17 +14,16 @@ import polars as pl
 
 from polyurn.base.errors import OutputError, listing
 from polyurn.data.ids import wide_frame
-from polyurn.io.biom import write_hdf5
-from polyurn.io.locating import IN_FOLDER, beside
+from polyurn.io.formats import FORMATS
+from polyurn.io.locating import ARTIFACT, beside, names_in_folder
 from polyurn.io.output import Writer, check_apart, defused, write_files
-from polyurn.io.parquet import write_parquet
 from polyurn.io.types import types_beside, types_to_keep
 
 if TYPE_CHECKING:
     from polyurn.data.study import Study
 
-_SINGLE_FILES = {".biom": write_hdf5, ".parquet": write_parquet}
-_ONLY_READ = {".csv", ".txt", ".xlsx", ".xls", ".qza", ".rds", ".rdata", ".h5ad", ".h5", ".json", ".gz", ".zip"}
+# Besides those of the formats, these endings show that a file was meant, and not a folder.
+_OF_FILES = {ARTIFACT, ".h5", ".json", ".gz", ".zip"}
 _CELLS_AT_ONCE = 8_000_000
 
 
@@ -34,17 +33,21 @@ def write_study(study: Study, path: str | os.PathLike[str], inputs: Sequence[Pat
         raise OutputError(f"Expected the path of a file or folder, not {path!r}.")
     target = Path(path).expanduser()
     ending = target.suffix.casefold()
+    single_files = {end.casefold(): one.write for one in FORMATS if one.write for end in one.endings}
+    of_files = _OF_FILES.union(end.casefold() for one in FORMATS for end in one.endings)
     writers: dict[str, Writer]
     read_along: list[str] = []
-    if ending in _SINGLE_FILES:
-        folder, writers = target.parent, {target.name: functools.partial(_SINGLE_FILES[ending], study)}
+    if ending in single_files:
+        folder, writers = target.parent, {target.name: functools.partial(single_files[ending], study)}
     elif others := {part: other.name for part, other in beside(target).items()}:
         folder, writers, read_along = target.parent, _as_text(study, counts=target.name, **others), [*others.values()]
-    elif ending in _ONLY_READ and not target.is_dir():
-        raise OutputError(f"Cannot write {target}. Name a .biom, .parquet, .tsv or .tsv.gz file, or a folder.")
+    elif ending in of_files and not target.is_dir():
+        raise OutputError(
+            f"Cannot write {target}. Name a {', '.join(single_files)}, .tsv or .tsv.gz file, or a folder."
+        )
     else:
         folder, writers = target, _as_text(study, "counts.tsv", "samples.tsv", "taxonomy.tsv", "tree.nwk")
-        for choices in IN_FOLDER.values():
+        for choices in names_in_folder().values():
             # Files of a later choice are hidden by the one written.
             hidden = choices[0][0] in writers
             read_along += [name for names in choices[: 1 if hidden else None] for name in names]

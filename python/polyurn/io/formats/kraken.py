@@ -9,6 +9,7 @@ from polyurn.base.arrays import sparse
 from polyurn.base.errors import InputError
 from polyurn.data.lineages import PREFIXES
 from polyurn.data.table import Table
+from polyurn.io.format import File, Format
 from polyurn.io.packing import reading
 
 _FIRST_ROW = re.compile(r"((?:(?:#.*)?\n)*+) *[\d.]+(?:\t\d+){2,}\t(?:[URDKPCOFGS]\d*|-)\t\d+\t")
@@ -18,12 +19,13 @@ _RANKS = {letter.upper(): rank for letter, rank in PREFIXES.items() if letter !=
 _DOMAINS = [2, 2157, 2759, 10239]
 
 
-def is_report(text: str) -> bool:
-    return bool(_FIRST_ROW.match(text))
+def _sniff(file: File) -> bool:
+    return bool(_FIRST_ROW.match(file.text))
 
 
-def read_report(text: str, source: str) -> Table:
+def _read(file: File) -> Table:
     """Each taxon, by its NCBI id, with the reads that were assigned to it and to nothing below it."""
+    text, source = file.text, file.source
     start = _FIRST_ROW.match(text)
     merged = _MERGED_HEADER.search(start[1] if start else "")
     samples = [name.removesuffix("_all") for name in merged[1].split("\t")[::2]] if merged else [""]
@@ -48,7 +50,7 @@ def read_report(text: str, source: str) -> Table:
     ids = list(map(str, taxids[kept].tolist()))
     columns = {"feature": ids} | {name: padded[places].tolist() for name, places in rows.items()}
     taxonomy = pl.DataFrame([pl.Series(name, values, dtype=pl.String) for name, values in columns.items()])
-    table = Table(sparse(own[kept]), ids, samples, source, taxonomy=taxonomy).settle("Kraken report")
+    table = Table(sparse(own[kept]), ids, samples, source, taxonomy=taxonomy).settle(FORMAT.name)
     return table.noting("The unclassified reads are among the features, as '0'.") if "0" in ids else table
 
 
@@ -70,3 +72,6 @@ def _ancestors(has_rank: np.ndarray, depths: np.ndarray) -> np.ndarray:
     leaves_it = ~has_rank & (depths <= depths[last - 1])
     last_left = np.maximum.accumulate(np.where(leaves_it, np.arange(1, len(depths) + 1), 0))
     return np.where(last > last_left, last, 0)
+
+
+FORMAT: Format = Format("Kraken report", (), _sniff, _read, is_text=True)

@@ -1,40 +1,43 @@
-"""R's .rds and .RData files: phyloseq objects, matrices, data frames and trees."""
+"""The objects in R's .rds and .RData files, and its matrices, data frames and trees as polyurn's."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from rdata.conversion import convert_char
-from rdata.parser import DEFAULT_ALTREP_MAP, RObject, RObjectType
-from rdata.parser._parser import parse_r_object_info
+from rdata.parser import DEFAULT_ALTREP_MAP, RObject, RObjectInfo, RObjectType
 from rdata.parser._xdr import ParserXDR
 
 from polyurn.base.arrays import sparse
-from polyurn.base.errors import InputError, listing, not_among
+from polyurn.base.errors import InputError
 from polyurn.data.columns import as_categories
 from polyurn.data.ids import id_column
-from polyurn.data.layouts import by_its_ids, table_in
-from polyurn.data.sheets import FrameSheet
+from polyurn.data.layouts.wide import by_its_ids
 from polyurn.data.table import Table
 from polyurn.data.tree import Tree
-from polyurn.io.packing import reading
 
-_FORMAT = "R data"
+# The bits of the word that starts each object, as "R Internals" lays them out under "Serialization Formats".
+_TYPE, _HAS_ATTRIBUTES = 0xFF, 1 << 9
 
 
 class _Parser(ParserXDR):
-    """rdata stops at raw vectors, in which a phyloseq object keeps its sequences."""
+    """rdata stops at raw vectors, in which a phyloseq object keeps its sequences, so this steps over them.
+
+    Its public `parse_data` has no way to add a type. Hence the private base class, and the upper bound on its version.
+    """
 
     def parse_R_object(
         self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
     ) -> RObject:
         start = self.file.tell()
-        if info_int is None and (info := parse_r_object_info(self.parse_int())).type is RObjectType.RAW:
+        if info_int is None and (flags := self.parse_int()) & _TYPE == RObjectType.RAW.value:
             self.parse_string(self.parse_int())
-            return RObject(info, None, self.parse_R_object(reference_list) if info.attributes else None)
+            attributes = self.parse_R_object(reference_list) if flags & _HAS_ATTRIBUTES else None
+            info = RObjectInfo(RObjectType.RAW, object=False, attributes=bool(attributes), tag=False, gp=0, reference=0)
+            return RObject(info, None, attributes)
         self.file.seek(start)
         return super().parse_R_object(reference_list, bytecode_rep_list, info_int)
 
@@ -91,65 +94,13 @@ class Value:
         return self.parsed.info.type in (RObjectType.INT, RObjectType.REAL)
 
 
-def _objects(content: bytes) -> dict[str, Value]:
+def objects_in(content: bytes) -> dict[str, Value]:
     """The objects of an .RData file by name, or the one of an .rds file."""
     is_workspace = content.startswith(b"RDX")
     body = memoryview(content)[7 if is_workspace else 2 :]
     parser = _Parser(body, expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP)
     parsed = parser.parse_all().object
     return Value.pairs(parsed) if is_workspace else {"": Value(parsed)}
-
-
-def _only(choices: dict[str, Value], what: str, source: str, remedy: str = "Save one alone with saveRDS") -> Value:
-    if not choices:
-        raise InputError(f"{source} holds no {what}.")
-    if len(choices) > 1:
-        raise InputError(f"{source} holds more than one {what}. {remedy}: {listing(choices, 20)}.")
-    return next(iter(choices.values()))
-
-
-def read_counts(content: bytes, source: str, part: str | None) -> Table:
-    with reading(source, _FORMAT):
-        found = _objects(content)
-        if part is not None:
-            if part not in found:
-                raise InputError(not_among(part, found, f"an object in {source}"))
-            found = {part: found[part]}
-        whole = {name: one for name, one in found.items() if one.is_a("phyloseq")}
-        tables = {name: one for name, one in found.items() if one.is_frame or (one.is_matrix and one.is_numeric)}
-        what = "phyloseq object, matrix of numbers or data frame"
-        value = _only(whole or tables, what, source, "Choose one with part= (--part)")
-        if value.is_frame:
-            table = table_in(FrameSheet(_frame(value, "id", source), source))
-            return replace(table, format=f"{table.format} in an R data frame")
-        if not whole:
-            return _matrix(value, source)
-        samples, taxonomy, tree = map(value.get, ("sam_data", "tax_table", "phy_tree"))
-        return replace(
-            _matrix(value["otu_table"], source),
-            format="phyloseq object",
-            samples=_frame(samples, "sample", source) if samples else None,
-            taxonomy=_frame(taxonomy, "feature", source) if taxonomy else None,
-            tree=_tree(tree, source) if tree else None,
-        )
-
-
-def read_annotations(content: bytes, source: str, kind: str) -> pl.DataFrame:
-    with reading(source, _FORMAT):
-        found = _with_slot(content, "sam_data" if kind == "sample" else "tax_table")
-        tables = {name: one for name, one in found.items() if one.is_frame or (one.is_matrix and not one.is_numeric)}
-        return _frame(_only(tables, f"table of {kind}s", source), kind, source)
-
-
-def read_tree(content: bytes, source: str) -> Tree:
-    with reading(source, _FORMAT):
-        trees = {name: one for name, one in _with_slot(content, "phy_tree").items() if one.is_a("phylo")}
-        return _tree(_only(trees, "tree", source), source)
-
-
-def _with_slot(content: bytes, slot: str) -> dict[str, Value]:
-    """The objects, with this slot in the place of each phyloseq object."""
-    return {name: one.get(slot) or one for name, one in _objects(content).items()}
 
 
 def _dimension_names(matrix: Value, source: str) -> tuple[list[str], list[str]]:
@@ -160,7 +111,7 @@ def _dimension_names(matrix: Value, source: str) -> tuple[list[str], list[str]]:
     return rows, columns
 
 
-def _matrix(value: Value, source: str) -> Table:
+def as_table(value: Value, source: str) -> Table:
     rows, columns = _dimension_names(value, source)
     table = Table(sparse(value.numbers().reshape(len(columns), len(rows)).T), rows, columns, source, format="R matrix")
     if (taxa_are_rows := value.get("taxa_are_rows")) is not None:
@@ -168,7 +119,7 @@ def _matrix(value: Value, source: str) -> Table:
     return by_its_ids(table)
 
 
-def _frame(value: Value, kind: str, source: str) -> pl.DataFrame:
+def as_frame(value: Value, kind: str, source: str) -> pl.DataFrame:
     """A data frame or a matrix of text, with its row names first unless they only count the rows."""
     if value.is_frame:
         columns = [_column(name, one) for name, one in value.named_items().items()]
@@ -199,7 +150,7 @@ def _column(name: str, value: Value) -> pl.Series:
     return column.cast(pl.Int32).cast(pl.Date) if value.is_a("Date") else column
 
 
-def _tree(value: Value, source: str) -> Tree:
+def as_tree(value: Value, source: str) -> Tree:
     """From ape's list of edges, in which the tips come first and nodes count from 1."""
     parts = value.named_items()
     above, below = parts["edge"].numbers().astype(np.intp).reshape(2, -1) - 1

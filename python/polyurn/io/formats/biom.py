@@ -17,10 +17,13 @@ from polyurn.base.errors import InputError
 from polyurn.data.biom_metadata import annotated, by_column, metadata_of
 from polyurn.data.table import Table
 from polyurn.data.tree import Tree
+from polyurn.io import hdf5
+from polyurn.io.format import File, Format, starts_with
 from polyurn.io.packing import reading
 from polyurn.io.parquet import frame_bytes
 
 if TYPE_CHECKING:
+    from polyurn.base.arrays import Sparse
     from polyurn.data.study import Study
 
 # HDF5 takes a slash for a folder, and this is how biom-format writes one.
@@ -29,8 +32,9 @@ _SLASH = "@@SLASH@@"
 _EXACT = "polyurn"
 
 
-def read_json(text: str, source: str) -> Table:
-    with reading(source, "BIOM 1"):
+def _read_json(file: File) -> Table:
+    text, source = file.text, file.source
+    with reading(source, JSON.name):
         content = json.loads(text)
         if lacking := [key for key in ("rows", "columns", "data") if key not in content]:
             raise InputError(f"{source} is JSON but not a BIOM table: it has no {lacking[0]!r}.")
@@ -44,48 +48,53 @@ def read_json(text: str, source: str) -> Table:
                 raise ValueError("a cell has no place")
             matrix = sparse((values, (rows.astype(np.intp), columns.astype(np.intp))), shape)
         records = [by_column([entry.get("metadata") for entry in content[side]]) for side in ("rows", "columns")]
-        return annotated(Table(matrix, ids[0], ids[1], source), records[0], records[1]).settle("BIOM 1")
+        return annotated(Table(matrix, ids[0], ids[1], source), records[0], records[1]).settle(JSON.name)
 
 
-def read_hdf5(content: bytes, source: str) -> Table:
-    from scipy.sparse import csr_array
-
-    from polyurn.io import hdf5
-
-    with reading(source, "BIOM 2"), hdf5.open_file(content) as file:
-        if "observation" not in file:
-            from polyurn.data.adapters import read_h5ad
-
-            if "obs" not in file:
-                raise InputError(f"{source} is HDF5, but neither a BIOM table nor an AnnData.")
-            hdf5.check_datasets(hdf5.contents(file), source)
-            return read_h5ad(file, source)
-        sides = [file["observation"], file["sample"]]
+def _read_hdf5(file: File) -> Table:
+    with reading(file.source, HDF5.name), hdf5.open_file(file.content) as root:
+        if "observation" not in root:
+            raise InputError(f"{file.source} is HDF5, but neither a BIOM table nor an AnnData.")
+        sides = [root["observation"], root["sample"]]
         ids = [side["ids"] for side in sides]
         parts = [sides[0][f"matrix/{name}"] for name in ("data", "indices", "indptr")]
         metadata = [_members(side, "metadata") for side in sides]
-        exact, shared = _members(file, _EXACT), _members(sides[0], "group-metadata")
+        exact, shared = _members(root, _EXACT), _members(sides[0], "group-metadata")
         others = [dataset for group in (*metadata, exact, shared) for dataset in group.values()]
-        hdf5.check_datasets([*ids, *parts, *others], source)
+        hdf5.check_datasets([*ids, *parts, *others], file.source)
 
         features, samples = (list(map(str, hdf5.values(dataset))) for dataset in ids)
-        values, columns, starts = map(hdf5.numbers, parts)
-        matrix = csr_array((values, columns, starts), shape=(len(features), len(samples)))
-        matrix.check_format()
-        if np.diff(matrix.indptr).min(initial=0) < 0 or matrix.nnz != len(values):
-            raise ValueError("its rows do not cover its cells")
-        table = Table(sparse(matrix), features, samples, source).settle("BIOM 2")
+        matrix = _matrix(parts, (len(features), len(samples)))
+        table = Table(matrix, features, samples, file.source, tree=_tree(shared, file.source)).settle(HDF5.name)
         if exact:
             sheet, ranks = (pl.read_parquet(exact[name][:].tobytes()) for name in ("samples", "taxonomy"))
             numeric = frozenset(json.loads(exact["samples"].attrs.get("numeric", "[]")))
-            table = replace(table, samples=sheet, taxonomy=ranks, numeric=numeric)
-        else:
-            read = [{name.replace(_SLASH, "/"): hdf5.values(one) for name, one in side.items()} for side in metadata]
-            table = annotated(table, *(by_column(json.loads(side[""][0])) if "" in side else side for side in read))
-        for dataset in shared.values():
-            if dataset.attrs.get("data_type") in ("newick", b"newick"):
-                return replace(table, tree=Tree.from_newick(hdf5.values(dataset)[0], f"the tree in {source}"))
-        return table
+            return replace(table, samples=sheet, taxonomy=ranks, numeric=numeric)
+        return annotated(table, *map(_columns, metadata))
+
+
+def _matrix(parts: list[Any], shape: tuple[int, int]) -> Sparse:
+    """From the datasets of its values, their columns and the starts of its rows."""
+    from scipy.sparse import csr_array
+
+    values, columns, starts = (dataset[:] for dataset in parts)
+    matrix = csr_array((values, columns, starts), shape=shape)
+    matrix.check_format()
+    if np.diff(matrix.indptr).min(initial=0) < 0 or matrix.nnz != len(values):
+        raise ValueError("its rows do not cover its cells")
+    return sparse(matrix)
+
+
+def _tree(group_metadata: dict[str, Any], source: str) -> Tree | None:
+    for dataset in group_metadata.values():
+        if dataset.attrs.get("data_type") in ("newick", b"newick"):
+            return Tree.from_newick(hdf5.values(dataset)[0], f"the tree in {source}")
+    return None
+
+
+def _columns(metadata: dict[str, Any]) -> dict[str, list[Any]]:
+    columns = {name.replace(_SLASH, "/"): hdf5.values(dataset) for name, dataset in metadata.items()}
+    return by_column(json.loads(columns[""][0])) if "" in columns else columns
 
 
 def _members(parent: Any, name: str) -> dict[str, Any]:
@@ -94,7 +103,7 @@ def _members(parent: Any, name: str) -> dict[str, Any]:
     return {"": group} if hasattr(group, "dtype") else dict(group)
 
 
-def write_hdf5(study: Study, path: Path) -> None:
+def _write_hdf5(study: Study, path: Path) -> None:
     import h5py
 
     def put(group: Any, name: str, values: Any, dtype: Any = None) -> Any:
@@ -134,3 +143,7 @@ def write_hdf5(study: Study, path: Path) -> None:
         file[f"{_EXACT}/samples"].attrs["numeric"] = json.dumps(sorted(study._numeric))
         if tree := study.tree:
             put(file, "observation/group-metadata/phylogeny", [tree.to_newick()], text).attrs["data_type"] = "newick"
+
+
+JSON: Format = Format("BIOM 1", (), starts_with(rb'(\xef\xbb\xbf)?\s*\{\s*"'), _read_json)
+HDF5: Format = Format("BIOM 2", (".biom",), starts_with(hdf5.SIGNATURE), _read_hdf5, _write_hdf5)

@@ -1,7 +1,6 @@
 """Excel workbooks. Each sheet is read as the text that it would be saved as."""
 
 import re
-import zipfile
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +9,12 @@ import polars as pl
 
 from polyurn.base.errors import InputError, listing, not_among
 from polyurn.data.columns import Annotations
-from polyurn.data.layouts import named_layout
+from polyurn.data.layouts import is_wide
 from polyurn.data.lineages import has_ranks, with_ranks
 from polyurn.data.table import Table
-from polyurn.io.delimited import annotations_in, counts_in, sheet_in
-from polyurn.io.packing import check_size, reading
+from polyurn.io.delimited import annotations_in, sheet_in
+from polyurn.io.format import File, Format, Wanted
+from polyurn.io.packing import ZIP, archive, check_size, reading
 from polyurn.io.sheets import TextSheet
 
 _NAMES = {
@@ -23,15 +23,23 @@ _NAMES = {
     "feature": re.compile(r"tax|feature|annot|lineage", re.IGNORECASE),
 }
 _BYTES_A_CELL = 32
+_XLS = b"\xd0\xcf\x11\xe0"
 
 
-def check_extent(archive: zipfile.ZipFile, source: str) -> None:
+def _sniff(file: File) -> bool:
+    if not file.content.startswith(ZIP):
+        return file.content.startswith(_XLS)
+    with archive(file.content, file.source) as packed:
+        return not {"[Content_Types].xml", "mimetype"}.isdisjoint(packed.namelist())
+
+
+def _check_extent(content: bytes, source: str) -> None:
     """A sheet is unpacked as one rectangle, which a stray cell far from the table makes huge."""
-    with reading(source, "an Excel workbook"):
-        if damaged := archive.testzip():
+    with archive(content, source) as packed, reading(source, FORMAT.name):
+        if damaged := packed.testzip():
             raise ValueError(f"{damaged} is not as it was saved")
-        for name in archive.namelist():
-            with archive.open(name) as member:
+        for name in packed.namelist():
+            with packed.open(name) as member:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
             if corner:
                 width = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
@@ -43,8 +51,10 @@ def sheets_in(content: bytes, source: str) -> dict[str, TextSheet]:
     """The visible sheets that hold a table, by name."""
     import fastexcel
 
+    if content.startswith(ZIP):
+        _check_extent(content, source)
     sheets, problems = {}, []
-    with reading(source, "an Excel workbook"):
+    with reading(source, FORMAT.name):
         book = fastexcel.read_excel(content)
         for name in book.sheet_names:
             loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
@@ -71,15 +81,14 @@ def _as_text(texts: pl.DataFrame, numbers: pl.DataFrame) -> str:
     return pl.DataFrame(columns).write_csv(separator="\t", include_header=False)
 
 
-def read_workbook(content: bytes, source: str, part: str | None) -> Table:
+def _read(file: File) -> Table:
     """The counts in a workbook, with the sample table and the taxonomy from its other sheets."""
-    sheets = sheets_in(content, source)
-    name = _sheet_of_counts(sheets, source) if part is None else part
+    sheets = sheets_in(file.content, file.source)
+    name = _sheet_of_counts(sheets, file.source) if file.part is None else file.part
     if name not in sheets:
-        raise InputError(not_among(name, sheets, f"a sheet of {source}"))
-    sheet = sheets.pop(name)
-    table = counts_in(sheet.text, sheet.source)
-    table = replace(table, format=f"{table.format} in an Excel workbook")
+        raise InputError(not_among(name, sheets, f"a sheet of {file.source}"))
+    table = file.counts_in(sheets.pop(name))
+    table = replace(table, format=f"{table.format} in {FORMAT.name}")
     used = [f"the counts from the sheet {name!r}"]
     for kind, field, title in (("feature", "taxonomy", "the taxonomy"), ("sample", "samples", "the sample table")):
         found = _annotations(sheets, kind, {*table.row_ids, *table.column_ids}, table.column_ids)
@@ -104,7 +113,7 @@ def _sheet_of_counts(sheets: dict[str, TextSheet], source: str) -> str:
     numeric = [
         name
         for name, sheet in sheets.items()
-        if not is_described(sheet) and (words(sheet) < len(sheet.names) - 1 or named_layout(sheet))
+        if not is_described(sheet) and (words(sheet) < len(sheet.names) - 1 or not is_wide(sheet))
     ]
     named = [name for name in numeric if _NAMES["counts"].search(name) and not _NAMES["feature"].search(name)]
     unnamed = [name for name in numeric if not (_NAMES["sample"].search(name) or _NAMES["feature"].search(name))]
@@ -133,7 +142,12 @@ def _annotations(
     return None
 
 
-def annotation_sheet(content: bytes, source: str, kind: str, ids: Collection[str]) -> TextSheet:
+def _read_annotations(file: File, wanted: Wanted) -> Annotations:
+    sheet = _annotation_sheet(file.content, file.source, wanted.kind, wanted.ids)
+    return annotations_in(sheet.text, sheet.source, wanted.kind, typed=wanted.typed, ids=wanted.ids)
+
+
+def _annotation_sheet(content: bytes, source: str, kind: str, ids: Collection[str]) -> TextSheet:
     """The sheet to take a sample table or taxonomy from."""
     sheets = sheets_in(content, source)
     matching = [name for name, sheet in sheets.items() if set(sheet.first_values(0)).intersection(ids)]
@@ -145,3 +159,8 @@ def annotation_sheet(content: bytes, source: str, kind: str, ids: Collection[str
         if named and (found := _annotations(sheets, kind, ids, ids)):
             return sheets[found[0]]
     raise InputError(f"It is unclear which sheet of {source} describes the {kind}s: {listing(sheets)}. Save it alone.")
+
+
+FORMAT: Format = Format(
+    "an Excel workbook", (".xlsx", ".xls"), _sniff, _read, has_parts=True, read_annotations=_read_annotations
+)
