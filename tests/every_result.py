@@ -66,8 +66,10 @@ CALLS = {
     "units": lambda: abundance(unit="cage"),
     "linear_units": lambda: abundance(unit="cage", method="linear"),
     "block_bootstrap": lambda: pu.block_bootstrap(study(), "group", unit="subject", time="day", resamples=99),
+    "interaction": lambda: abundance("~ group * I(day)", unit="subject", method="linear"),
     "tree_test": lambda: pu.tree_test(study(), "group", method="linear"),
     "enrichment": lambda: pu.enrichment(made("abundance"), annotation(), term="group[treated vs control]"),
+    "enrichment_of_ids": lambda: pu.enrichment(study().feature_ids[:6], annotation(), universe=study().feature_ids),
     "overdispersion": lambda: pu.overdispersion(study(), "group"),
     "agreement": lambda: made("overdispersion").compare(pu.overdispersion(study())),
     "summary": lambda: pu.summarize(study()),
@@ -106,6 +108,7 @@ CALLS = {
     "heatmap": lambda: pu.heatmap(study(), by="group", annotate=["day"]),
     "tree_plot": lambda: pu.tree_plot(made("abundance")),
     "report": lambda: pu.report(study(), "~ batch + group", reference={"group": "treated"}, method="linear", **FEW),
+    "report_with_controls": lambda: pu.report(study(), "group", unit="cage", controls=BLANKS, rank="Genus", **FEW),
 }
 
 
@@ -136,7 +139,7 @@ def answers_of(one):
         if isinstance(one, pu.DifferentialAbundance):
             answers["contrast"] = one.contrast("group", "control", "treated")
             if one.settings.get("method") == "poisson_lognormal" and not one.settings["factors"]:
-                answers["draws"] = pl.DataFrame(one.draws("sim_001", per_chain=4).sigma.ravel())
+                answers["draws"] = pl.DataFrame(one.draws(one.study.feature_ids[0], per_chain=4).sigma.ravel())
         if isinstance(one, pu.Distances):
             answers["permanova"] = pu.permanova(one, "group", **FEW).table
         if isinstance(one, pu.ConsensusOrdination):
