@@ -253,8 +253,7 @@ class _Unpacker:
     def _class(self, kind: str) -> type:
         if kind not in self._known:
             # It may be a subclass that only another analysis imports.
-            kinds.public_classes()
-            self._known = kinds.kinds_within(self._whole)
+            self._known = kinds.all_kinds()
         return self._known.get(kind) or self._refuse(kind)
 
     def _refuse(self, kind: str) -> type:

@@ -28,10 +28,14 @@ def public_classes() -> list[type]:
     return [found for found in map(public_class, polyurn.__all__) if found is not None]
 
 
-def kinds_within(whole: type) -> dict[str, type]:
-    """The class and its parts at any depth, with those of their subclasses that have been imported."""
+def all_kinds() -> dict[str, type]:
+    return kinds_within(*public_classes())
+
+
+def kinds_within(*wholes: type) -> dict[str, type]:
+    """The classes and their parts at any depth, with those of their subclasses that have been imported."""
     found: dict[str, type] = {}
-    pending = [whole]
+    pending = list(wholes)
     while pending:
         cls = pending.pop()
         known = found.get(kind_of(cls))

@@ -6,19 +6,26 @@ from typing import Any
 
 from polyurn.base.errors import InputError
 from polyurn.io.bundle import IN_FOLDER, read_bundle
-from polyurn.io.packing import reading
+from polyurn.io.packing import reading, unpacked
+from polyurn.saved.unpickling import is_pickle
 
 
 def load(file: str | os.PathLike[str]) -> Any:
     """Opens a study or result that was saved. It runs no code from the file.
 
     Args:
-        file: What `save` wrote, or a folder of results.
+        file: What `save` wrote, a folder of results, or a pickle of format 1.
     """
     path = saved_file(file)
     with reading(path), path.open("rb") as content:
         if content.read(2) == b"PK":
             return read_bundle(content, str(path))
+    if is_pickle(pickled := unpacked(path)):
+        # The migration imports every analysis.
+        from polyurn.saved.format_1 import read_pickle
+
+        with reading(path, "a pickle of format 1"):
+            return read_pickle(pickled, str(path))
     raise InputError(f"{path} is not a saved study or result. For a table of counts, use pu.read.")
 
 
