@@ -5,7 +5,6 @@ import gzip
 import os
 import pickle
 import tarfile
-import warnings
 from pathlib import Path
 
 import numpy as np

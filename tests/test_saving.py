@@ -90,6 +90,13 @@ def test_values_that_json_lacks_are_kept(tmp_path):
         assert_alike(original, reopened(original, tmp_path), {})
 
 
+def test_what_is_not_data_is_kept_as_its_text(tmp_path):
+    table = pl.DataFrame({"objects": pl.Series([range(2), None], dtype=pl.Object)})
+    loaded = reopened(replace(made("size_factors"), table=table, settings={"given": {"function": print}}), tmp_path)
+    assert loaded.settings == {"given": {"function": "<built-in function print>"}}
+    assert loaded.table["objects"].to_list() == ["range(0, 2)", None]
+
+
 def test_a_shared_study_is_stored_once_and_the_bytes_never_vary(tmp_path):
     report = made("report")
     first, second = (report.save(tmp_path / name) for name in ("first.polyurn", "second.polyurn"))
@@ -114,7 +121,7 @@ def test_a_failed_save_leaves_the_older_file(tmp_path):
     file = study().save(tmp_path / "kept.polyurn")
     before = file.read_bytes()
     with pytest.raises(pu.OutputError, match="holds a builtin_function_or_method, which is not plain data"):
-        replace(made("size_factors"), settings={"function": print}).save(file)
+        replace(made("size_factors"), table=print).save(file)
     assert file.read_bytes() == before
     assert list(tmp_path.iterdir()) == [file]
 

@@ -65,6 +65,7 @@ COMMANDS: dict[str, Callable[[], Callable[..., None]]] = {
     "summary": summary_command,
     "convert": convert_command,
     "report": lambda: _from_module("page", "report_command")(),
+    "show": lambda: _from_module("show", "show"),
     "enrichment": lambda: _from_module("annotated", "enrichment"),
     "overdispersion-agreement": lambda: _from_module("annotated", "agreement"),
     "abundance": _analysis("differential_abundance"),

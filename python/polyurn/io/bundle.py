@@ -6,6 +6,7 @@ In `polyurn.json`, whatever JSON lacks is `{tag: content}`. Tables, arrays and o
 
 import datetime
 import decimal
+import functools
 import io
 import json
 import math
@@ -114,33 +115,39 @@ class _Packer:
         self._places: dict[int, tuple[int, object]] = {}
         self._compressed_bytes = 0
 
-    def packed(self, value: Any) -> Any:
+    def packed(self, value: Any, *, or_text: bool = False) -> Any:
+        """Settings can hold anything that a user gave. With `or_text`, what is not data becomes its text."""
+        packed = functools.partial(self.packed, or_text=or_text)
         if isinstance(value, np.generic):
-            return {"scalar": [value.dtype.str, self.packed(value.item())]}
+            return {"scalar": [value.dtype.str, packed(value.item())]}
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": str(value)}
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, list):
-            return [self.packed(one) for one in value]
+            return [packed(one) for one in value]
         if isinstance(value, Mapping):
-            return {"dict": [[self.packed(key), self.packed(one)] for key, one in value.items()]}
+            return {"dict": [[packed(key), packed(one)] for key, one in value.items()]}
         if isinstance(value, range):
             return {"range": [value.start, value.stop, value.step]}
         if type(value) in _COLLECTIONS.values():
             ordered = value if isinstance(value, tuple) else sorted(value, key=repr)
-            return {type(value).__name__: [self.packed(one) for one in ordered]}
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
+            return {type(value).__name__: [packed(one) for one in ordered]}
         if id(value) not in self._places:
-            self.parts.append(self._part(value))
+            part = self._part(value)
+            if part is None and or_text:
+                return str(value)
+            if part is None:
+                raise OutputError(f"Cannot save a result that holds a {type(value).__name__}, which is not plain data.")
+            self.parts.append(part)
             self._places[id(value)] = len(self.parts) - 1, value
         return {"part": self._places[id(value)][0]}
 
-    def _part(self, value: Any) -> dict[str, Any]:
+    def _part(self, value: Any) -> dict[str, Any] | None:
         cls = type(value)
         if self._known.get(kinds.kind_of(cls)) is cls:
-            fields = {name: self.packed(getattr(value, own)) for name, own in kinds.stored_names(cls).items()}
+            stored = {name: getattr(value, own) for name, own in kinds.stored_names(cls).items()}
+            fields = {name: self.packed(one, or_text=name == "settings") for name, one in stored.items()}
             return {"object": {"kind": kinds.kind_of(cls), "fields": fields}}
         if isinstance(value, pl.DataFrame):
             return {"table": self._table(value)}
@@ -155,7 +162,7 @@ class _Packer:
         if getattr(value, "format", None) in _SPARSE_LAYOUTS:
             arrays = [self.packed(one) for one in (value.data, value.indices, value.indptr)]
             return {"sparse": {"layout": value.format, "arrays": arrays, "shape": list(map(int, value.shape))}}
-        raise OutputError(f"Cannot save a result that holds a {cls.__name__}, which is not plain data.")
+        return None
 
     def _table(self, table: pl.DataFrame) -> str:
         if objects := [name for name, dtype in table.schema.items() if dtype == pl.Object]:
