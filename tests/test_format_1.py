@@ -34,10 +34,33 @@ def table_then(stored, name, title):
 
 
 def assert_tables_as_stored(one, stored, name):
-    tables = tables_of(one)
-    assert {*tables, *answers_of(one)} == {path.stem for path in (stored / "tables" / name).iterdir()}
-    for title, table in tables.items():
-        assert_frame_equal(table, table_then(stored, name, title), check_exact=True)
+    for title, table in tables_of(one).items():
+        then = table_then(stored, name, title)
+        assert set(table.columns) - set(then.columns) <= {"coefficient", "variance_ratio"}
+        assert_frame_equal(table[then.columns] if then.width else table, then, check_exact=True)
+
+
+def assert_answers_as_stored(one, stored, name):
+    answers = answers_of(one)
+    assert {*tables_of(one), *answers} == {path.stem for path in (stored / "tables" / name).iterdir()}
+    for title, table in answers.items():
+        then = table_then(stored, name, title)
+        if title == "contrast":
+            now, then = table.sort("feature"), then.sort("feature")
+            assert now["p_value"].is_null().equals(then["p_value"].is_null())
+            gaps = ((now["coefficient"] - then["log2_fold_change"]) / then["std_error"]).abs()
+            # Zeros among proportions are now values below a detection limit.
+            # Chains take another path on another processor, and agree only within their Monte Carlo error.
+            if name == "proportions" or now["ess"].is_not_null().any():
+                assert gaps.median() < 0.1
+            else:
+                assert gaps.max() < 0.01
+        elif title == "draws":
+            assert table.to_series().median() == pytest.approx(then.to_series().median(), rel=0.25)
+        elif title == "predict":
+            assert_frame_equal(table[["sample", "mean"]], then[["sample", "mean"]], abs_tol=0.01)
+        else:
+            assert_frame_equal(table, then)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -46,6 +69,7 @@ def test_a_pickle_opens_whole(name, stored, tmp_path):
     assert_tables_as_stored(old, stored, name)
     again = pu.load(old.save(tmp_path / "new.polyurn")) if hasattr(old, "save") else old
     assert repr(again) == repr(old)
+    assert_answers_as_stored(again, stored, name)
     if isinstance(old, pu.Result):
         assert again.summary() == old.summary()
         assert tmp_path / "table.tsv" in again.write(tmp_path)
@@ -60,8 +84,7 @@ def test_every_protocol_opens(protocol, stored, tmp_path):
         assert len(several) == 6
         assert several["abundance"].study is several["study"]
         for name, one in several.items():
-            for title, table in tables_of(one).items():
-                assert_frame_equal(table, table_then(stored, name, title), check_exact=True)
+            assert_tables_as_stored(one, stored, name)
 
 
 @pytest.mark.parametrize("name", ["folder", "study.tsv", "study.tsv.gz", "study.parquet", "study.biom"])
