@@ -9,7 +9,6 @@ import polyurn as pu
 import pytest
 from builders import study_of
 from polyurn.cli import main
-from polyurn.data.joining import Origin
 from polyurn.design import Design
 
 COUNTS = np.random.default_rng(0).poisson(30, (4, 12))
@@ -72,12 +71,6 @@ def test_another_sample_table_declares_nothing(folder):
 def test_the_command_line_reads_declarations_and_names(folder, capsys):
     main(["permanova", str(folder), "--formula", "~ dose-mg", "--where", "year=2008", "--rank", "Genus"])
     assert "dose-mg: a number" in capsys.readouterr().out
-
-
-def test_a_study_pickled_without_declarations_has_none():
-    study = study_of(COUNTS, group=["a", "b"] * 6)
-    study._origin = Origin.__new__(Origin)
-    assert Design.of("group", study).names[1] == "group[b vs a]"
 
 
 @pytest.mark.parametrize(

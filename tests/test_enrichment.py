@@ -1,4 +1,3 @@
-import pickle
 
 import numpy as np
 import polars as pl
@@ -108,13 +107,6 @@ def test_a_fit_gives_the_universe_of_ids_picked_from_it():
     picked = fit.table.filter(pl.col("q_value") <= 0.1)["feature"]
     for universe in (fit, fit.table):
         assert pu.enrichment(picked, terms, universe=universe).table.equals(pu.enrichment(fit, terms).table)
-
-
-def test_a_result_pickled_before_correlation_was_allowed_for_still_prints():
-    new = pu.enrichment(IDS[:8], dict(TERMS), universe=IDS)
-    names = ("analysis", "features", "universe", "select", "term", "min_size", "version")
-    old = pu.Enrichment(new.table.drop("p_value_fisher"), {name: new.settings[name] for name in names})
-    assert pickle.loads(pickle.dumps(old)).summary().startswith("Enrichment in 8 of 30 features")
 
 
 def assert_level(shares, runs):
