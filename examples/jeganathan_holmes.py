@@ -72,19 +72,19 @@ def count_model(study: pu.Study, quick: bool) -> Comparison:
     if quick:
         study = study.filter_features(ids=study.feature_ids[::5])
     fit = pu.goodness_of_fit(study, models="negative_binomial", simulations=99 if quick else 1000)
-    shares = fit.models.row(0, named=True)
+    fractions = fit.models.row(0, named=True)
     return Comparison(
         "Are the counts negative binomial? (section 4.1)",
         [
-            ("features that reject it", "0%", f"{shares['rejected']:.0%}"),
-            ("features with too many zeros", "2.3%", f"{shares['excess_zeros']:.1%}"),
+            ("features that reject it", "0%", f"{fractions['rejected']:.0%}"),
+            ("features with too many zeros", "2.3%", f"{fractions['excess_zeros']:.1%}"),
         ],
         [
             "Denoised counts are either zero or well above it, where the fitted distribution expects small ones. The "
             "authors' χ² has 30 equal bins over the whole range, too wide to see that, and its simulations are not "
             "refitted, which raises its p-values. Our statistic looks at every count.",
             "The same gap leaves more zeros than the fit expects. We count any excess, however small, that a "
-            "simulation test finds at q ≤ 0.1; the paper does not give its rule. We also allow for each sample's size.",
+            "simulation test finds at q ≤ 0.1; the paper does not give its rule. We also allow for each size factor.",
         ],
     )
 
@@ -97,24 +97,24 @@ def furthest_plant(ordination: pu.Ordination, study: pu.Study) -> str:
 
 
 def ordinations(study: pu.Study, core: pu.Study, quick: bool) -> Comparison:
-    maps = {
+    fits = {
         "PCA of ranks": pu.ordinate(study, "pca", transform="ranks"),
         "PCoA of weighted UniFrac": pu.ordinate(study, "pcoa", metric="weighted_unifrac"),
         "adaptive gPCA": pu.ordinate(study, "adaptive_gpca"),
         "correspondence analysis": pu.ordinate(study, "ca"),
         "Bayesian ordination": pu.bayesian_ordination(core, factors=20 if quick else 86, sweeps=500 if quick else None),
     }
-    first, second = maps["Bayesian ordination"].explained[:2]
+    first, second = fits["Bayesian ordination"].explained[:2]
     return Comparison(
         "Ordinations (sections 5.2, 7 and 10)",
         [
-            ("inertia on two axes of CA", "21.7%", f"{sum(maps['correspondence analysis'].explained[:2]):.1%}"),
+            ("inertia on two axes of CA", "21.7%", f"{sum(fits['correspondence analysis'].explained[:2]):.1%}"),
             ("Bayesian ordination, first axis", "12.4%", f"{first:.1%}"),
             ("Bayesian ordination, second axis", "7.5%", f"{second:.1%}"),
-            *((f"outlying plant: {name}", OUTLIER, furthest_plant(one, study)) for name, one in maps.items()),
+            *((f"outlying plant: {name}", OUTLIER, furthest_plant(one, study)) for name, one in fits.items()),
         ],
         [
-            "The Bayesian shares are from the authors' supplement, and vary a little with the chains.",
+            "The Bayesian percentages are from the authors' supplement, and vary a little with the chains.",
             "The paper names its outliers by eye. We name the plant that lies furthest out on the first two axes, "
             "with our own default transforms.",
         ],
@@ -134,7 +134,7 @@ def pair_tests(paired: pu.Study) -> Comparison:
         [
             "R's Jaccard distance weights by abundance, and then has the spanning tree of Bray-Curtis, which we use. "
             "What is left is the chance of the permutations.",
-            "The paper quotes the PERMANOVA of Fitzpatrick et al., and advises shuffling within pairs, as unit= does. "
+            "The paper quotes the PERMANOVA of Fitzpatrick et al., and advises permuting within pairs, as unit= does. "
             "In most pairs O and M were sequenced in different runs, so a difference may be the run's.",
         ],
     )
@@ -169,7 +169,7 @@ def topics(study: pu.Study, quick: bool) -> Comparison:
     return Comparison(
         f"Eleven topics, on {study.shape[0]:,} features (section 9)",
         [
-            ("shares with R-hat ≤ 1.05", "good mixing", f"{(model.table['r_hat'] <= 1.05).mean():.0%}"),
+            ("proportions with R-hat ≤ 1.05", "good mixing", f"{(model.table['r_hat'] <= 1.05).mean():.0%}"),
             ("starts that found the best mode", "-", f"{model.found} of {model.settings['starts']}"),
             ("topics that differ between O and M", "3", str((differences["q_value"] <= 0.1).sum())),
             ("the same, by the paper's recipe", "3", str((recipe["q_value"] <= 0.1).sum())),
@@ -177,10 +177,10 @@ def topics(study: pu.Study, quick: bool) -> Comparison:
         [
             "The posterior has modes far apart. The paper starts four chains at random and aligns their labels; we "
             "search for the best mode first. So the topics, and their numbers, are not the paper's.",
-            "The paper gives DESeq2 each topic's median share times the depth. We carry the shares' uncertainty, "
+            "The paper gives DESeq2 each topic's median proportion times the depth. We carry their uncertainty, "
             "even out depth, and count q ≤ 0.1. The last row follows the paper, with our negative binomial test in "
             "place of DESeq2. Both rows take the 86 specimens as independent.",
-            "DESeq2 itself finds differences in our topics too, but about as many once the labels are shuffled "
+            "DESeq2 itself finds differences in our topics too, but about as many once the labels are permuted "
             "(docs/papers.md).",
         ],
     )

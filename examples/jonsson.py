@@ -63,8 +63,8 @@ def compare(data: Path, quick: bool) -> Iterator[Comparison]:
 
 
 def variation(fits: list[pu.Overdispersion]) -> Comparison:
-    def quantiles(share: float) -> str:
-        return ", ".join(f"{fit.measured['overdispersion'].quantile(share):.3g}" for fit in fits)
+    def quantiles(level: float) -> str:
+        return ", ".join(f"{fit.measured['overdispersion'].quantile(level):.3g}" for fit in fits)
 
     agreement = ", ".join(f"{one.compare(other).correlation:.2f}" for one, other in itertools.combinations(fits, 2))
     return Comparison(
@@ -135,7 +135,7 @@ def models(study: pu.Study, repeats: int) -> Comparison:
             "The score is the mean true positive rate at false positive rates up to 0.1, for threefold changes. "
             f"Here and below we resample the 0.2-3 µm fraction {repeats} times, and ± is a standard error.",
             "A score depends on the table's depth and variability, so compare the signs of the gains. The paper's "
-            "shares of false positives are medians, and ours are means.",
+            "fractions of false positives are medians, and ours are means.",
         ],
     )
 

@@ -65,8 +65,8 @@ def power(tables: dict[str, pl.DataFrame], simulations: int) -> Comparison:
         "How many sheep would a follow-up need?",
         [
             *(
-                (f"sheep_arg: power with {size} a season", "very high", f"{share:.2f}")
-                for size, share in genes.table.select("size", "power").rows()
+                (f"sheep_arg: power with {size} a season", "very high", f"{chance:.2f}")
+                for size, chance in genes.table.select("size", "power").rows()
             ),
             ("sheep_bac: power with 8 a season", "> 0.8", f"{phyla.table['power'][0]:.2f}"),
             *((f"sheep_bac: sheep for 0.8, zeros={rule}", "8", str(size)) for rule, size in needed.items()),

@@ -45,7 +45,8 @@ def test_the_roots_tables_and_ordinations_are_the_published_ones(data):
     assert {rows[label][1] for label in outliers} == {"Centaurea solstitialis"}
     assert numbers(rows["Bayesian ordination, first axis"][1]) == pytest.approx([12.4], abs=0.2)
     assert numbers(rows["with switching"][1]) < numbers(rows["without switching"][1])
-    assert 0 <= int(rows["topics that differ between O and M"][1]) <= 11
+    # The paper's three are DESeq2's, which finds as many under permuted labels (docs/papers.md).
+    assert rows["topics that differ between O and M"] == rows["the same, by the paper's recipe"] == ["3", "0"]
 
 
 def test_jonsson_s_strongest_relations_hold_on_other_tables(data):

@@ -109,6 +109,7 @@ def test_a_warning_is_given_once_and_is_in_the_page(no_images):
     with warnings.catch_warnings(record=True, action="always") as caught:
         report = pu.report(study, "group", method="linear", **QUICK)
     assert [one.category for one in caught] == [pu.DesignWarning]
+    assert caught[0].filename == __file__
     assert "have only one sample" in report.html()
 
 

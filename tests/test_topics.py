@@ -190,6 +190,15 @@ def test_new_samples_are_matched_by_id_and_unknown_reads_are_reported(model, tmp
             pu.topic_proportions(model.study, folder)
 
 
+def test_new_samples_take_a_saved_model_or_a_folder_with_only_its_draws(model, tmp_path):
+    study = model.study.filter_samples(ids=["s0", "s1"])
+    np.savez(tmp_path / "beta_draws.npz", features=model.study.feature_ids, draws=model.beta_draws, alpha=0.8)
+    for kept in (model.save(tmp_path / "model.polyurn"), tmp_path):
+        assert np.array_equal(pu.topic_proportions(study, kept).theta, model.predict(study).theta)
+    with pytest.raises(pu.InputError, match=r"must be a result of pu\.topics.*not Study"):
+        pu.topic_proportions(study, study.save(tmp_path / "study.polyurn"))
+
+
 def test_the_true_number_of_topics_is_chosen(truth):
     choice = pu.choose_topics(truth[0], range(1, 6), starts=2)
     assert choice.topics == 3

@@ -19,8 +19,8 @@ _DIVERSITY = {
     "faith_pd": "Faith's phylogenetic diversity",
 }
 _DISTANCES = {
-    "bray_curtis": "Bray-Curtis distances between proportions",
-    "euclidean": "Euclidean distances between proportions",
+    "bray_curtis": "Bray-Curtis distances between relative abundances",
+    "euclidean": "Euclidean distances between relative abundances",
     "chi_square": "chi-square distances",
     "unifrac": "unweighted UniFrac distances",
     "weighted_unifrac": "normalized weighted UniFrac distances",
@@ -54,7 +54,8 @@ def _preparation(outcome: Outcome) -> Iterator[str]:
     if cleaned := outcome.results.get("decontaminate"):
         used = cleaned.settings
         controls = counted(len(used["controls"]), "negative control")
-        controls += f", within each {used['batch']}" * bool(used["batch"])
+        if used["batch"]:
+            controls += f", within each {used['batch']}"
         yield (
             f"Contaminants were identified by a mixture model of the specimens and {controls}, and counts whose "
             f"probability of being genuine was below {used['threshold']} were removed."
@@ -85,22 +86,22 @@ def _communities(outcome: Outcome) -> Iterator[str]:
         metrics = _joined([_DIVERSITY.get(name, name) for name in test.settings["metrics"]])
         yield (
             f"Diversity was measured as {metrics}{_rarefied(test.settings)}, and compared by permutation F tests "
-            f"({_shuffles(test.table.rows(named=True))})."
+            f"({_permutations(test.table.rows(named=True))})."
         )
     if either := results.get("permanova") or results.get("ordinate"):
         used = either.settings["distance"]
         name = _DISTANCES.get(used["metric"], f"{used['metric'].capitalize()} distances")
-        mapped = ", and mapped by principal coordinates analysis" * ("ordinate" in results)
-        yield f"Samples were compared by {name}{_rarefied(used)}{mapped}."
+        ordinated = ", and ordinated by principal coordinates analysis" if "ordinate" in results else ""
+        yield f"Samples were compared by {name}{_rarefied(used)}{ordinated}."
     if test := results.get("permanova"):
         yield (
             "Each term was tested by PERMANOVA (Anderson 2001), adjusted for all terms that do not contain it "
-            f"({_shuffles(test.table.rows(named=True))})."
+            f"({_permutations(test.table.rows(named=True))})."
         )
     if test := results.get("dispersion_test"):
         yield (
-            f"The spread of the groups of {test.settings['group']} was compared by a permutation test of the samples' "
-            "distances from their group's centroid, corrected for group size."
+            f"The dispersion of the groups of {test.settings['group']} was compared by a permutation test of the "
+            "samples' distances from their group's centroid, corrected for group size."
         )
 
 
@@ -109,7 +110,7 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
     if fit is None:
         return
     used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(set(fit.table["term"]))
-    intercepts = f", and a random intercept for each {used['unit']}" * (outcome.units < outcome.study.shape[1])
+    intercepts = f", and a random intercept for each {used['unit']}" if outcome.units < outcome.study.shape[1] else ""
     yield (
         f"Differential abundance was tested in {counted(tested, 'feature')}, each present in at least "
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
@@ -136,19 +137,18 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
 def _rarefied(settings: dict[str, Any]) -> str:
     if not settings["rarefy"]:
         return ""
-    without = f" (without {counted(len(settings['left_out']), 'shallower sample')})" * bool(settings["left_out"])
+    left_out = len(settings["left_out"])
+    without = f" (without {counted(left_out, 'shallower sample')})" if left_out else ""
     return f", averaged over {settings['repeats']} rarefactions to {settings['rarefy']:,} reads{without}"
 
 
-def _shuffles(rows: list[dict[str, Any]]) -> str:
-    """Such as `group: 9,999 permutations, shuffled within each pair`."""
-    terms: dict[str, dict[str, None]] = {}
-    for row in rows:
-        if row["permutations"]:
-            terms.setdefault(f"{row['permutations']:,} permutations, shuffled {row['permuted']}", {})[row["term"]] = (
-                None
-            )
-    return "; ".join(f"{_joined(list(names))}: {how}" for how, names in terms.items()) or "all samples were equal"
+def _permutations(rows: list[dict[str, Any]]) -> str:
+    """Such as `group: 9,999 permutations, permuted within each pair`."""
+    terms: dict[str, list[str]] = {}
+    for term, count, way in dict.fromkeys((row["term"], row["permutations"], row["permuted"]) for row in rows):
+        if count:
+            terms.setdefault(f"{count:,} permutations, permuted {way}", []).append(term)
+    return "; ".join(f"{_joined(names)}: {how}" for how, names in terms.items()) or "all samples were equal"
 
 
 def _joined(parts: list[str]) -> str:

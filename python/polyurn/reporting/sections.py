@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
@@ -18,6 +19,7 @@ from polyurn.data.labels import feature_columns, feature_names
 from polyurn.prepare.contamination.result import Decontamination
 from polyurn.prepare.summary import Summary, summarize
 from polyurn.reporting.steps import Outcome
+from polyurn.stats.convergence import GREATEST_R_HAT
 from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ STEPS = {
     "heatmap": "The heatmap",
     "ordinate": "The ordination",
     "permanova": "PERMANOVA",
-    "dispersion_test": "The test of spread",
+    "dispersion_test": "The test of dispersion",
     "differential_abundance": "Differential abundance",
     "tree_plot": "The tree plot",
 }
@@ -86,33 +88,45 @@ def sections(outcome: Outcome) -> list[Section]:
 
 def findings(outcome: Outcome) -> list[str]:
     """A line for each finding, and for each step that could not run."""
-    lines = []
-    if left_out := outcome.left_out["reason"].to_list():
-        lines.append("Left out: " + ", ".join(f"{left_out.count(why):,} ({why})" for why in dict.fromkeys(left_out)))
+    notices = [notice.text for notice in _why_not(outcome, *outcome.skipped)]
+    return [*_input_findings(outcome), *_community_findings(outcome), *_abundance_findings(outcome), *notices]
+
+
+def _input_findings(outcome: Outcome) -> Iterator[str]:
+    if reasons := Counter(outcome.left_out["reason"]):
+        yield "Left out: " + ", ".join(f"{count:,} ({why})" for why, count in reasons.items())
     if cleaned := outcome.results.get("decontaminate"):
-        lines.append(cleaned.headline().splitlines()[0])
+        yield cleaned.headline().splitlines()[0]
+
+
+def _community_findings(outcome: Outcome) -> Iterator[str]:
     if diversity := outcome.results.get("diversity_test"):
         rows = diversity.table.rows(named=True)
         for term in list(dict.fromkeys(row["term"] for row in rows))[-_MOST_TERMS:]:
             tests = ", ".join(f"{row['metric']} p = {row['p_value']:.2g}" for row in rows if row["term"] == term)
-            lines.append(f"Diversity by {term}: {tests}")
-    for step, name in (("permanova", "Composition (PERMANOVA)"), ("dispersion_test", "Spread")):
-        for row in outcome.results[step].table.rows(named=True)[-_MOST_TERMS:] if step in outcome.results else ():
-            lines.append(f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}")
-    if fit := outcome.result("differential_abundance", DifferentialAbundance):
-        shift_notes = fit.shift_notes
-        for term in fit.terms[-_MOST_TERMS:]:
-            tested = fit.of_term(term)
-            found = tested["log2_fold_change"].to_numpy()[tested["q_value"].to_numpy() <= DISCOVERY]
-            lines.append(
-                f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
-                f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
-            )
-            if term in shift_notes:
-                lines.append(f"{term}: {shift_notes[term]}")
-        if len(fit.terms) > _MOST_TERMS:
-            lines.append(f"and {counted(len(fit.terms) - _MOST_TERMS, 'earlier term')} of differential abundance")
-    return lines + [notice.text for step in outcome.skipped for notice in _why_not(outcome, step)]
+            yield f"Diversity by {term}: {tests}"
+    for step, name in (("permanova", "Composition (PERMANOVA)"), ("dispersion_test", "Dispersion")):
+        if test := outcome.results.get(step):
+            for row in test.table.rows(named=True)[-_MOST_TERMS:]:
+                yield f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}"
+
+
+def _abundance_findings(outcome: Outcome) -> Iterator[str]:
+    fit = outcome.result("differential_abundance", DifferentialAbundance)
+    if fit is None:
+        return
+    shift_notes = fit.shift_notes
+    for term in fit.terms[-_MOST_TERMS:]:
+        tested = fit.of_term(term)
+        found = tested["log2_fold_change"].to_numpy()[tested["q_value"].to_numpy() <= DISCOVERY]
+        yield (
+            f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
+            f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
+        )
+        if term in shift_notes:
+            yield f"{term}: {shift_notes[term]}"
+    if len(fit.terms) > _MOST_TERMS:
+        yield f"and {counted(len(fit.terms) - _MOST_TERMS, 'earlier term')} of differential abundance"
 
 
 def _why_not(outcome: Outcome, *steps: str) -> list[Text]:
@@ -175,7 +189,9 @@ def _diversity(outcome: Outcome) -> Iterator[Block]:
         columns += rows_for(outcome.study.sample_ids, test.diversity.table).get_columns()[2:]
     # A sample table may hold personal data, so the page gets only the columns that the formula names.
     samples, taken = outcome.study.samples, [column.name for column in columns]
-    described = [samples.get_column(name).alias("sample_" * (name in taken) + name) for name in outcome.columns]
+    described = [
+        samples.get_column(name).alias(f"sample_{name}" if name in taken else name) for name in outcome.columns
+    ]
     yield Table("samples", pl.DataFrame([columns[0], *described, *columns[1:]]), "The samples that were analysed.")
 
 
@@ -192,19 +208,19 @@ def _ordination(outcome: Outcome) -> Iterator[Block]:
         yield Text(found.headline(), "lines")
         yield Picture("ordination", found.plot(), "Principal coordinates: similar samples lie close together.")
         for place, column in enumerate(list(outcome.columns)[-3:-1], 2):
-            yield Picture(f"ordination_{place}", found.plot(color=column), f"The same map by {column}.")
+            yield Picture(f"ordination_{place}", found.plot(color=column), f"The same ordination by {column}.")
 
 
 def _permanova(outcome: Outcome) -> Iterator[Block]:
     yield from _why_not(outcome, "permanova")
     if test := outcome.results.get("permanova"):
         yield Text(f"{test.headline().splitlines()[0]}. Each term is adjusted for all that do not contain it.")
-        yield Table("permanova", test.table, "r2 is the share of the variation that only this term explains.")
+        yield Table("permanova", test.table, "r2 is the fraction of the variation that only this term explains.")
     yield from _why_not(outcome, "dispersion_test")
-    if spread := outcome.results.get("dispersion_test"):
-        yield Text("Groups that differ only in spread can also give a small p-value, so the spread is tested too.")
-        yield Table("dispersion", spread.table, "The test of equal spread.")
-        yield Picture("dispersion", spread.plot(), "How far each sample lies from the centre of its group.")
+    if dispersion := outcome.results.get("dispersion_test"):
+        yield Text("Groups that differ only in dispersion can also give a small p-value, so that is tested too.")
+        yield Table("dispersion", dispersion.table, "The test of equal dispersion.")
+        yield Picture("dispersion", dispersion.plot(), "How far each sample lies from the centre of its group.")
 
 
 def _abundance(outcome: Outcome) -> Iterator[Block]:
@@ -235,9 +251,9 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
     if len(ess):
         yield Text(
             f"The chains' effective sample size has median {np.median(ess):,.0f} and is at least {ess.min():,.0f}. "
-            f"The largest R-hat is {r_hat.max():.3f}; above 1.05, a feature's numbers are imprecise."
+            f"The largest R-hat is {r_hat.max():.3f}; above {GREATEST_R_HAT}, a feature's numbers are imprecise."
         )
-    caption = "Unchanged features spread evenly or lean to the right, and changed ones pile up on the left."
+    caption = "Unchanged features' p-values are uniform or lean to the right, and changed ones' pile up on the left."
     yield Picture(
         "p_values", p_value_histograms({term: fit.of_term(term) for term in fit.terms[-_MOST_TERMS:]}), caption
     )

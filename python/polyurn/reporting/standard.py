@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import polars as pl
 
 from polyurn.abundance.methods import OptionalMethod, as_method
-from polyurn.base.errors import InputError, OutputError, check_choice, check_number
-from polyurn.base.options import Option, ShellForm
+from polyurn.base.errors import InputError, OutputError, check_number
+from polyurn.base.options import Bounds, Option, ShellForm
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.community.metrics import Metric
 from polyurn.community.rarefying import Rarefy
@@ -72,7 +72,8 @@ class Report(Result):
     def tables(self) -> dict[str, pl.DataFrame]:
         tables = {"table": self.table, "left_out": self._outcome.left_out}
         for step, result in self._outcome.results.items():
-            tables |= {f"{step}_{name}": table for name, table in result.tables().items() if table is not self.table}
+            tables |= {f"{step}_{name}": table for name, table in result.tables().items()}
+        tables.pop("differential_abundance_table", None)  # That is `table`.
         return tables
 
     def figures(self) -> dict[str, Figure]:
@@ -105,7 +106,7 @@ class Report(Result):
 def report(
     study: Study,
     formula: Formula,
-    out: str | os.PathLike[str] | None = None,
+    out: Annotated[str | os.PathLike[str] | None, Option(recorded=False)] = None,
     *,
     reference: Reference = None,
     unit: Unit = None,
@@ -114,14 +115,14 @@ def report(
         Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2")),
     ] = None,
     batch: str | None = None,
-    min_depth: float = 0,
+    min_depth: Annotated[float, Option(bounds=Bounds(0))] = 0,
     rank: str | None = None,
     rarefy: Rarefy = None,
     metric: Metric = "bray_curtis",
     method: OptionalMethod = None,
     normalization: Normalization = "total",
     center: Center = None,
-    permutations: int = 9999,
+    permutations: Annotated[int, Option(bounds=Bounds(1, MOST_PERMUTATIONS, whole=True))] = 9999,
     title: str | None = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -155,35 +156,33 @@ def report(
     # A mistaken option is an error here, so that no step takes it for a reason not to run.
     check_scale(require_study(study), normalization, center)
     method = as_method(method).name
-    check_choice("metric", metric, get_args(Metric))
-    check_number("min_depth", min_depth, 0)
-    check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
     if not isinstance(rarefy, bool | None):
         check_number("rarefy", rarefy, 1, whole=True)
     if rarefy:
         study.require_counts("Rarefying")
     if batch is not None and controls is None:
         raise InputError("batch= tells which controls clean which specimens, so it needs controls=.")
-    with running(seed, threads, progress):
+    with running(seed, threads, progress):  # This checks `progress`.
         target = None if out is None else checked_page(out)
 
     options = Options(
-        formula,
-        reference,
-        unit,
-        batch,
-        min_depth,
-        rank,
-        rarefy,
-        metric,
-        method,
-        permutations,
-        seed,
-        normalization,
-        center,
+        formula=formula,
+        reference=reference,
+        unit=unit,
+        batch=batch,
+        min_depth=min_depth,
+        rank=rank,
+        rarefy=rarefy,
+        metric=metric,
+        method=method,
+        permutations=permutations,
+        seed=seed,
+        normalization=normalization,
+        center=center,
     )
     outcome = analyse(study, controls, options, threads, progress)
     steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
+    # The page shows the settings, so they must be whole before it is written.
     settings = settings_of("report", **vars(outcome.options), title=title, steps=steps, skipped=outcome.skipped)
     fit = outcome.results.get("differential_abundance")
     result = Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
-from polyurn.base.errors import PolyurnError, PolyurnWarning, counted
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import PolyurnError, PolyurnWarning, counted, warn
 from polyurn.base.running import Progress
 from polyurn.charts.bars import bar_plot
 from polyurn.charts.heatmap import heatmap
@@ -26,18 +27,18 @@ from polyurn.data.ids import ids_where
 from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.options import Formula
-from polyurn.design.permutations import unit_codes
 from polyurn.prepare.contamination.decontaminate import decontaminate
 from polyurn.prepare.summary import summarize
 from polyurn.results.result import Result
 
 Found = TypeVar("Found", bound=Result)
 
-# A sample this far below the median depth has likely failed, and rarefying to it would cost all others their reads.
+# A sample below this fraction of the median depth has likely failed, and rarefying to it would cost all others their
+# reads. The fraction is a judgement.
 _SHALLOW = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """The options of `pu.report` that decide its numbers."""
 
@@ -75,8 +76,7 @@ class Outcome:
     @property
     def units(self) -> int:
         """How many subjects, pairs or cages there are. Without `unit`, each sample is one."""
-        codes = unit_codes(self.study.samples, self.options.unit)
-        return self.study.shape[1] if codes is None else int(codes.max()) + 1
+        return self.design.random[0].unit_count if self.design.random else self.study.shape[1]
 
     @property
     def formula(self) -> str:
@@ -112,10 +112,14 @@ def analyse(
         warnings.simplefilter("always", PolyurnWarning)
         outcome = _prepared(study, controls, options)
         _run_steps(outcome, {"seed": options.seed, "threads": threads, "progress": progress})
-    for text, warning in {str(one.message): one for one in caught}.items():
-        outcome.warnings.extend([text] * issubclass(warning.category, PolyurnWarning))
-        warnings.warn(warning.message, stacklevel=3)
-    return outcome
+    own = []
+    for text, one in {str(one.message): one for one in caught}.items():
+        if issubclass(one.category, PolyurnWarning):
+            own.append(text)
+            warn(text, one.category)
+        else:
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+    return replace(outcome, warnings=own)
 
 
 def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, options: Options) -> Outcome:
@@ -139,12 +143,14 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
     study = study.agglomerate(options.rank) if options.rank else study
 
     design = Design.of(options.formula, study, options.reference, unit=options.unit)
-    unit_codes(study.samples, options.unit)  # Refuses a column that is unknown or has gaps.
     if options.rarefy is None:
-        depths = study.depths
-        options = replace(options, rarefy=study.is_counts and int(depths[depths >= _SHALLOW * np.median(depths)].min()))
+        options = replace(options, rarefy=_usual_depth(study.depths) if study.is_counts else False)
     left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
     return Outcome(options, study, design, left_out, results)
+
+
+def _usual_depth(depths: Floats) -> int:
+    return int(depths[depths >= _SHALLOW * np.median(depths)].min())
 
 
 def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
@@ -168,8 +174,8 @@ def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
     attempt(heatmap, study, annotate=list(columns)[-3:], **layout)
 
     try:
-        rarefy = options.metric in DEPTH_SENSITIVE and options.rarefy
-        distances = distance(study, options.metric, rarefy=rarefy or False, **run)
+        rarefy = options.rarefy if options.metric in DEPTH_SENSITIVE else False
+        distances = distance(study, options.metric, rarefy=rarefy, **run)
     except PolyurnError as error:
         outcome.skipped.update(dict.fromkeys(["ordinate", "permanova"], str(error)))
     else:

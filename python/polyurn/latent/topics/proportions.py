@@ -6,7 +6,7 @@ import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.data.ids import ids_where
 from polyurn.data.study import Study
 from polyurn.design.variables import as_groups, complete_column
+from polyurn.io import bundle
 from polyurn.latent.topics.modes import Singles, TopicProblem, has_reads, require_reads
 from polyurn.latent.topics.options import Chains, Ess, MaxSweeps, PlotGroups
 from polyurn.latent.topics.posterior import SamplingPlan, describe_mixing, entries, matrix, warn_if_poor
@@ -31,6 +32,15 @@ if TYPE_CHECKING:
 SAVED_DRAWS = "beta_draws.npz"
 
 
+@runtime_checkable
+class _Fitted(Protocol):
+    """A `TopicModel`, whose module imports this one."""
+
+    study: Study
+    beta_draws: Singles
+    settings: dict[str, Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Profiles:
     """All that new samples need of a model: its features, draws × topics × features of β, and α."""
@@ -40,23 +50,31 @@ class Profiles:
     alpha: float
 
     @classmethod
-    def of(cls, model: Any) -> Profiles:
+    def of(cls, model: object) -> Profiles:
         if isinstance(model, str | os.PathLike):
             return cls._load(Path(model).expanduser())
-        if not hasattr(model, "beta_draws"):
-            raise InputError(f"model must be a result of pu.topics or its folder, not {type(model).__name__}.")
+        if not isinstance(model, _Fitted):
+            raise InputError(
+                f"model must be a result of pu.topics, its file or its folder, not {type(model).__name__}."
+            )
         return cls(model.study.feature_ids, model.beta_draws, model.settings["alpha"])
 
     @classmethod
     def _load(cls, path: Path) -> Profiles:
+        """From a saved model, or from the draws in a folder of results. Both are zip files."""
         path = path / SAVED_DRAWS if path.is_dir() else path
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+                if bundle.INDEX in saved:
+                    return cls.of(bundle.read_bundle(file, str(path)))
                 loaded = cls(saved["features"].tolist(), saved["draws"].astype(np.float32), float(saved["alpha"]))
+        except InputError:
+            raise
         except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is damaged or holds something else"
             raise InputError(
-                f"Cannot read a topic model from {path}: {reason}. Give the folder that the topics were written to."
+                f"Cannot read a topic model from {path}: {reason}. Give the file that the model was saved as, or the "
+                "folder that it was written to."
             ) from error
         if loaded.draws.shape[2:] != (len(loaded.features),):
             raise InputError(f"Cannot read a topic model from {path}: its draws do not match its features.")
@@ -120,7 +138,7 @@ def topic_proportions(
 
     Args:
         study: The new samples. Their features are matched with the model's by id.
-        model: The topic model, or the folder that it was written to.
+        model: The topic model, the file that it was saved as, or the folder that it was written to.
     """
     require_reads(study)
     known, plan = Profiles.of(model), SamplingPlan(chains, ess, max_sweeps)
