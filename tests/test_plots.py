@@ -79,6 +79,8 @@ def test_without_a_tree_the_taxonomy_groups_the_strongest_effects():
     table = pu.tree_plot(fit, term=fit.terms[0], top=15).table
     assert sorted(table.rows()) == sorted(fit.of_term(fit.terms[0]).head(15).rows())
     assert table["Family"].rle().len() == table["Family"].n_unique()
+    direct = pu.tree_plot(pu.example(), "~ group + batch", method=pu.Linear(), term=fit.terms[0], top=15)
+    assert direct.table.equals(table)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,15 @@ def test_the_steps_are_the_public_calls_with_their_defaults():
     assert [fact for fact in facts if fact not in report.methods] == []
 
 
+def test_a_method_keeps_its_options_and_describes_itself():
+    study, method = two_groups(), pu.PoissonLognormal(prior="gamma")
+    report = pu.report(study, "group", method=method, **QUICK)
+    assert_frame_equal(report.table, pu.differential_abundance(study, "group", prior="gamma").table)
+    assert (report.settings["method"], report.settings["prior"]) == ("poisson_lognormal", "gamma")
+    assert method.description in report.methods
+    assert pu.PoissonLognormal().description not in report.methods
+
+
 def test_every_test_allows_for_units():
     subjects = np.repeat(np.arange(8), 3)
     effects = np.random.default_rng(1).normal(0, 1, (40, 8))[:, subjects]

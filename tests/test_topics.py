@@ -229,6 +229,15 @@ def test_differential_topics_find_the_change_and_carry_the_uncertainty(grouped):
         pu.differential_topics(grouped.study, "group")
 
 
+def test_differential_topics_take_a_method_with_its_options(grouped):
+    usual, narrow = (
+        pu.differential_topics(grouped, "group", method=method, draws=2)
+        for method in (None, pu.PoissonLognormal(effect_sd=0.01))
+    )
+    assert (narrow.settings["method"], narrow.settings["effect_sd"]) == ("poisson_lognormal", 0.01)
+    assert narrow.table["log2_fold_change"].abs().max() < 0.1 < 1 < usual.table["log2_fold_change"].abs().min()
+
+
 @unmixed
 def test_an_absent_topic_does_not_seem_commoner_in_a_shallow_group():
     random = np.random.default_rng(0)

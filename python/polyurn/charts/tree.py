@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
+from polyurn.abundance.methods import OptionalMethod, as_method
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import InputError, counted
@@ -30,6 +31,7 @@ def tree_plot(
     term: str | None = None,
     reference: Reference = None,
     unit: Unit = None,
+    method: OptionalMethod = None,
     normalization: str | None = None,
     center: Center = None,
     by: By = None,
@@ -46,10 +48,11 @@ def tree_plot(
 
     Args:
         data: A study, for abundances; or a fit of differential abundance, for its fold changes.
-        formula: A design to fit to the study with the default settings, to show its fold changes.
+        formula: A design to fit to the study, to show its fold changes.
         term: The term whose fold changes are shown; by default the last.
         reference: With a formula, the level of any factor that the others are compared with.
         unit: With a formula, the column of subjects, pairs or cages.
+        method: With a formula, the model of differential abundance.
         normalization: With a formula, as in differential abundance; by default "total", for relative abundance.
         center: With a formula, whether changes are measured against the typical feature.
         by: For abundances, the column whose groups stand side by side.
@@ -67,7 +70,9 @@ def tree_plot(
     if fit is not None:
         _refuse_given("a study, and this is a fit already", formula=formula)
     if formula is None:
-        _refuse_given("a formula", reference=reference, unit=unit, normalization=normalization, center=center)
+        _refuse_given(
+            "a formula", reference=reference, unit=unit, method=method, normalization=normalization, center=center
+        )
     if has_effects:
         _refuse_given("abundances only", by=by, order=order, annotate=annotate, transform=transform)
     else:
@@ -77,7 +82,13 @@ def tree_plot(
         raise InputError("A tree plot needs a tree (tree=, --tree), or a taxonomy with ranks such as Family.")
     if formula is not None:
         fit = differential_abundance(
-            study, formula, reference=reference, unit=unit, normalization=normalization or "total", center=center
+            study,
+            formula,
+            reference=reference,
+            unit=unit,
+            method=as_method(method),
+            normalization=normalization or "total",
+            center=center,
         )
 
     tested = fit.of_term(term) if fit else None

@@ -26,13 +26,6 @@ _DISTANCES = {
     "weighted_unifrac": "normalized weighted UniFrac distances",
     "dpcoa": "DPCoA distances",
 }
-_MODELS = {
-    "poisson_lognormal": "a Bayesian Poisson-lognormal model (Jonsson et al. 2017), with a prior for the "
-    "overdispersion that follows abundance",
-    "negative_binomial": "a negative binomial regression",
-    "linear": "a linear model of log abundances with moderated variances (Smyth 2004)",
-    "presence": "a regression of presence and absence",
-}
 
 
 def versions() -> dict[str, str]:
@@ -114,12 +107,12 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
     yield (
         f"Differential abundance was tested in {counted(tested, 'feature')}, each present in at least "
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
-        f"{_MODELS[used['method']]}{intercepts}."
+        f"{fit.method.description}{intercepts}."
     )
     if not outcome.study.is_counts:
         yield "Zeros were taken as values below each sample's detection limit, which its least values gave."
     yield f"Effects are {fit.measure}."
-    if used["method"] != "presence":
+    if fit.method.models_abundance:
         yield "They count anything below half a read as half a read, and the tests allow for unequal variances."
     if len(ess := fit.table["ess"].drop_nulls().to_numpy()):
         r_hat = fit.table["r_hat"].drop_nulls().to_numpy().max()

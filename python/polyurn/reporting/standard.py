@@ -145,7 +145,6 @@ def report(
         rarefy: The depth at which diversity and depth-sensitive distances are measured. By default the least depth
             that is at least a tenth of the median.
         metric: The distance for the ordination and PERMANOVA.
-        method: The model of differential abundance; by default "poisson_lognormal".
         permutations: How many to draw for each permutation test.
         title: The page's heading.
 
@@ -155,7 +154,7 @@ def report(
     """
     # A mistaken option is an error here, so that no step takes it for a reason not to run.
     check_scale(require_study(study), normalization, center)
-    method = as_method(method).name
+    method = as_method(method)
     if not isinstance(rarefy, bool | None):
         check_number("rarefy", rarefy, 1, whole=True)
     if rarefy:
@@ -183,7 +182,8 @@ def report(
     outcome = analyse(study, controls, options, threads, progress)
     steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
     # The page shows the settings, so they must be whole before it is written.
-    settings = settings_of("report", **vars(outcome.options), title=title, steps=steps, skipped=outcome.skipped)
+    used = vars(outcome.options) | method.settings
+    settings = settings_of("report", **used, title=title, steps=steps, skipped=outcome.skipped)
     fit = outcome.results.get("differential_abundance")
     result = Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
     if target is not None:

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
+from polyurn.abundance.method import Method
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import PolyurnError, PolyurnWarning, counted, warn
 from polyurn.base.running import Progress
@@ -50,7 +51,7 @@ class Options:
     rank: str | None
     rarefy: int | bool | None
     metric: Metric
-    method: str
+    method: Method
     permutations: int
     seed: int
     normalization: str = "total"

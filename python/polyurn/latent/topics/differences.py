@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.method import Method
-from polyurn.abundance.methods.presence import Presence
-from polyurn.abundance.result import abbreviated
+from polyurn.abundance.methods import OptionalMethod, as_method
+from polyurn.abundance.result import DifferentialAbundance, abbreviated
 from polyurn.base.arrays import Floats, sparse
 from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.executors import spread
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MOST_PLOTTED_TERMS = 6
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DifferentialTopics(Result):
@@ -50,15 +53,17 @@ class DifferentialTopics(Result):
             `differential_abundance`. `from_theta` is the fraction of the variance that the uncertainty of θ adds.
         overall: For each term of several coefficients, the test that a topic differs along it at all.
         model: The topic model.
+        method: The method of differential abundance that each draw was given to.
     """
 
     overall: pl.DataFrame
     model: TopicModel
+    method: Method
 
     @property
     def effect(self) -> str:
         """What `log2_fold_change` holds: "log2 fold change", or for presence "log2 odds ratio"."""
-        return Presence.effect if self.settings["method"] == "presence" else Method.effect
+        return self.method.effect
 
     def headline(self) -> str:
         terms, found = self.table["term"].to_numpy(), self.table["q_value"].to_numpy() <= DISCOVERY
@@ -104,7 +109,8 @@ class DifferentialTopics(Result):
         terms = self.settings["terms"]
         if term is not None:
             check_choice("term", term, terms)
-        return changes(self.table, [term] if term else terms[-1 if ax else -6 :], DISCOVERY, self.effect, ax)
+        shown = [term] if term else terms[-1 if ax else -_MOST_PLOTTED_TERMS :]
+        return changes(self.table, shown, DISCOVERY, self.effect, ax)
 
 
 @analysis
@@ -115,7 +121,7 @@ def differential_topics(
     topics: int | None = None,
     reference: Reference = None,
     unit: Unit = None,
-    method: str | None = None,
+    method: OptionalMethod = None,
     normalization: Normalization = "total",
     center: Center = None,
     draws: Annotated[int, Option(bounds=Bounds(2, MOST_DRAWS, whole=True))] = 20,
@@ -126,12 +132,12 @@ def differential_topics(
     """Find the topics whose relative abundance differs between groups or along a covariate.
 
     Each of several posterior draws of θ, times the samples' depths, is a table of counts for
-    differential_abundance. Rubin's rules pool the answers, so that they carry the uncertainty of θ.
+    differential_abundance. Rubin's rules pool the answers, so that they carry the uncertainty of θ: over m
+    draws, the variance is the mean squared standard error plus (1 + 1/m) times the variance of the estimates.
 
     Args:
         data: A topic model, or a study to fit one to with the defaults.
         topics: The number of topics to fit to a study.
-        method: The method of differential abundance; by default its own.
         draws: The posterior draws of θ to pool.
 
     >>> import polyurn as pu
@@ -141,67 +147,78 @@ def differential_topics(
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
     check_scale(study, normalization, center)
-    design = Design.of(formula, study, reference, unit=unit)
-    if isinstance(data, TopicModel) and topics not in (None, data.settings["topics"]):
-        raise InputError(f"The model has {counted(data.settings['topics'], 'topic')}. Leave out topics={topics}.")
-    if (count := data.settings["topics"] if isinstance(data, TopicModel) else topics) is None:
-        raise InputError("Give the number of topics as topics= (--topics), or a model from pu.topics.")
-    check_number("The number of topics to compare", count, 2, whole=True)
-    given = {name: value for name, value in (("unit", unit), ("method", method)) if value is not None}
-    model = (
-        data
-        if isinstance(data, TopicModel)
-        else topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
-    )
+    method, design = as_method(method), Design.of(formula, study, reference, unit=unit)
+    method.check_design(design)
+    count = _topic_count(data, topics)
+    if isinstance(data, TopicModel):
+        model = data
+    else:
+        model = topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
 
     with running(seed, threads, progress) as run:
         even = EvenDraws.of(model, design.matrix, run)
         limit, thetas = even.detection_limit, evenly(even.thetas, draws).astype(np.float64)
-        thetas = np.where(thetas > limit, thetas, 0) if method == "presence" else np.maximum(thetas, limit)
-        items = [(theta.T * even.depths, (run.seed + number) % 2**64) for number, theta in enumerate(thetas)]
-        samples, options = study.samples, {"reference": reference, "normalization": normalization, "center": center}
-        if normalization not in NORMALIZATIONS and not is_load(normalization):
-            # Known sizes shrink with the reads that were thinned away.
-            sizes = np.exp(log_offsets(study, normalization)) * even.depths / study.depths
-            samples = samples.replace_column(samples.columns.index(normalization), pl.Series(normalization, sizes))
-        shared = (samples, study._numeric, formula, options | given)
-        fits = spread(_fit, shared, items, "testing draws of θ", None, run)
-    tables, overalls = zip(*fits, strict=True)
+        thetas = np.maximum(thetas, limit) if method.models_abundance else np.where(thetas > limit, thetas, 0)
+        samples = _thinned_samples(study, normalization, even.depths)
+        studies = [_study_of_topics(theta.T * even.depths, samples, study._numeric) for theta in thetas]
+        test = functools.partial(
+            differential_abundance,
+            formula=formula,
+            reference=reference,
+            unit=unit,
+            method=method,
+            normalization=normalization,
+            center=center,
+            min_prevalence=0,
+            progress=False,
+        )
+        items = [(one, (run.seed + number) % 2**64) for number, one in enumerate(studies)]
+        fits = spread(_test_draw, test, items, "testing draws of θ", None, run)
     settings = settings_of(
         "differential_topics",
-        formula=formula if isinstance(formula, str) else list(formula),
         reference=dict(reference or {}),
         terms=list(design.names[1:]),
         topics=count,
-        unit=unit,
-        method=method,
-        normalization=normalization,
-        center=center,
+        **method.settings,
         draws=len(thetas),
         detection_limit=limit,
         reads_kept=float(even.depths.sum() / study.depths.sum()),
-        seed=seed,
     )
-    return DifferentialTopics(_pooled_effects(tables, model), settings, _pooled_overall(overalls, model), model)
+    table = _pooled_effects([fit.table for fit in fits], model)
+    return DifferentialTopics(table, settings, _pooled_overall([fit.overall for fit in fits], model), model, method)
 
 
-def _fit(
-    shared: tuple[pl.DataFrame, frozenset[str], Formula, dict[str, Any]], item: tuple[Floats, int], threads: int
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    (samples, numeric, formula, options), (reads, seed) = shared, item
-    names = [str(topic + 1) for topic in range(len(reads))]
-    ids = samples.to_series().to_list()
+def _topic_count(data: Study | TopicModel, topics: int | None) -> int:
+    if isinstance(data, TopicModel):
+        if topics not in (None, data.settings["topics"]):
+            raise InputError(f"The model has {counted(data.settings['topics'], 'topic')}. Leave out topics={topics}.")
+        topics = data.settings["topics"]
+    if topics is None:
+        raise InputError("Give the number of topics as topics= (--topics), or a model from pu.topics.")
+    check_number("The number of topics to compare", topics, 2, whole=True)
+    return topics
+
+
+def _thinned_samples(study: Study, normalization: str, depths: Floats) -> pl.DataFrame:
+    """The sample table, in which a column of known size factors shrinks with the reads that were thinned away."""
+    if normalization in NORMALIZATIONS or is_load(normalization):
+        return study.samples
+    size_factors = pl.Series(normalization, np.exp(log_offsets(study, normalization)) * depths / study.depths)
+    return study.samples.replace_column(study.samples.columns.index(normalization), size_factors)
+
+
+def _study_of_topics(reads: Floats, samples: pl.DataFrame, numeric: frozenset[str]) -> Study:
+    """From topics × samples. Each topic is a feature, whose id is its number."""
+    names, ids = [str(topic + 1) for topic in range(len(reads))], samples.to_series().to_list()
     counts = Table(sparse(np.rint(reads)), names, ids, "the topics", samples=samples, numeric=numeric)
-    fit = differential_abundance(
-        Study(counts, orientation="features_in_rows"),
-        formula,
-        min_prevalence=0,
-        seed=seed,
-        threads=threads or None,
-        progress=False,
-        **options,
-    )
-    return fit.table, fit.overall
+    return Study(counts, orientation="features_in_rows")
+
+
+def _test_draw(
+    test: Callable[..., DifferentialAbundance], item: tuple[Study, int], threads: int
+) -> DifferentialAbundance:
+    study, seed = item
+    return test(study, seed=seed, threads=threads or None)
 
 
 def _pooled_effects(tables: Sequence[pl.DataFrame], model: TopicModel) -> pl.DataFrame:
