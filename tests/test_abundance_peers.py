@@ -58,11 +58,15 @@ def test_the_negative_binomial_s_own_dispersions_and_changes_are_near_edger_s():
     assert np.median(np.abs(np.log(table["overdispersion"].to_numpy() / edger.dispersion))) < 0.1
 
 
-def test_the_likeliest_variance_ratio_and_the_errors_there_are_lmer_s(monkeypatch):
-    # A fine grid, and no prior for the ratio: the posterior is then the restricted likelihood.
-    monkeypatch.setattr("polyurn.stats.mixed_model._LN_VARIANCE_RATIOS", np.arange(-2, 3, 0.005))
+@pytest.fixture
+def unmoderated(monkeypatch):
+    """Without the two shared priors, the posterior of the variance ratio is its restricted likelihood."""
     monkeypatch.setattr("polyurn.stats.mixed_model.normal_prior", lambda *_: 0)
     monkeypatch.setattr("polyurn.stats.mixed_model.variance_prior", lambda variances, *_: (variances, 1e-9))
+
+
+def test_the_likeliest_variance_ratio_and_the_errors_there_are_lmer_s(unmoderated, monkeypatch):
+    monkeypatch.setattr("polyurn.stats.mixed_model._LN_VARIANCE_RATIOS", np.arange(-2, 3, 0.005))
     lmer = stored("lmer")
     model, _ = MixedModel.of(lmer.logs, lmer.design, lmer.subject, np.ones(20))
     likeliest = replace(model, posterior=model.posterior == model.posterior.max(axis=1, keepdims=True))
@@ -71,12 +75,12 @@ def test_the_likeliest_variance_ratio_and_the_errors_there_are_lmer_s(monkeypatc
     assert_allclose(np.sqrt(covariances.diagonal(axis1=1, axis2=2)), lmer.std_error, rtol=2e-3)
 
 
-def test_averaged_over_the_variance_ratio_the_tests_stay_near_lmertest_s():
+def test_averaged_over_the_variance_ratio_the_tests_stay_near_lmertest_s(unmoderated):
     lmer = stored("lmer")
-    model, _ = MixedModel.of(lmer.logs, lmer.design, lmer.subject, np.ones(20), most_prior_df=0.1)
+    model, _ = MixedModel.of(lmer.logs, lmer.design, lmer.subject, np.ones(20))
     for column in (0, 1):
         test = FTest.wald(*model.contrast(np.eye(3)[[column + 1]]))
-        # The shared prior pulls a feature with an unusual ratio away from lmer, so this is of the median feature.
+        # Where the ratio may be zero, its average and its mode differ, so this is of the median feature.
         assert np.median(np.abs(test.estimate - lmer.coefficient[:, column]) / lmer.std_error[:, column]) < 0.03
         assert np.median(np.abs(test.std_error / lmer.std_error[:, column] - 1)) < 0.05
-        assert np.median(np.abs(test.df / lmer.df[:, column] - 1)) < 0.1
+        assert np.median(np.abs(test.df / lmer.df[:, column] - 1)) < 0.05

@@ -17,14 +17,15 @@ from polyurn.stats.even_depths import kept_fractions
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
+# The constants are judgements, except where a comment says how one was chosen.
 # This many of a sample's least distinct values are searched for a common unit, of which the least may be a multiple.
 _LEAST_VALUES, _LARGEST_MULTIPLE = 12, 10
 # A unit counts if arbitrary values would lie as close to its multiples with at most this probability.
 _COINCIDENCE = 1e-5
 # Without a unit, the gaps between this many least values show how far below them the limit lies.
 _GAP_VALUES = 5
-# Features in this fraction of the samples show whether values are steadier than so few reads could be. If so, one read is
-# made smaller, until counting noise is this fraction of the variance in three quarters of them.
+# Features in this fraction of the samples show whether values are steadier than so few reads could be. If so, one read
+# is made smaller, until counting noise is this fraction of the variance in three quarters of them.
 _DENSE, _NOISE_FRACTION = 0.9, 0.25
 # Reads are random and a profiler's limit is sharp. This multiple of that limit, as one read, matched the two best on
 # simulated profiles and on marine genes divided by lengths.
