@@ -136,6 +136,14 @@ def _draws(old: Fields) -> Fields:
     return old | {"coefficient": old["log2_fold_change"]}
 
 
+def _differential_topics(old: Fields) -> Fields:
+    return old | {"method": as_method(old["settings"]["method"])}
+
+
+def _options(old: Fields) -> Fields:
+    return old | {"method": as_method(old["method"])}
+
+
 def _outcome(old: Fields) -> Fields:
     return old | {"design": replace(old["design"], random=random_terms(old["study"].samples, old["options"].unit))}
 
@@ -201,8 +209,10 @@ def _bootstrap_fit(old: SimpleNamespace, time: str, problem: Problem, hypotheses
 
 _CHANGES: dict[str, Callable[[Fields], Fields]] = {
     "DifferentialAbundance": _differential_abundance,
+    "DifferentialTopics": _differential_topics,
     "Distances": _distances,
     "Draws": _draws,
+    "Options": _options,
     "Outcome": _outcome,
     "Report": _report,
 }
