@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from every_result import answers_of, study, tables_of
+from every_result import answers_of, made, study, tables_of
 from polars.testing import assert_frame_equal
 from polyurn.cli import main
 from polyurn.saved.unpickling import unpickled
@@ -144,6 +144,13 @@ def test_a_pickle_can_call_nothing(stored, tmp_path):
         with pytest.raises(pu.InputError, match="which is no part of a result in format 1"):
             pu.load(file)
     assert not made.exists()
+
+
+def test_a_report_claims_only_what_was_done_then(stored):
+    methods = pu.load(stored / "report.pickle").methods
+    assert "normalized by median ratios, against the typical feature" in methods
+    assert "unequal variances" not in methods
+    assert "unequal variances" in made("report").methods
 
 
 def test_a_stored_formula_is_never_evaluated(stored, tmp_path):

@@ -84,7 +84,7 @@ def test_a_new_format_is_written_found_and_read_in_every_role(register, tmp_path
 
 def test_a_format_that_is_only_read_is_not_taken_for_a_folder_to_write(register, tmp_path):
     register(FORMATS, replace(TOY, write=None))
-    with pytest.raises(pu.OutputError, match=r"Name a \.biom, \.parquet, \.tsv"):
+    with pytest.raises(pu.OutputError, match=r"Name a \.biom, \.parquet, \.polyurn, \.tsv"):
         STUDY.write(tmp_path / "study.toy")
 
 

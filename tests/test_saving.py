@@ -4,6 +4,8 @@ import functools
 import io
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 import zoneinfo
 from dataclasses import dataclass, replace
@@ -66,6 +68,23 @@ def test_every_public_class_has_a_round_trip():
     assert not untried, "add a call to tests/every_result.py"
 
 
+def test_a_fresh_process_finds_parts_that_only_another_analysis_imports(tmp_path):
+    file = made("block_bootstrap").save(tmp_path / "fit.polyurn")
+    code = "import sys, polyurn; print(polyurn.load(sys.argv[1]).method.name)"
+    assert subprocess.check_output([sys.executable, "-c", code, file], text=True).strip() == "block_bootstrap"
+
+
+def test_an_earlier_format_goes_through_its_migration(tmp_path, monkeypatch):
+    def with_notes(index):
+        whole(index)["fields"]["notes"] = {"tuple": ["migrated"]}
+        return index
+
+    file = rewritten(tmp_path, lambda index, _: whole(index)["fields"].pop("notes"))
+    monkeypatch.setitem(bundle.MIGRATIONS, bundle.FORMAT, with_notes)
+    monkeypatch.setattr(bundle, "FORMAT", bundle.FORMAT + 1)
+    assert pu.load(file).notes == ("migrated",)
+
+
 def test_values_that_json_lacks_are_kept(tmp_path):
     when = datetime.datetime(2020, 1, 2, 3, tzinfo=zoneinfo.ZoneInfo("Europe/Paris"))
     settings = {
@@ -115,6 +134,13 @@ def test_a_folder_of_results_holds_the_result(tmp_path):
     (tmp_path / "result.polyurn").unlink()
     with pytest.raises(pu.InputError, match=r"has no result\.polyurn"):
         pu.load(tmp_path)
+
+
+def test_read_takes_a_saved_study_and_points_to_load_for_a_result(tmp_path):
+    for file in (study().save(tmp_path / "saved.polyurn"), *study().write(tmp_path / "written.polyurn")):
+        assert_alike(tables_of(study()), tables_of(pu.read(file)), {})
+    with pytest.raises(pu.InputError, match=r"holds a saved SizeFactors, not a study\. Open it with pu\.load"):
+        pu.read(made("size_factors").save(tmp_path / "result.polyurn"))
 
 
 def test_a_failed_save_leaves_the_older_file(tmp_path):

@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -43,6 +43,7 @@ _CELLS = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, byt
 _SPARSE_LAYOUTS = ("csr", "csc")
 # An array is compressed if its start shrinks by a fifth. Counts do; draws and distances would only take longer.
 _TRIAL_BYTES, _WORTH_COMPRESSING = 2**16, 0.8
+_QUICKEST = 1
 
 
 def save(whole: object, file: str | os.PathLike[str]) -> Path:
@@ -67,11 +68,12 @@ def write_bundle(whole: object, path: Path) -> None:
     kind = kinds.kind_of(type(whole))
     if not can_save(whole):
         raise OutputError(f"Cannot save a {kind}, which is not one of polyurn's own classes.")
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w", compresslevel=_QUICKEST) as archive:
         packer = _Packer(archive, kinds.kinds_within(type(whole)))
         packer.packed(whole)
         index = {"format": FORMAT, "version": _core.VERSION, "kind": kind, "parts": packer.parts}
-        archive.writestr(_member(INDEX, compress=True), json.dumps(index, allow_nan=False))
+        with _new_member(archive, INDEX, compress=True) as file:
+            file.write(json.dumps(index, allow_nan=False).encode())
 
 
 def read_bundle(content: io.BufferedIOBase, source: str) -> Any:
@@ -97,12 +99,10 @@ def _current(index: dict[str, Any], source: str) -> dict[str, Any]:
     return index
 
 
-def _member(name: str, *, compress: bool) -> zipfile.ZipInfo:
+def _new_member(archive: zipfile.ZipFile, name: str, *, compress: bool) -> IO[bytes]:
     """It has no date, so the same result always gives the same bytes."""
-    member = zipfile.ZipInfo(name)
-    member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    member.external_attr = 0o644 << 16
-    return member
+    archive.compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    return archive.open(name, "w", force_zip64=True)
 
 
 class _Packer:
@@ -170,18 +170,19 @@ class _Packer:
             texts = {name: [None if one is None else str(one) for one in table[name]] for name in objects}
             table = table.with_columns(pl.DataFrame(texts))
         name = f"{len(self.parts)}.parquet"
-        self._archive.writestr(_member(name, compress=False), frame_bytes(table))
+        with _new_member(self._archive, name, compress=False) as file:
+            file.write(frame_bytes(table))
         return name
 
     def _array(self, array: np.ndarray) -> str:
         start = array.flat[: _TRIAL_BYTES // array.itemsize].tobytes()
-        compress = len(zlib.compress(start, 1)) < _WORTH_COMPRESSING * len(start)
+        compress = len(zlib.compress(start, _QUICKEST)) < _WORTH_COMPRESSING * len(start)
         # A file that unpacks to more than the limit could not be opened again.
         compress &= self._compressed_bytes + array.nbytes < MOST_BYTES / 2
         if compress:
             self._compressed_bytes += array.nbytes
         name = f"{len(self.parts)}.npy"
-        with self._archive.open(_member(name, compress=compress), "w", force_zip64=True) as file:
+        with _new_member(self._archive, name, compress=compress) as file:
             np.save(file, array, allow_pickle=False)
         return name
 
@@ -248,7 +249,7 @@ class _Unpacker:
                 return checked_sparse(layout, self._value(arrays), shape)
         raise ValueError(f"it has a part of the unknown sort {next(iter(part))!r}")
 
-    def _opened(self, name: str) -> Any:
+    def _opened(self, name: str) -> IO[bytes]:
         """Each file is read once, so the archive's size bounds the memory that it takes."""
         self._unread.remove(name)
         return self._archive.open(name)

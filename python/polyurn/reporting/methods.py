@@ -109,10 +109,12 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
         f"{fit.method.description}{intercepts}."
     )
-    if not outcome.study.is_counts:
+    # A report from format 1 has no column `effect`. It took zeros as they were, and its effects are the coefficients.
+    allows_for_limits = "effect" in fit.table.columns
+    if allows_for_limits and not outcome.study.is_counts:
         yield "Zeros were taken as values below each sample's detection limit, which its least values gave."
     yield f"Effects are {fit.measure}."
-    if fit.method.models_abundance:
+    if allows_for_limits and fit.method.models_abundance:
         yield "They count anything below half a read as half a read, and the tests allow for unequal variances."
     if len(ess := fit.table["ess"].drop_nulls().to_numpy()):
         r_hat = fit.table["r_hat"].drop_nulls().to_numpy().max()

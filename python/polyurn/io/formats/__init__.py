@@ -4,7 +4,7 @@ A tool's table that its header gives away needs no format: see `polyurn.data.lay
 """
 
 from polyurn.io.format import Format
-from polyurn.io.formats import biom, excel, h5ad, htseq, kraken, metaphlan, mothur, mpa, parquet, r, table
+from polyurn.io.formats import biom, excel, h5ad, htseq, kraken, metaphlan, mothur, mpa, parquet, r, saved, table
 
 # The first that knows a file reads it, so a special case stands before the general one.
 FORMATS: list[Format] = [
@@ -12,6 +12,7 @@ FORMATS: list[Format] = [
     biom.HDF5,
     biom.JSON,
     parquet.FORMAT,
+    saved.FORMAT,
     excel.FORMAT,
     r.FORMAT,
     kraken.FORMAT,
