@@ -37,7 +37,11 @@ class ShellForm:
 class Option:
     """`help` may be left to the call's own docstring, which also overrides it.
 
-    An option that is not `recorded` cannot change the answer, so it stays out of a result's settings.
+    An option that is not `recorded` cannot change the answer, so it stays out of a result's settings, and a rerun
+    never sets it. For a path to write to, `write` is called with the result, once its settings are complete, and the path.
+
+    One that `picks_samples` takes a condition on the sample table, and `--min-depth` spares the samples that meet it.
+    One that `names_labels` names a column that describes the samples, even if it holds numbers.
     """
 
     help: str = ""
@@ -45,6 +49,9 @@ class Option:
     shell: ShellForm | None = None
     in_shell: bool = True
     recorded: bool = True
+    write: Callable[[Any, Any], object] | None = None
+    picks_samples: bool = False
+    names_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,10 @@ class Declared:
 
     def check(self, value: object) -> None:
         _check(self.parameter.name, self.kind, self.option, value)
+
+    def takes(self, kind: type) -> bool:
+        """Whether its annotation is this class, or a union that has it."""
+        return any((get_origin(part) or part) is kind for part in (self.kind, *get_args(self.kind)))
 
 
 def check_option(name: str, alias: Any, value: object) -> None:

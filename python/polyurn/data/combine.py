@@ -9,6 +9,7 @@ from polyurn.base.errors import InputError, counted, listing
 from polyurn.data.frames import stack
 from polyurn.data.ids import positions, with_text_ids
 from polyurn.data.joining import Origin
+from polyurn.data.steps import Step, made_by, step_of
 from polyurn.data.study import Study
 
 
@@ -33,14 +34,22 @@ def concat(studies: Sequence[Study]) -> Study:
             )
     features = taxonomy.agg(pl.all().drop_nulls().first())
     ids = features.to_series().to_list()
-    parts = [indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one._matrix for one in studies]
-    joined = studies[0].derive(sparse(hstack(parts)), samples, features)
-    joined._notes = tuple(dict.fromkeys(note for study in studies for note in study.notes))
+    parts = [indicator(positions(one.feature_ids, ids, "feature"), len(ids)).T @ one.to_sparse() for one in studies]
+    notes = list(dict.fromkeys(note for study in studies for note in study.notes))
+    origin = None
     if len(studies) > 1:
         numeric = frozenset[str]().union(*(study._numeric for study in studies))
-        joined._origin = Origin(counted(len(studies), "table") + " side by side", "as each was read", {}, numeric)
-    trees = [study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)]
-    joined._tree = trees[0] if trees else None
-    if not trees and any(study._tree for study in studies):
-        joined._notes += ("No study's tree holds all the features, so there is no tree.",)
-    return joined
+        origin = Origin(counted(len(studies), "table") + " side by side", "as each was read", {}, numeric)
+    tree = next((study._tree for study in studies if study._tree and set(ids) <= set(study._tree.tips)), None)
+    if tree is None and any(study._tree for study in studies):
+        notes.append("No study's tree holds all the features, so there is no tree.")
+    matrix, steps = sparse(hstack(parts)), _steps_of(studies)
+    return studies[0].derive(matrix, samples, features, steps=steps, notes=notes, tree=tree, origin=origin)
+
+
+def _steps_of(studies: Sequence[Study]) -> list[Step]:
+    """The longest history goes on, and holds the others. So adding studies one by one does not nest ever deeper."""
+    histories = [study._steps for study in studies]
+    longest = histories.index(max(histories, key=len))
+    before, after = ([made_by(steps) for steps in part] for part in (histories[:longest], histories[longest + 1 :]))
+    return [*histories[longest], step_of("concat", before=before, after=after)]

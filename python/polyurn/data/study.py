@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from polyurn.data import adapters
 from polyurn.data.ids import checked_ids, chosen_rows, ids_where, positions, sample_column, take_rows, wide_frame
 from polyurn.data.joining import Origin, joined
 from polyurn.data.lineages import group_by_rank
+from polyurn.data.steps import Step, copied, in_memory, selection, step_of
 from polyurn.data.tree import Tree
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class Study:
     _tree: Tree | None
     _notes: tuple[str, ...]
     _origin: Origin
-    _steps: tuple[Mapping[str, Any], ...] = ()
+    _steps: tuple[Step, ...] = ()
 
     def __init__(
         self,
@@ -75,21 +77,37 @@ class Study:
         table = adapters.as_table(counts, samples, taxonomy, orientation, feature_ids, sample_ids)
         parts = joined(table, samples, taxonomy, tree, unmatched, orientation)
         self._matrix, self._samples, self._taxonomy, self._tree, self._notes, self._origin = parts
+        self._steps = (in_memory("a study that was built in memory, not read from files"),)
 
     def derive(
         self,
-        matrix: Sparse,
+        matrix: Sparse | None = None,
         samples: pl.DataFrame | None = None,
         taxonomy: pl.DataFrame | None = None,
         *,
-        step: Mapping[str, Any] | None = None,
+        step: Step | None = None,
+        steps: Iterable[Step] | None = None,
+        notes: Iterable[str] | None = None,
+        tree: Tree | EllipsisType | None = ...,
+        origin: Origin | None = None,
     ) -> Self:
-        """A study of other values, which keeps the rest. Give the `step` if the study goes back to the user."""
+        """A study with other parts, which keeps the rest.
+
+        If it goes back to the user, give the `step` that makes it from this one, or all its `steps`.
+        """
         changed = copy.copy(self)
-        changed._matrix = sparse(matrix)
+        changed._matrix = self._matrix if matrix is None else sparse(matrix)
         changed._samples = self._samples if samples is None else samples
         changed._taxonomy = self._taxonomy if taxonomy is None else taxonomy
-        changed._steps = self._steps if step is None else (*self._steps, step)
+        changed._notes = self._notes if notes is None else tuple(notes)
+        changed._tree = self._tree if tree is ... else tree
+        changed._origin = origin or self._origin
+        if steps is not None:
+            changed._steps = tuple(steps)
+        elif step is not None:
+            changed._steps = (*self._steps, step)
+        else:
+            changed._steps = (in_memory("a study that an analysis made for its own use"),)
         return changed
 
     @property
@@ -143,6 +161,11 @@ class Study:
     def notes(self) -> tuple[str, ...]:
         """What was assumed or left out when the study was read."""
         return self._notes
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        """How the study was made, as JSON data: the files that were read, with their checksums, and each change."""
+        return copied(self._steps)
 
     def to_numpy(self) -> np.ndarray:
         """Features × samples: integers for counts, and floats otherwise."""
@@ -220,11 +243,14 @@ class Study:
             min_depth: The least total of a sample.
         """
         check_number("min_depth", min_depth, 0)
-        kept = chosen_rows(self._samples, condition, ids, "sample") & (self.depths >= min_depth)
+        chosen, asked = _chosen(self._samples, condition, ids, "sample")
+        kept = chosen & (self.depths >= min_depth)
         if not kept.any():
-            deepest = f" The deepest has a total of {self.depths.max():,.6g}." * bool(min_depth > self.depths.max())
+            greatest = self.depths.max()
+            deepest = f" The deepest has a total of {greatest:,.6g}." if min_depth > greatest else ""
             raise InputError(f"None of the {self.shape[1]:,} samples passes the filter.{deepest}")
-        return self.derive(self._matrix[:, kept], samples=take_rows(self._samples, kept))
+        step = step_of("filter_samples", ids=asked, min_depth=min_depth)
+        return self.derive(self._matrix[:, kept], samples=take_rows(self._samples, kept), step=step)
 
     def filter_features(
         self,
@@ -243,18 +269,26 @@ class Study:
             ids: The features to keep.
             min_count: The value from which a feature counts as present in a sample; by default any above 0.
             min_samples: The fewest samples in which it must be present; 1 if only `min_count` is given.
-            min_prevalence: The least share of samples in which it must be present.
+            min_prevalence: The least fraction of samples in which it must be present.
             min_mean: The least mean value over all samples.
         """
         if min_samples is None:
             min_samples = 0 if min_count is None else 1
         check_number("min_mean", min_mean, 0)
-        kept = chosen_rows(self._taxonomy, condition, ids, "feature")
+        kept, asked = _chosen(self._taxonomy, condition, ids, "feature")
         kept &= self.is_prevalent(min_count=min_count, min_samples=min_samples, min_prevalence=min_prevalence)
         kept &= self._matrix.sum(axis=1) / self.shape[1] >= min_mean
         if not kept.any():
             raise InputError(f"None of the {self.shape[0]:,} features passes the filter.")
-        return self.derive(self._matrix[kept], taxonomy=take_rows(self._taxonomy, kept))
+        step = step_of(
+            "filter_features",
+            ids=asked,
+            min_count=min_count,
+            min_samples=min_samples,
+            min_prevalence=min_prevalence,
+            min_mean=min_mean,
+        )
+        return self.derive(self._matrix[kept], taxonomy=take_rows(self._taxonomy, kept), step=step)
 
     def is_prevalent(self, *, min_count: float | None = None, min_samples: int, min_prevalence: float) -> np.ndarray:
         """Whether each feature is present in enough samples, as `filter_features` means it."""
@@ -281,7 +315,8 @@ class Study:
         agreed = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
         merged = relabelled.group_by(relabelled.columns[0], maintain_order=True).agg(agreed)
         groups = positions(labels, checked_ids(merged.to_series(), "sample", f"column {column!r}"), "sample")
-        return self.derive(self._matrix @ indicator(groups, merged.height), samples=merged)
+        step = step_of("merge_samples", column=column)
+        return self.derive(self._matrix @ indicator(groups, merged.height), samples=merged, step=step)
 
     def thin(
         self,
@@ -295,11 +330,12 @@ class Study:
         """Keeps each read with this probability: in every cell, or only in the given features and samples."""
         check_number("probability", probability, 0, 1)
         self.require_counts("Thinning")
-        rows = chosen_rows(self._taxonomy, None, features, "feature")
-        columns = chosen_rows(self._samples, None, samples, "sample")
+        rows, asked_features = _chosen(self._taxonomy, None, features, "feature")
+        columns, asked_samples = _chosen(self._samples, None, samples, "sample")
         with running(seed, threads) as run:
             values = _core.thin(sparse_parts(self._matrix), rows, columns, float(probability), run)
-        return self.derive(sparse((values, self._matrix.indices, self._matrix.indptr), self.shape))
+        step = step_of("thin", probability=probability, features=asked_features, samples=asked_samples, seed=seed)
+        return self.derive(sparse((values, self._matrix.indices, self._matrix.indptr), self.shape), step=step)
 
     def rarefy(self, depth: int | None = None, *, seed: int = 0, threads: int | None = None) -> Self:
         """Draws `depth` reads from each sample without replacement; by default as many as the shallowest has.
@@ -317,10 +353,10 @@ class Study:
         with running(seed, threads) as run:
             table.data = _core.rarefy(sparse_parts(table), int(depth), 0, run)
         table.eliminate_zeros()
-        rarefied = deep.derive(sparse(table.T))
+        notes = list(self._notes)
         if shallow:
-            rarefied._notes += (f"Rarefying left out {counted(len(shallow), 'shallower sample')}: {listing(shallow)}.",)
-        return rarefied
+            notes.append(f"Rarefying left out {counted(len(shallow), 'shallower sample')}: {listing(shallow)}.")
+        return self.derive(sparse(table.T), deep._samples, step=step_of("rarefy", depth=depth, seed=seed), notes=notes)
 
     def agglomerate(self, rank: str) -> Self:
         """Adds up the features that share their lineage down to `rank`. Sample totals stay, and the tree goes.
@@ -328,21 +364,31 @@ class Study:
         Features that are not assigned at that rank become "unclassified" of their lowest named ancestor.
         """
         groups, taxonomy = group_by_rank(self._taxonomy, rank)
-        merged = self.derive(sparse(indicator(groups, taxonomy.height).T @ self._matrix), taxonomy=taxonomy)
-        merged._tree = None
-        return merged
+        matrix = sparse(indicator(groups, taxonomy.height).T @ self._matrix)
+        return self.derive(matrix, taxonomy=taxonomy, step=step_of("agglomerate", rank=rank), tree=None)
 
     def __repr__(self) -> str:
         content = counted(int(self._matrix.sum()), "read") if self.is_counts else "not whole counts"
         lines = [f"Study: {counted(self.shape[0], 'feature')} × {counted(self.shape[1], 'sample')}, {content}"]
         for title, table in (("sample columns", self._samples), ("taxonomy", self._taxonomy)):
-            lines += [f"{title}: {listing(table.columns[1:], 12)}"] * (table.width > 1)
-        return "\n  ".join([*lines, *[repr(self._tree)] * (self._tree is not None), *self._notes])
+            if table.width > 1:
+                lines.append(f"{title}: {listing(table.columns[1:], 12)}")
+        if self._tree is not None:
+            lines.append(repr(self._tree))
+        return "\n  ".join([*lines, *self._notes])
 
     def _repr_html_(self) -> str:
         from polyurn.data.display import card
 
         return card(repr(self), *(table for table in (self._samples, self._taxonomy) if table.width > 1), most_rows=5)
+
+
+def _chosen(
+    table: pl.DataFrame, condition: pl.Expr | None, ids: Iterable[str] | None, kind: Literal["sample", "feature"]
+) -> tuple[np.ndarray, dict[str, Any] | None]:
+    """Which rows meet the condition and are among the ids, and what stands for them in a step."""
+    chosen = chosen_rows(table, condition, ids, kind)
+    return chosen, None if condition is None and ids is None else selection(f"{kind}s", table, chosen, condition)
 
 
 def require_study(study: object) -> Study:

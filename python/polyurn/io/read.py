@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from polyurn.base.errors import InputError
+from polyurn.data.steps import step_of
 from polyurn.data.study import Orientation, Study, Unmatched
 from polyurn.data.table import Table
+from polyurn.io.checksums import file_record
 from polyurn.io.files import read_annotations, read_counts, read_tree, read_with_declarations
 from polyurn.io.locating import Files, PathLike, locate, no_counts_in
 from polyurn.io.many import named_after_files, side_by_side
+from polyurn.io.types import types_beside
 
 EXAMPLE = Path(__file__).parent.parent / "example"
 
@@ -37,7 +40,24 @@ def read(
         part: Which table to take from a file that has several: a sheet, an R object or a mothur label.
     """
     files = locate(counts, samples, taxonomy, tree)
-    tables = _tables(files, None if part is None else str(part))
+    part = None if part is None else str(part)
+    study = _study_in(files, unmatched, orientation, part)
+    return study.derive(steps=[step_of("read", **_records(files), unmatched=unmatched, orientation=orientation, part=part)])
+
+
+def _records(files: Files) -> dict[str, object]:
+    """The files for the step that reads them. `types` are those that lie beside a table, with its columns' types."""
+    named = {"samples": files.samples, "taxonomy": files.taxonomy, "tree": files.tree}
+    types = [types_beside(path) for path in (files.samples, files.taxonomy) if path]
+    return {
+        "counts": [file_record(path) for path in files.counts],
+        **{name: file_record(path) if path else None for name, path in named.items()},
+        "types": [file_record(path) for path in types if path.is_file()],
+    }
+
+
+def _study_in(files: Files, unmatched: Unmatched, orientation: Orientation, part: str | None) -> Study:
+    tables = _tables(files, part)
     ids = {name for table in tables for name in (*table.row_ids, *table.column_ids)}
     described = read_with_declarations(files.samples, "sample", typed=True, ids=ids) if files.samples else None
     sheet = described.frame if described else None
@@ -69,4 +89,4 @@ def example() -> Study:
     >>> example().shape
     (300, 16)
     """
-    return read(EXAMPLE)
+    return _study_in(locate(EXAMPLE, None, None, None), "error", "auto", None).derive(steps=[step_of("example")])

@@ -1,0 +1,81 @@
+"""Recording an input file, and finding it again.
+
+Settings and reports get published, so a path is recorded from the working directory or from `~` wherever it can be.
+"""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from polyurn.base.errors import InputError
+from polyurn.data.steps import PROVENANCE, TYPE, copied, records_in, unrecorded
+from polyurn.io.packing import reading
+
+_FROM_RESULTS = "from_results"
+
+
+def file_record(path: Path) -> dict[str, Any]:
+    """Stands for a file in a step."""
+    if not path.is_file():
+        return unrecorded(f"{portable(path)}, a pipe that could be read only once")
+    return {TYPE: "file", "path": portable(path), "sha256": _checksum(path)}
+
+
+def portable(path: Path) -> str:
+    """The path as it was typed, but without the working directory or the home directory at its start."""
+    if not path.is_absolute():
+        return path.as_posix()
+    if path.is_relative_to(here := _working_directory()) and not _home().is_relative_to(here):
+        return path.relative_to(here).as_posix()
+    return Path("~", path.relative_to(_home())).as_posix() if path.is_relative_to(_home()) else path.as_posix()
+
+
+def as_written_to(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with the way from `folder` to each input, which holds wherever the two are moved together."""
+    if PROVENANCE not in settings:
+        return settings
+    steps, start, home = copied(settings[PROVENANCE]["steps"]), folder.expanduser().resolve(), _home().resolve()
+    for record in records_in(steps, "file"):
+        record.pop(_FROM_RESULTS, None)
+        path = path_of(record)
+        # The file's own name stays, even if it is a link, because it may name a sample.
+        target = path.parent.resolve() / path.name
+        enters_home = target.is_relative_to(home) and not start.is_relative_to(home)
+        if target.is_file() and target.anchor == start.anchor and not enters_home:
+            record[_FROM_RESULTS] = Path(os.path.relpath(target, start)).as_posix()
+    return settings | {PROVENANCE: settings[PROVENANCE] | {"steps": steps}}
+
+
+def found_again(folder: Path, record: Mapping[str, Any]) -> str:
+    """The path that an input of the results in `folder` has today. It must be unchanged."""
+    start, typed = folder.resolve(), path_of(record)
+    places = [Path(os.path.normpath(start / record[_FROM_RESULTS]))] if _FROM_RESULTS in record else []
+    places += [*(above / typed for above in start.parents), typed]
+    path = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113 (Path's can raise)
+    if path is None:
+        raise InputError(f"{record['path']} is missing")
+    if _checksum(path) != record["sha256"]:
+        raise InputError(f"{portable(path)} has changed")
+    return portable(path)
+
+
+def path_of(record: Mapping[str, Any]) -> Path:
+    return Path(record["path"]).expanduser()
+
+
+def _checksum(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for an account without a home)
+
+
+def _working_directory() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # It has been deleted, which an absolute path need not mind.
+        return Path()
