@@ -11,70 +11,53 @@ from typing import Any
 from cyclopts import App, Parameter
 
 import polyurn as pu
-from polyurn.cli.analysis import convert_command, subcommand, summary_command
+from polyurn.base.options import declarations
+from polyurn.cli.analysis import convert_command, study_command, summary_command
+from polyurn.cli.tables import overdispersion_agreement, table_command
+from polyurn.cli.typed import typed_as
+from polyurn.design.allowed import only_listed_functions
 from polyurn.io.output import write_files
 from polyurn.io.read import EXAMPLE
+from polyurn.results.analysis import is_analysis
 
-# The calls whose subcommands have their names, with dashes.
-_ANALYSES = (
-    "abundance_power",
-    "bar_plot",
-    "bayesian_ordination",
-    "benchmark",
-    "block_bootstrap",
-    "blocks",
-    "choose_topics",
-    "cluster",
-    "community_power",
-    "consensus_ordination",
-    "decontaminate",
-    "differential_topics",
-    "dispersion_test",
-    "distance",
-    "diversity",
-    "diversity_test",
-    "goodness_of_fit",
-    "graph_test",
-    "heatmap",
-    "network",
-    "ordinate",
-    "overdispersion",
-    "permanova",
-    "rarefaction_curves",
-    "size_factors",
-    "strain_switches",
-    "topic_proportions",
-    "topics",
-    "transform",
-    "tree_plot",
-    "tree_test",
-)
+# Every public analysis is a command of its own name, with dashes, unless it has another here.
+_RENAMED = {"differential_abundance": "abundance", "fit_dirichlet": "dirichlet-fit", "summarize": "summary"}
 
 
 def _from_module(module: str, name: str) -> Any:
     return getattr(importlib.import_module(f"polyurn.cli.{module}"), name)
 
 
-def _analysis(name: str, *, takes_rows: bool = False) -> Callable[[], Callable[..., None]]:
-    return lambda: subcommand(getattr(pu, name), takes_rows=takes_rows)
-
-
-# Making a command imports its analysis, so only the one that is run is made.
+# The commands that are more than a call's options. Making one imports its analysis, so only one that is run is made.
 COMMANDS: dict[str, Callable[[], Callable[..., None]]] = {
     "example": lambda: example,
     "summary": summary_command,
     "convert": convert_command,
     "report": lambda: _from_module("page", "report_command")(),
     "show": lambda: _from_module("show", "show"),
-    "enrichment": lambda: _from_module("annotated", "enrichment"),
-    "overdispersion-agreement": lambda: _from_module("annotated", "agreement"),
-    "abundance": _analysis("differential_abundance"),
-    "dirichlet-test": _analysis("dirichlet_test", takes_rows=True),
-    "dirichlet-fit": _analysis("fit_dirichlet", takes_rows=True),
-    "dirichlet-power": _analysis("dirichlet_power", takes_rows=True),
-    "dirichlet-mixture": _analysis("dirichlet_mixture", takes_rows=True),
-    **{name.replace("_", "-"): _analysis(name) for name in _ANALYSES},
+    "rerun": lambda: _from_module("rerun", "rerun"),
+    "overdispersion-agreement": lambda: table_command(overdispersion_agreement),
 }
+
+
+def _calls() -> dict[str, str]:
+    """The names of the public functions, by the name that each would have as a command."""
+    return {_RENAMED.get(name, name.replace("_", "-")): name for name in pu.__all__ if name.islower()}
+
+
+def _command(name: str) -> Callable[..., None] | None:
+    if name in COMMANDS:
+        return COMMANDS[name]()
+    call: Any = getattr(pu, _calls()[name]) if name in _calls() else None
+    if not is_analysis(call):
+        return None
+    takes_a_study = next(iter(declarations(call).values())).takes(pu.Study)
+    return study_command(call) if takes_a_study else table_command(call)
+
+
+def all_commands() -> dict[str, Callable[..., None]]:
+    """This imports every analysis."""
+    return {name: command for name in COMMANDS | _calls() if (command := _command(name))}
 
 
 def _app(first_argument: str) -> App:
@@ -85,8 +68,9 @@ def _app(first_argument: str) -> App:
         help_format="plaintext",
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
     )
-    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
-        app.command(COMMANDS[name](), name=name, alias="dirichlet" if name == "dirichlet-test" else None)
+    named = _command(first_argument)
+    for name, command in ({first_argument: named} if named else all_commands()).items():
+        app.command(command, name=name)
     return app
 
 
@@ -109,7 +93,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings(action="always", category=pu.PolyurnWarning):
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             words = sys.argv[1:] if arguments is None else arguments
-            _app(words[0] if words else "")(words, result_action="return_none")
+            with typed_as(words), only_listed_functions():
+                _app(words[0] if words else "")(words, result_action="return_none")
     except pu.PolyurnError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

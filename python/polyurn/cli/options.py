@@ -1,15 +1,19 @@
 """A function's parameters as command-line options."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import polars as pl
 from cyclopts import Group, Parameter
 
 from polyurn.base.errors import InputError
 from polyurn.base.options import Declared, ShellForm, declarations
+
+INPUT, ANALYSIS, OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
 
 
 def options_of(function: Callable[..., Any], skipped: int, group: Group) -> list[inspect.Parameter]:
@@ -26,11 +30,20 @@ def options_of(function: Callable[..., Any], skipped: int, group: Group) -> list
 
 
 def _shell_form(declared: Declared) -> ShellForm:
-    return declared.option.shell or ShellForm(Path | None if "PathLike" in str(declared.kind) else declared.kind)
+    if declared.option.shell:
+        return declared.option.shell
+    if is_table(declared):
+        ids = ", or of a file with one id in each line" if declared.takes(Iterable) else ""
+        return ShellForm(Path | None, f"the path of a command's table.tsv{ids}")
+    return ShellForm(Path | None if declared.takes(os.PathLike) else declared.kind)
 
 
-def python_value(declared: Declared | None, typed: Any) -> Any:
-    """What the Python call takes for an option as it was typed."""
+def is_table(declared: Declared) -> bool:
+    """Whether Python's call takes a frame and no path, so that the command has to read the file for it."""
+    return declared.takes(pl.DataFrame) and not declared.takes(os.PathLike)
+
+
+def _python_value(declared: Declared | None, typed: Any) -> Any:
     form = None if declared is None else declared.option.shell
     if typed is None or declared is None or form is None or form.convert is None:
         return typed
@@ -40,5 +53,22 @@ def python_value(declared: Declared | None, typed: Any) -> Any:
         raise InputError(f"Cannot read --{declared.parameter.name}. Write it as {form.example}.") from error
 
 
-def description_of(function: Callable[..., Any]) -> str:
-    return re.sub(r"(?<=.)\n(?=.)", " ", inspect.cleandoc(function.__doc__ or "").split("\n\nArgs:")[0])
+def as_command(
+    run: Callable[..., None], parameters: Sequence[inspect.Parameter], described: Callable[..., Any]
+) -> Callable[..., None]:
+    """`run`, which takes any options, made to show these and the description of another function."""
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = re.sub(r"(?<=.)\n(?=.)", " ", inspect.cleandoc(described.__doc__ or "").split("\n\nArgs:")[0])
+    return run
+
+
+def among(given: Mapping[str, Any], parameters: Sequence[inspect.Parameter]) -> dict[str, Any]:
+    """The given options that are among these parameters."""
+    return {one.name: given[one.name] for one in parameters if one.name in given}
+
+
+def python_values(declared: Mapping[str, Declared], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """What the Python calls take for the options as they were typed."""
+    values = {name: _python_value(declared.get(name), value) for name, value in typed.items()}
+    return {name: value.expanduser() if isinstance(value, Path) else value for name, value in values.items()}

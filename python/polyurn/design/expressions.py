@@ -10,6 +10,7 @@ import polars as pl
 
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import DesignError
+from polyurn.design.allowed import for_formulaic
 from polyurn.design.dates import days_of, read_days
 from polyurn.design.spelling import QUOTED, aliased, backquoted, unaliased
 
@@ -26,10 +27,11 @@ def evaluate(expression: str, used: Sequence[pl.Series], samples: int) -> tuple[
         data |= {column.name: column.cast(pl.Float64).to_list() for column in used if column.dtype.is_integer()}
     code, aliases = aliased(code)
     data = {aliases.get(name, name): values for name, values in (data | days).items()}
+    code, texts = for_formulaic(code, expression)
     try:
         with warnings.catch_warnings(action="ignore"):
             formula, frame = formulaic.Formula(f"0 + {{{code}}}"), pd.DataFrame(data, index=range(samples))
-            matrix = formula.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
+            matrix = formula.get_model_matrix(frame, context=texts, na_action="ignore", output="numpy")
         values = np.array(matrix, dtype=np.float64)
     except Exception as error:
         cause = unaliased(str(error).splitlines()[0], aliases)

@@ -10,6 +10,7 @@ import polars as pl
 
 from polyurn.base.errors import DesignError
 from polyurn.data.ids import sample_column
+from polyurn.design.allowed import check_allowed
 from polyurn.design.options import Formula
 from polyurn.design.spelling import aliased, backquote_hint, backquoted, respelt, unaliased
 
@@ -52,6 +53,7 @@ def columns_in(expression: str, columns: Sequence[str]) -> list[str]:
         tree = ast.parse(unquoted.strip(), mode="eval").body
     except SyntaxError as error:
         raise DesignError(f"Cannot read {expression} in the formula: {error.msg}.") from error
+    check_allowed(tree, expression)
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     if any(ast.unparse(call.func) == "C" and len(call.args) + len(call.keywords) > 1 for call in calls):
         raise DesignError(f"{expression} cannot take options. Choose the first level with reference= (--reference).")

@@ -25,26 +25,32 @@ def file_record(path: Path) -> dict[str, Any]:
 
 def portable(path: Path) -> str:
     """The path as it was typed, but without the working directory or the home directory at its start."""
-    if not path.is_absolute():
-        return path.as_posix()
-    if path.is_relative_to(here := _working_directory()) and not _home().is_relative_to(here):
-        return path.relative_to(here).as_posix()
-    return Path("~", path.relative_to(_home())).as_posix() if path.is_relative_to(_home()) else path.as_posix()
+    here = _working_directory()
+    if path.is_absolute() and path.is_relative_to(here) and not home().is_relative_to(here):
+        path = path.relative_to(here)
+    elif path.is_absolute() and path.is_relative_to(home()):
+        path = "~" / path.relative_to(home())
+    return writable(path.as_posix())
+
+
+def writable(name: str) -> str:
+    """With a question mark for each byte of a file's name that is not UTF-8, which settings.json could not hold."""
+    return name.encode(errors="replace").decode()
 
 
 def as_written_to(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings with the way from `folder` to each input, which holds wherever the two are moved together."""
     if PROVENANCE not in settings:
         return settings
-    steps, start, home = copied(settings[PROVENANCE]["steps"]), folder.expanduser().resolve(), _home().resolve()
+    steps, start, own = copied(settings[PROVENANCE]["steps"]), folder.expanduser().resolve(), home().resolve()
     for record in records_in(steps, "file"):
         record.pop(_FROM_RESULTS, None)
         path = path_of(record)
         # The file's own name stays, even if it is a link, because it may name a sample.
         target = path.parent.resolve() / path.name
-        enters_home = target.is_relative_to(home) and not start.is_relative_to(home)
+        enters_home = target.is_relative_to(own) and not start.is_relative_to(own)
         if target.is_file() and target.anchor == start.anchor and not enters_home:
-            record[_FROM_RESULTS] = Path(os.path.relpath(target, start)).as_posix()
+            record[_FROM_RESULTS] = writable(Path(os.path.relpath(target, start)).as_posix())
     return settings | {PROVENANCE: settings[PROVENANCE] | {"steps": steps}}
 
 
@@ -62,7 +68,7 @@ def found_again(folder: Path, record: Mapping[str, Any]) -> str:
 
 
 def path_of(record: Mapping[str, Any]) -> Path:
-    return Path(record["path"]).expanduser()
+    return Path(os.path.expanduser(record["path"]))  # noqa: PTH111 (Path's raises for a name such as ~a.tsv)
 
 
 def _checksum(path: Path) -> str:
@@ -70,7 +76,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _home() -> Path:
+def home() -> Path:
     return Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for an account without a home)
 
 
