@@ -1,12 +1,16 @@
+import inspect
 import json
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
 from polars.testing import assert_frame_equal
-from polyurn.cli import main
+from polyurn.cli import COMMANDS, all_commands, main
+from polyurn.design import allowed
+from polyurn.results.analysis import is_analysis
 
 
 @pytest.fixture
@@ -157,3 +161,98 @@ def test_convert_writes_what_was_selected_and_spares_its_input(folder, capsys):
     for counts, out in (("early.biom", "early.biom"), ("study", "study")):
         assert "would replace the input" in fails(capsys, "convert", counts, "--out", out)
     assert "Name a .biom" in fails(capsys, "convert", "study", "--out", "study.xlsx")
+
+
+@pytest.fixture
+def aged(folder):
+    study = pu.example()
+    samples = study.samples.with_columns(
+        pl.Series("age-y", np.random.default_rng(0).uniform(20, 70, 16)),
+        pl.Series("date", [f"2021-{month % 12 + 1:02}-{month + 13}" for month in range(16)]),
+        pl.Series("illness", ["Crohn's", 'a "b" {c}', "none", "none"] * 4),
+    )
+    pu.Study(study.counts, samples).write("aged")
+    return pu.read("aged")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "~ log(age-y) + C(group)",
+        "~ bs(age-y, df=3)",
+        "~ cr(`age-y`, df=3, constraints='center')",
+        "~ bs(age-y, knots=[40, 50], degree=1)",
+        "~ age-y + I(age-y^2)",
+        "~ (batch + group + scale(age-y))^2",
+        "~ poly(age-y, 2) + I(date > '2021-03-01')",
+        "~ np.sqrt(abs(center(age-y))) + np.sin(2 * np.pi * date / 365)",
+        "~ {age-y - np.mean(age-y)} + I((group == 'treated') & (age-y > 40))",
+        """~ I(illness == "Crohn's") + I(illness == 'a "b" {c}')""",
+    ],
+)
+def test_a_typed_formula_means_what_it_does_in_python(aged, formula):
+    main(["permanova", "aged", "--formula", formula, "--permutations", "19", "--out", "out", "--no-plots"])
+    expected = pu.permanova(aged, formula, permutations=19).table
+    assert_frame_equal(pl.read_csv("out/table.tsv", separator="\t", schema=expected.schema), expected)
+
+
+def test_every_listed_function_exists():
+    import builtins
+
+    from formulaic.transforms import TRANSFORMS
+
+    assert [name for name in allowed.FUNCTIONS if name not in TRANSFORMS and not hasattr(builtins, name)] == []
+    assert [name for name in allowed.NUMPY_FUNCTIONS + allowed.NUMPY_CONSTANTS if not hasattr(np, name)] == []
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "open('made', 'w')",
+        "I(__import__('os').mkdir('made'))",
+        "{np.save('made', age-y)}",
+        "log(np.ctypeslib.os.mkdir('made'))",
+        "I(age-y.to_csv('made'))",
+        "I(group.__class__)",
+        "I([open][0]('made', 'w'))",
+        "I((lambda: age-y)())",
+        "I([one for one in age-y])",
+        "I(date.str[:4])",
+        "I(f'{group}')",
+        "I(np)",
+        "I(__FORMULAIC_CONTEXT__)",
+        "scale(age-y, _state=1)",
+        "scale(*[age-y])",
+        "log(age-y) - open('made', 'w')",
+    ],
+)
+def test_a_typed_formula_may_call_only_listed_functions(aged, folder, capsys, term):
+    error = fails(capsys, "permanova", "aged", "--formula", f"~ group + {term.replace('age-y', '`age-y`')}")
+    assert "is not allowed" in error
+    assert "log1p" in error
+    assert list(folder.glob("made*")) == []
+
+
+def test_quoted_text_in_a_typed_formula_stays_text(aged, folder):
+    text = """'"+str(open(chr(109),chr(119)).close())+"'"""
+    main(["permanova", "aged", "--formula", f"~ scale(`age-y` + (group == {text}))", "--permutations", "19"])
+    assert not (folder / "m").exists()
+
+
+def test_every_command_s_formula_is_held_to_the_list_and_python_s_is_not(aged, capsys):
+    formula = "~ I(`age-y`.rank())"
+    needed = {"block-bootstrap": ["--unit", "batch", "--time", "date"], "differential-topics": ["--topics", "2"]}
+    names = [name for name, command in all_commands().items() if "formula" in inspect.signature(command).parameters]
+    assert len(names) >= 10
+    for name in names:
+        counts = "study" if name.startswith("tree") else "aged"
+        assert "is not allowed" in fails(capsys, name, counts, "--formula", formula, *needed.get(name, [])), name
+    assert pu.permanova(aged, formula, permutations=19).table["df"].to_list() == [1]
+
+
+def test_every_analysis_is_a_command_with_help(capsys):
+    analyses = [name for name in pu.__all__ if is_analysis(getattr(pu, name))]
+    assert len(all_commands().keys() - COMMANDS.keys()) == len(analyses) - len(["summarize", "report"])
+    for name in all_commands():
+        main([name, "--help"])
+        assert f"Usage: polyurn {name}" in capsys.readouterr().out

@@ -24,6 +24,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+PAGES = [ROOT / "README.md", *TOPICS]
+WITH_PYTHON = [page for page in PAGES if blocks(page, "python")]
+
+
 def prose(page):
     return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
@@ -41,7 +45,7 @@ def anchors(page):
     return {f"{slug}-{seen}" if (seen := slugs[:place].count(slug)) else slug for place, slug in enumerate(slugs)}
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *TOPICS, *GUIDES], ids=name_of)
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=name_of)
 def test_a_page_s_links_resolve(page):
     broken = [(to, anchor) for to, anchor in links(page) if not to.exists() or (anchor and anchor not in anchors(to))]
     assert broken == []
@@ -52,10 +56,17 @@ def test_the_index_lists_every_page():
     assert {page.resolve() for page in TOPICS + GUIDES if page != index} - {to for to, _ in links(index)} == set()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *TOPICS], ids=name_of)
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=name_of)
 def test_a_page_s_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
+
+
+def test_every_page_that_calls_polyurn_is_run():
+    """The API page aside, whose examples are the doctests."""
+    fenced = {page: "".join(page.read_text(encoding="utf-8").split("```")[1::2]) for page in PAGES}
+    calling = {page for page, code in fenced.items() if re.search(r"\bpu\.\w+\(", code)}
+    assert calling - {DOCS / "api.md"} == set(WITH_PYTHON) != set()
 
 
 def write_study_for(guide):

@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -188,3 +189,34 @@ def test_a_column_named_like_a_pattern_is_just_a_column():
 def test_counts_and_proportions_are_not_joined(study):
     with pytest.raises(pu.InputError, match="different scales"):
         pu.concat([study, study_of([[0.5]])])
+
+
+def test_a_study_carries_the_steps_that_made_it():
+    treated = pu.example().filter_samples(pl.col("group") == "treated", min_depth=np.int64(10))
+    steps = treated.thin(0.5, seed=3).rarefy(100).merge_samples("batch").agglomerate("Genus").steps
+    assert json.loads(json.dumps(steps)) == steps
+    assert [step["step"] for step in steps[:2]] == ["example", "filter_samples"]
+    asked = steps[1]["ids"]
+    assert (asked["count"], asked["of"], asked["first"]) == (8, 16, treated.sample_ids[:5])
+    assert 'col("group")' in asked["condition"]
+    assert steps[2:] == [
+        {"step": "thin", "probability": 0.5, "features": None, "samples": None, "seed": 3},
+        {"step": "rarefy", "depth": 100, "seed": 0},
+        {"step": "merge_samples", "column": "batch"},
+        {"step": "agglomerate", "rank": "Genus"},
+    ]
+    treated.steps[1].clear()
+    assert treated.steps == steps[:2]
+
+
+def test_a_filter_by_many_ids_takes_less_than_a_byte_for_each():
+    ids = [f"feature_{number}" for number in range(100_000)]
+    study = pu.Study(np.ones((len(ids), 1)), feature_ids=ids, sample_ids=["a"])
+    half = np.random.default_rng(0).choice(ids, len(ids) // 2, replace=False)
+    assert len(json.dumps(study.filter_features(ids=half).steps)) < len(half) / 2
+
+
+def test_studies_added_one_by_one_do_not_nest_ever_deeper():
+    parts = [pu.Study(np.ones((1, 1)), feature_ids=["f"], sample_ids=[name]) for name in "abcd"]
+    joined = pu.concat([parts[3], pu.concat([parts[2], pu.concat(parts[:2])])])
+    assert [step["step"] for step in joined.steps] == ["in_memory", "concat", "concat", "concat"]

@@ -38,7 +38,7 @@ class Option:
     """`help` may be left to the call's own docstring, which also overrides it.
 
     An option that is not `recorded` cannot change the answer, so it stays out of a result's settings, and a rerun
-    never sets it. For a path to write to, `write` is called with the result, once its settings are complete, and the path.
+    never sets it. If it is a path to write to, `write(result, path)` is called once the settings are complete.
 
     One that `picks_samples` takes a condition on the sample table, and `--min-depth` spares the samples that meet it.
     One that `names_labels` names a column that describes the samples, even if it holds numbers.

@@ -14,9 +14,9 @@ from polyurn.base.options import declarations
 from polyurn.cli.options import ANALYSIS, INPUT, OUTPUT, among, as_command, options_of, python_values
 from polyurn.cli.selection import condition, select
 from polyurn.cli.typed import record_command
-from polyurn.data.steps import step_of
+from polyurn.data.steps import PROVENANCE, records_in, step_of
 from polyurn.data.study import Study
-from polyurn.io.checksums import as_written_to, file_record
+from polyurn.io.checksums import as_written_to, file_record, path_of
 from polyurn.io.locating import locate
 from polyurn.io.output import check_apart, check_writable, write_files
 from polyurn.io.read import read
@@ -115,17 +115,18 @@ def study_command(
         given = python_values(declared, {**changed, **typed, "counts": counts})
         check_out(given.get("out"))
         study, options = None, among(given, analysing)
-        inputs = [value for value in options.values() if isinstance(value, Path) and value.is_file()]
+        inputs: list[Path] = []
         if counts is not None:
-            whole, files = study_in(given)
+            whole, inputs = study_in(given)
             picked = {name: text for name, text in options.items() if declared[name].option.picks_samples}
             options |= {name: condition(whole, text, name) for name, text in picked.items()}
-            study, inputs = select(whole, **among(given, selecting), picked=picked), files + inputs
+            study = select(whole, **among(given, selecting), picked=picked)
             for note in study.notes if prints_notes else ():
                 print(f"note: {note}", file=sys.stderr)
         result = analysis(study, **options)
         if isinstance(result, Result):
             record_command(result)
+            inputs += map(path_of, records_in(result.settings[PROVENANCE]["steps"][-1], "file"))
         finish(result, inputs, **among(given, finishing))
 
     several = Annotated[list[Path] | None, get_args(reading[0].annotation)[1]]

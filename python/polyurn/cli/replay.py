@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import polyurn as pu
-from polyurn.base.errors import InputError, not_among
+from polyurn.base.errors import InputError, listing
 from polyurn.base.options import declarations
 from polyurn.cli.analysis import read_rows
 from polyurn.cli.selection import select
@@ -71,9 +71,7 @@ class Replay:
         """What the last of the steps gives."""
         made = None
         for step in steps:
-            # A step that follows decontamination works on the cleaned study.
-            is_cleaned = isinstance(made, pu.Decontamination) and step["step"] != "part"
-            made = self._take(step, made.study if is_cleaned else made)  # type: ignore[union-attr]
+            made = self._take(step, made if step["step"] == "part" else _as_data(made))
         return made
 
     def _take(self, step: Step, data: Any) -> Any:
@@ -81,8 +79,8 @@ class Replay:
         options = {name: self._value(value, data) for name, value in step.items() if name != "step"}
         if is_analysis(call):
             allowed = [name for name, one in declarations(call).items() if one.option.recorded]
-            for name in options.keys() - allowed:
-                raise InputError(not_among(name, allowed, f"an option that a record of {step['step']} may set"))
+            if refused := sorted(options.keys() - allowed):
+                raise InputError(f"A record of {step['step']} may not set {listing(refused)}.")
         options |= {name: value for name, value in self.running.items() if name in inspect.signature(call).parameters}
         return call(**options) if data is None else call(data, **options)
 
@@ -106,12 +104,16 @@ class Replay:
             case "features":
                 return selected_ids(recorded, data.feature_ids)
             case "made":
-                made = self.outcome(recorded["steps"])
-                return made.study if isinstance(made, pu.Decontamination) else made
+                return _as_data(self.outcome(recorded["steps"]))
             case "method":
                 return _method_named(recorded["name"])(**self._value(recorded["options"], data))
             case other:
                 raise InputError(f"{other!r} is no kind of value that this version of polyurn records.")
+
+
+def _as_data(made: Any) -> Any:
+    """What goes on from decontamination is the cleaned study."""
+    return made.study if isinstance(made, pu.Decontamination) else made
 
 
 def _call_named(name: str) -> Callable[..., Any]:

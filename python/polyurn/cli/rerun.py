@@ -91,14 +91,14 @@ def _refuse_unrecorded(folder: Path, steps: list[dict[str, Any]]) -> None:
 
 def _find_inputs(folder: Path, steps: list[dict[str, Any]]) -> list[Path]:
     """Gives each file's record the path that it has today, once all of them are there and unchanged."""
-    records, faults = list(records_in(steps, "file")), {}
+    records, faults = list(records_in(steps, "file")), []
     for record in records:
         try:
             record["path"] = found_again(folder, record)
         except InputError as error:
-            faults[str(error)] = None
+            faults.append(str(error))
     if faults:
-        named = list(faults)[:_MOST_INPUTS_NAMED]
+        named = faults[:_MOST_INPUTS_NAMED]
         more = f"; and {len(faults) - len(named):,} more" if len(faults) > len(named) else ""
         raise InputError(f"Cannot rerun {folder}, as its inputs are not what they were: {'; '.join(named)}{more}.")
     return [path_of(record) for record in records]

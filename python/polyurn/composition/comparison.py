@@ -1,6 +1,7 @@
 """`pu.dirichlet_test`: whether whole compositions differ between groups."""
 
 import itertools
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from polyurn import _core
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import check_number
+from polyurn.base.options import Option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study, groups_of
 from polyurn.composition.comparison_result import DirichletTest
@@ -29,7 +31,7 @@ _NOTABLE_DEPTH_RATIO = 1.3
 @analysis
 def dirichlet_test(
     data: Data,
-    group: str | None = None,
+    group: Annotated[str | None, Option(names_labels=True)] = None,
     *,
     unit: Unit = None,
     model: Model = "auto",

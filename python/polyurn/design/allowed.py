@@ -7,10 +7,15 @@ from contextvars import ContextVar
 
 from polyurn.base.errors import DesignError
 
-FUNCTIONS = tuple("C I poly bs cr cs cc scale center standardize log log2 log10 exp exp2 abs round min max".split())
-NUMPY_FUNCTIONS = tuple(
-    "log log2 log10 log1p exp exp2 expm1 sqrt cbrt square power abs sign floor ceil round clip minimum maximum where "
-    "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh mean median std min max".split()
+FUNCTIONS = (
+    *("C", "I", "poly", "bs", "cr", "cs", "cc", "scale", "center", "standardize"),
+    *("log", "log2", "log10", "exp", "exp2", "abs", "round", "min", "max"),
+)
+NUMPY_FUNCTIONS = (
+    *("log", "log2", "log10", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "square", "power"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh"),
+    *("abs", "sign", "floor", "ceil", "round", "clip", "minimum", "maximum", "where"),
+    *("mean", "median", "std", "min", "max"),
 )
 NUMPY_CONSTANTS = ("pi", "e", "inf")
 

@@ -29,5 +29,5 @@ Contrasts: TypeAlias = Annotated[
     ),
 ]
 Unit: TypeAlias = Annotated[
-    str | None, Option("The column of subjects, pairs or cages, if samples are not independent.")
+    str | None, Option("The column of subjects, pairs or cages, if samples are not independent.", names_labels=True)
 ]

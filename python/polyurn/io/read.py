@@ -42,7 +42,9 @@ def read(
     files = locate(counts, samples, taxonomy, tree)
     part = None if part is None else str(part)
     study = _study_in(files, unmatched, orientation, part)
-    return study.derive(steps=[step_of("read", **_records(files), unmatched=unmatched, orientation=orientation, part=part)])
+    return study.derive(
+        steps=[step_of("read", **_records(files), unmatched=unmatched, orientation=orientation, part=part)]
+    )
 
 
 def _records(files: Files) -> dict[str, object]:

@@ -75,7 +75,7 @@ class DirichletPower(Result):
 @analysis
 def dirichlet_power(
     data: Data | None = None,
-    group: str | None = None,
+    group: Annotated[str | None, Option(names_labels=True)] = None,
     *,
     alphas: Annotated[
         Mapping[str, ArrayLike] | ArrayLike | None,

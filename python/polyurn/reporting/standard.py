@@ -106,13 +106,13 @@ class Report(Result):
 def report(
     study: Study,
     formula: Formula,
-    out: Annotated[str | os.PathLike[str] | None, Option(recorded=False)] = None,
+    out: Annotated[str | os.PathLike[str] | None, Option(in_shell=False, recorded=False, write=Report.save)] = None,
     *,
     reference: Reference = None,
     unit: Unit = None,
     controls: Annotated[
         pl.Expr | str | Iterable[str] | None,
-        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2")),
+        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2"), picks_samples=True),
     ] = None,
     batch: str | None = None,
     min_depth: Annotated[float, Option(bounds=Bounds(0))] = 0,
@@ -162,7 +162,8 @@ def report(
     if batch is not None and controls is None:
         raise InputError("batch= tells which controls clean which specimens, so it needs controls=.")
     with running(seed, threads, progress):  # This checks `progress`.
-        target = None if out is None else checked_page(out)
+        if out is not None:
+            checked_page(out)
 
     options = Options(
         formula=formula,
@@ -181,14 +182,10 @@ def report(
     )
     outcome = analyse(study, controls, options, threads, progress)
     steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
-    # The page shows the settings, so they must be whole before it is written.
     used = vars(outcome.options) | method.settings
     settings = settings_of("report", **used, title=title, steps=steps, skipped=outcome.skipped)
     fit = outcome.results.get("differential_abundance")
-    result = Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
-    if target is not None:
-        result.save(target)
-    return result
+    return Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
 
 
 def checked_page(path: str | os.PathLike[str]) -> Path:

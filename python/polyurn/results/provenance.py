@@ -67,7 +67,9 @@ def recorded(value: object) -> Any:
     if isinstance(value, Mapping | list | tuple | range | set | frozenset | np.ndarray | pl.Series):
         return _recorded_container(value)
     if dataclasses.is_dataclass(value) and type(value).__module__.startswith("polyurn."):
-        options = {field.name: recorded(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init}
+        options = {
+            field.name: recorded(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init
+        }
         return {TYPE: "method", "name": type(value).__name__, "options": options}
     if callable(value):
         return unrecorded(f"the function {getattr(value, '__name__', type(value).__name__)}, which is your own code")
@@ -93,5 +95,3 @@ def recorded_path(path: Path) -> dict[str, Any]:
         return file_record(path)
     files = [file_record(file) for file in sorted(path.iterdir()) if file.suffix in _SAVED_ENDINGS]
     return {TYPE: "folder", "files": files} if files else unrecorded("a folder with no saved result in it")
-
-

@@ -35,7 +35,7 @@ def decontaminate(
     study: Study,
     controls: Annotated[
         pl.Expr | str | Iterable[str] | None,
-        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2")),
+        Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2"), picks_samples=True),
     ] = None,
     *,
     method: Method = "mixture",
