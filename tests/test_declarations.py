@@ -116,4 +116,4 @@ def test_unweighted_unifrac_is_unifrac():
     for call in calls:
         ours, usual = (call(study, metric=metric) for metric in ("unweighted_unifrac", "unifrac"))
         assert ours.table.equals(usual.table)
-        assert ours.settings == usual.settings
+        assert ours.settings | {"provenance": None} == usual.settings | {"provenance": None}

@@ -35,7 +35,7 @@ RUNS = {
     "consensus-ordination": "study --rarefy least --repeats 5",
     "decontaminate": "study --controls kind=blank --min-depth 2000",
     "differential-topics": "study --formula group --topics 2 --draws 2 --rank Family",
-    "dirichlet-fit": "rows.csv",
+    "dirichlet-fit": "labelled.csv",
     "dirichlet-mixture": "study --rank Family --components 1-2",
     "dirichlet-power": "--alphas 20,20,20 --alphas 30,15,15 --sizes 4,8 --simulations 20",
     "dirichlet-test": "rows.csv --group season --unit plot --permutations 99",
@@ -66,7 +66,7 @@ RUNS = {
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """A project's folder: a small study with a tree and two blanks, other inputs, and results that others start from."""
+    """A small study with a tree and two blanks, other inputs, and results that some commands start from."""
     folder, example = tmp_path_factory.mktemp("original"), pu.example()
     example = example.filter_features(ids=example.feature_ids[:60])
     ids, place, random = example.feature_ids, np.arange(18), np.random.default_rng(0)
@@ -83,7 +83,9 @@ def original(tmp_path_factory):
     study = pu.Study(counts, samples, example.taxonomy, tree=tree + ";")
     study.write(folder / "study")
     rows = pl.DataFrame({"season": np.tile([1, 2], 6), "plot": np.arange(12) // 2})
-    rows.hstack(pl.DataFrame(random.dirichlet([9, 5, 3], 12), list("abc"))).write_csv(folder / "rows.csv")
+    classes = pl.DataFrame(random.dirichlet([9, 5, 3], 12), list("abc"))
+    rows.hstack(classes).write_csv(folder / "rows.csv")
+    classes.insert_column(0, pl.Series("site", ["x", "y"] * 6)).write_csv(folder / "labelled.csv")
     (folder / "terms.tsv").write_text("".join(f"{name}\tterm{row // 10}\n" for row, name in enumerate(ids)))
     (folder / "names.tsv").write_text("term0\tfirst\nterm1\tsecond\n")
     fit = pu.differential_abundance(study, "group", method="linear")
@@ -165,7 +167,7 @@ def test_the_shell_s_settings_hold_the_inputs_selections_and_versions(project):
 
 
 def changed(study):
-    early = study.filter_samples(pl.col("batch").map_elements(lambda batch: batch == "early", pl.Boolean))
+    early = study.filter_samples(pl.col("batch").map_batches(lambda batches: batches == "early", pl.Boolean))
     late = study.filter_samples(ids=(name for name in study.sample_ids if name not in early.sample_ids))
     joined = pu.concat([early, late.thin(0.5, features=study.feature_ids[:9], samples=late.sample_ids[:2], seed=2)])
     kept = joined.filter_features(pl.col("Family") != "Simulated family 1", min_count=2, min_samples=np.int64(3))
@@ -181,7 +183,7 @@ def fitted(study):
 
 
 def model(study):
-    return pu.topics(study.agglomerate("Family"), 2, starts=2, ess=50, replicates=20)
+    return pu.topics(study.agglomerate("Family"), 2, starts=2, ess=50, replicates=40)
 
 
 FROM_PYTHON = {
@@ -232,7 +234,12 @@ def test_a_report_s_page_has_the_provenance_and_no_path_of_its_own(project):
         (lambda study: pu.Distances(pu.distance(study).to_numpy()), "the result was built in memory"),
         (lambda study: pu.fit_dirichlet(pl.read_csv("rows.csv").select("a", "b", "c")), "a DataFrame that was built"),
         (
-            lambda study: pu.benchmark(study, {"mine": lambda one: fitted(one).table[:0]}, group_size=3, repeats=2),
+            lambda study: pu.benchmark(
+                study,
+                methods={"mine": lambda one: pu.differential_abundance(one, "group").table},
+                group_size=3,
+                repeats=2,
+            ),
             "the function <lambda>, which is your own code",
         ),
     ],
@@ -366,12 +373,8 @@ def test_a_record_can_name_only_polyurn_s_own_steps(project, capsys, step, messa
 
 def test_no_analysis_lets_a_record_say_where_to_write():
     calls = [call for name in pu.__all__ if is_analysis(call := getattr(pu, name))]
-    paths = {
-        name
-        for call in calls
-        for name, one in declarations(call).items()
-        if one.takes(os.PathLike) and one.option.recorded
-    }
+    options = [(name, one) for call in calls for name, one in declarations(call).items()]
+    paths = {name for name, one in options if one.takes(os.PathLike) and one.option.recorded}
     assert paths == {"annotation", "names", "model"}
 
 
