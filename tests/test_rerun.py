@@ -197,6 +197,10 @@ FROM_PYTHON = {
     "given permutations": lambda study: pu.permanova(
         study, "group", permutations=np.random.default_rng(0).permuted(np.tile(np.arange(18), (19, 1)), axis=1)
     ),
+    "a method": lambda study: pu.tree_test(study, "group", method=pu.PoissonLognormal(prior="gamma", ess=200)),
+    "methods": lambda study: pu.benchmark(
+        cleaned(study), methods={"a": pu.Linear(), "b": {"method": pu.Presence()}}, group_size=3, repeats=2
+    ),
     "a fit": lambda study: pu.tree_plot(fitted(study)),
     "enrichment": lambda study: pu.enrichment(pu.overdispersion(study), "terms.tsv", names={"term0": "first"}),
     "new samples": lambda study: model(study).predict(study.agglomerate("Family").thin(0.5)),

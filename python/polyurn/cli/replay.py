@@ -126,7 +126,9 @@ def _call_named(name: str) -> Callable[..., Any]:
 
 
 def _method_named(name: str) -> type:
+    from polyurn.abundance.method import Method
+
     kind = getattr(pu, name) if name in pu.__all__ else None
-    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind) and hasattr(kind, "fit")):
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise InputError(f"{name!r} is not one of polyurn's methods.")
     return kind

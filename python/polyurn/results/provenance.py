@@ -25,8 +25,8 @@ from polyurn.results.result import Result
 _LIBRARIES = ("numpy", "scipy", "polars", "formulaic", "pandas")
 # Longer lists, such as a matrix of permutations, would swamp settings.json.
 _MOST_VALUES = 10_000
-# Of a folder of results, these are the files that another analysis reads.
-_SAVED_ENDINGS = (".npz", ".polyurn")
+# Of a folder of results, another analysis reads only the arrays, such as a topic model's draws.
+_SAVED_ENDING = ".npz"
 
 
 def provenance_of(steps: Iterable[Step], command: str | None = None) -> dict[str, Any]:
@@ -93,5 +93,5 @@ def recorded_path(path: Path) -> dict[str, Any]:
     """Stands for a file, or for a folder of results."""
     if not path.is_dir():
         return file_record(path)
-    files = [file_record(file) for file in sorted(path.iterdir()) if file.suffix in _SAVED_ENDINGS]
+    files = [file_record(file) for file in sorted(path.iterdir()) if file.suffix == _SAVED_ENDING]
     return {TYPE: "folder", "files": files} if files else unrecorded("a folder with no saved result in it")
