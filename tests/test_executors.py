@@ -165,6 +165,12 @@ def test_a_forking_pool_refuses_the_caller_s_code(forked, tmp_path):
             contest(method, forked)
 
 
+@posix
+def test_a_fork_server_s_pool_takes_the_caller_s_code():
+    with pool("forkserver") as executor:
+        assert_frame_equal(contest(workers.totals, executor), contest(workers.totals), check_exact=True)
+
+
 def test_what_cannot_travel_is_named(spawned, client, monkeypatch):
     with pytest.raises(pu.InputError, match=r"lambda.*top of a module"):
         contest(lambda study: workers.totals(study), spawned)
@@ -184,7 +190,10 @@ def test_what_cannot_travel_is_named(spawned, client, monkeypatch):
 def test_what_takes_no_work_is_refused(client):
     with ThreadPoolExecutor() as closed, type(client)(client.cluster, set_as_default=False) as closed_client:
         pass
+    with client.get_executor() as closed_executor:
+        pass
     refusals = [(4, "must be"), (ThreadPoolExecutor, "must be"), (closed, "shutdown"), (closed_client, "running")]
+    refusals.append((closed_executor, "shutdown"))
     for executor, message in refusals:
         with pytest.raises(pu.InputError, match=message):
             pu.community_power(executor=executor)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-import io
+import multiprocessing
 import pickle
 import queue
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
@@ -33,7 +32,6 @@ Work: TypeAlias = Callable[[Any, Any, int], Any]
 Submit: TypeAlias = Callable[[Any, int], Any]
 
 _WAKE_EVERY_SECONDS = 0.1
-_OUR_PACKAGES = {"polyurn", "numpy", "scipy", "polars", *sys.stdlib_module_names}
 
 
 def spread(
@@ -43,12 +41,13 @@ def spread(
     stage: str,
     executor: Executor | None,
     run: Run,
+    user_functions: Sequence[object] = (),
 ) -> list[Outcome]:
     """`work(shared, item, threads)` for each item, in order. An item must fix its own random numbers.
 
     `work` is a function at the top of a module, so that it can be pickled. It may run in a forked child, so it makes no
     Polars query. An executor already keeps the cores busy, so there each piece gets one thread unless the caller
-    asked for more.
+    asked for more. `user_functions` are the caller's own among `shared`, of which no such promise holds.
     """
     outcomes: dict[int, Outcome] = {}
 
@@ -59,7 +58,7 @@ def spread(
     if executor is not None:
         try:
             with ExitStack() as cleanup:
-                submit = _submitter(executor, work, shared, cleanup)
+                submit = _submitter(executor, work, shared, user_functions, cleanup)
                 for place, future in _finished([submit(item, run.threads or 1) for item in items], report):
                     outcomes[place] = future.result()
         except BrokenExecutor:
@@ -88,68 +87,62 @@ def _finished(futures: list[Any], report: Callable[[], None]) -> Iterator[tuple[
         yield found, futures[found]
 
 
-def _submitter(executor: Any, work: Work, shared: object, cleanup: ExitStack) -> Submit:
+def _submitter(
+    executor: Any, work: Work, shared: object, user_functions: Sequence[object], cleanup: ExitStack
+) -> Submit:
     """`cleanup` cancels whatever has not run."""
+    # Dask's executor has no public way to its client, without which the table would travel with every piece.
     client = getattr(executor, "_client", executor)
     if is_a(client, "distributed", "Client"):
-        return _on_dask(client, getattr(executor, "_kwargs", {}), work, shared, cleanup)
+        return _on_dask(executor, client, work, shared, cleanup)
     if isinstance(executor, type) or not callable(getattr(executor, "submit", None)):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
     if isinstance(executor, concurrent.futures.ProcessPoolExecutor):
         # A pool cannot address one worker, but all of them are on this machine and can read one file.
         path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "polyurn.pickle")
-        path.write_bytes(_pickled_for_pool(shared, executor))
-        work, shared = functools.partial(_with_unpickled, work), path
+        path.write_bytes(_pickled(pickle.dumps, shared))
+        names = [str(getattr(function, "__name__", function)) for function in user_functions]
+        work, shared = functools.partial(_in_pool, names, work), path
 
     def submit(item: object, threads: int) -> Any:
-        try:
-            future = executor.submit(work, shared, item, threads)
-        except BrokenExecutor:
-            raise
-        except RuntimeError as error:
-            raise InputError(f"The executor takes no work: {error}.") from error
+        future = _submitted(executor, work, shared, item, threads)
         cleanup.callback(future.cancel)
         return future
 
     return submit
 
 
-def _on_dask(client: Any, options: dict[str, Any], work: Work, shared: object, cleanup: ExitStack) -> Submit:
+def _on_dask(executor: Any, client: Any, work: Work, shared: object, cleanup: ExitStack) -> Submit:
     """`shared` becomes a task's result: each worker fetches it once, and unlike scattered data it outlives them all."""
     import cloudpickle
     import dask.config
 
     if client.status != "running" or client.asynchronous:
         raise InputError("The Dask client must be running, and not asynchronous.")
-    options = options | {"pure": False}
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-        futures = [client.submit(bytes, _pickled(cloudpickle.dumps, shared), **options)]
-    cleanup.callback(lambda: client.status == "running" and client.cancel(futures))
-
-    def submit(item: object, threads: int) -> Any:
-        futures.append(client.submit(_with_unpickled, work, futures[0], item, threads, **options))
-        return futures[-1]
-
-    return submit
+        parcel = client.submit(bytes, _pickled(cloudpickle.dumps, shared), pure=False)
+    # Cancelling a task cancels those that depend on it.
+    cleanup.callback(lambda: client.status == "running" and client.cancel(parcel))
+    return functools.partial(_submitted, executor, _with_unpickled, work, parcel, pure=False)
 
 
-def _pickled_for_pool(shared: object, pool: Any) -> bytes:
-    """Refuses the caller's own code on forked workers, where it would hang at its first Polars query."""
-    forks = pool._mp_context.get_start_method() == "fork"
+def _submitted(executor: Any, *call: object, **options: object) -> Any:
+    try:
+        return executor.submit(*call, **options)
+    except BrokenExecutor:
+        raise
+    except RuntimeError as error:
+        raise InputError(f"The executor takes no work: {error}.") from error
 
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            package = (getattr(value, "__module__", None) or "builtins").partition(".")[0]
-            if forks and callable(value) and package not in _OUR_PACKAGES:
-                raise InputError(
-                    f"This pool forks its workers, where {getattr(value, '__name__', value)} would hang if it used "
-                    'Polars. Make it as ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-                )
-            return NotImplemented
 
-    stream = io.BytesIO()
-    _pickled(Pickler(stream).dump, shared)
-    return stream.getvalue()
+def _in_pool(user_functions: Sequence[str], work: Work, parcel: Path, item: object, threads: int) -> Any:
+    """In a worker, the start method is that of its pool."""
+    if user_functions and multiprocessing.get_start_method() == "fork":
+        raise InputError(
+            f"This pool forks its workers, where {user_functions[0]} would hang if it used Polars. "
+            'Make it as ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+    return _with_unpickled(work, parcel, item, threads)
 
 
 def _pickled(dump: Callable[[object], Outcome], shared: object) -> Outcome:

@@ -133,7 +133,8 @@ def benchmark(
             variances_by_feature(source.pool_study(pool), Run(seed, run.threads)) for pool in source.pools[:repeats]
         ]
         shared = _Contest(source, named, group_size, fold_change, variances)
-        outcomes = spread(_repeat, shared, range(repeats), "resampling", executor, run)
+        functions = [one for one in named.values() if callable(one)]
+        outcomes = spread(_repeat, shared, range(repeats), "resampling", executor, run, functions)
     figures, curves = (np.array(values) for values in zip(*outcomes, strict=True))
     table, each, averaged = _tables(list(named), figures, curves)
     settings = settings_of("benchmark", methods={name: _recorded(one) for name, one in named.items()})
