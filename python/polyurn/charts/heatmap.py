@@ -24,7 +24,7 @@ from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study, require_study
 from polyurn.data.tree import Tree
 from polyurn.plot.drawings import Rows, Tiles
-from polyurn.prepare.transform import Method as Transform
+from polyurn.prepare.transform import Transform
 from polyurn.prepare.transform import transform as transformed
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of

@@ -18,7 +18,7 @@ from polyurn.data.tree import Tree
 from polyurn.design.options import OptionalFormula, Reference, Unit
 from polyurn.plot.drawings import Effects
 from polyurn.prepare.normalization import Center
-from polyurn.prepare.transform import Method as Transform
+from polyurn.prepare.transform import Transform
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
 

@@ -1,4 +1,10 @@
-"""Permutation F tests of a design's terms, for distances or for one measurement."""
+"""Permutation F tests of a design's terms, for distances or for one measurement (McArdle and Anderson 2001).
+
+With G the Gower-centred matrix of −d²/2, the sum of squares along a unit vector v is v'Gv; for a measurement y it is
+(v'y)². A term's SS adds those of an orthonormal basis of its columns, taken after the columns that it is adjusted for:
+
+    F = (SS / the term's columns) / ((tr G − the whole model's SS) / (samples − coefficients))
+"""
 
 import functools
 from collections.abc import Callable
@@ -14,13 +20,28 @@ from polyurn.base.arrays import Floats
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.design import Design, Term
-from polyurn.design.permutations import Permutations, Plan, Rearrangements, unit_codes, varies_within
+from polyurn.design.permutations import PermutationPlan, Permutations, Rearrangements, varies_within
 
 By = Literal["margin", "terms"]
 Sources = NDArray[np.uint32]
 
+COLUMNS = pl.Schema(
+    {
+        "term": pl.String,
+        "df": pl.Int64,
+        "sum_of_squares": pl.Float64,
+        "r2": pl.Float64,
+        "statistic": pl.Float64,
+        "p_value": pl.Float64,
+        "permuted": pl.String,
+        "permutations": pl.Int64,
+    }
+)
+
 # Designs that must be made anew for each rearrangement are made about this many numbers at a time.
 _NUMBERS_AT_ONCE = 4_000_000
+# A generous bound on what single precision gets wrong, relative to the largest sum of squares and to the total.
+_ERROR_OF_LARGEST, _ERROR_OF_TOTAL = 2e-5, 2e-7
 
 
 class Response(Protocol):
@@ -80,7 +101,7 @@ class Anova:
 
 
 @dataclass(frozen=True, eq=False)
-class _Model:
+class _Partition:
     """The columns that each term is adjusted for, and how sums of squares make its F."""
 
     design: Design
@@ -88,11 +109,10 @@ class _Model:
 
     def adjusted_for(self, term: Term) -> list[int]:
         terms = self.design.terms
-        others = (
-            terms[: terms.index(term)]
-            if self.by == "terms"
-            else [t for t in terms if not (t is term or t.contains(term))]
-        )
+        if self.by == "terms":
+            others = terms[: terms.index(term)]
+        else:
+            others = tuple(other for other in terms if other is not term and not other.contains(term))
         return [0, *(column for other in others for column in other.columns)]
 
     def vectors(self, matrices: Floats) -> Floats:
@@ -122,74 +142,99 @@ class _Model:
         return np.asarray((sums + error) / [len(term.columns) for term in self.design.terms] / residual)
 
 
-def anova(
-    response: Response,
-    design: Design,
-    samples: pl.DataFrame,
-    by: By,
-    unit: str | None,
-    permutations: Permutations,
-    run: Run,
-) -> Anova:
-    """Tests each term by the shuffle that is valid for it."""
+@dataclass(frozen=True, eq=False)
+class _Null:
+    """`statistics` is permutations × terms."""
+
+    plan: PermutationPlan
+    rearrangements: Rearrangements
+    statistics: Floats
+
+
+def anova(response: Response, design: Design, by: By, permutations: Permutations, run: Run) -> Anova:
+    """Tests each term by the permutations that are valid for it, given the design's units."""
     if not response.total > 1e-24:
         raise InputError("The samples do not differ at all, so there is nothing to test.")
-    model, units = _Model(design, by), unit_codes(samples, unit)
-    vectors = model.vectors(design.matrix)
+    partition = _Partition(design, by)
+    vectors = partition.vectors(design.matrix)
     squares = response.exact(vectors)
-    observed, (sums, modelled) = model.statistics(squares, response.total), model.sums(squares)
+    observed, (sums, modelled) = partition.statistics(squares, response.total), partition.sums(squares)
 
-    varies = [units is None or varies_within(design.matrix[:, term.columns], units) for term in design.terms]
-    tests: dict[bool, tuple[Plan, Rearrangements, Floats]] = {}
-    for within in dict.fromkeys(varies):
-        moved = [c for term, free in zip(design.terms, varies, strict=True) if within or not free for c in term.columns]
-        plan = Plan.of(np.unique(design.matrix[:, moved], axis=0, return_inverse=True)[1].ravel(), units, permutations)
-        shuffles = plan.rearrangements(replace(run, report=None))
-        if plan.shuffle == "whole":
-            rebuilt = functools.partial(_rebuilt_vectors, model, moved)
-            same = np.arange(len(design.matrix), dtype=np.uint32)[None]
-            quick = _in_chunks(lambda stack: response.rearranged(stack, same)[0], rebuilt, shuffles.sources, vectors)  # noqa: B023
-        else:
-            rebuilt = functools.partial(_moved_vectors, vectors)
-            quick = response.rearranged(vectors, shuffles.sources)
-        # Single precision cannot tell a tie from a near miss, so those are taken again in double.
-        low, high = (model.statistics(quick, response.total, sign * _error(quick, response.total)) for sign in (-1, 1))
-        near = ((low <= observed) & (observed <= high)).any(axis=1)
-        if near.any():
-            quick[near] = _in_chunks(response.exact, rebuilt, shuffles.sources[near], vectors)
-        tests[within] = plan, shuffles, model.statistics(quick, response.total)
+    @functools.cache
+    def null_of(moved: tuple[int, ...]) -> _Null:
+        return _null(response, partition, vectors, observed, list(moved), permutations, run)
 
-    chosen = [tests[within] for within in varies]
-    null = {term.name: test[2][:, k] for k, (term, test) in enumerate(zip(design.terms, chosen, strict=True))}
-    table = {
-        "term": list(null),
-        "df": [len(term.columns) for term in design.terms],
-        "sum_of_squares": sums,
-        "r2": sums / response.total,
-        "statistic": observed,
-        "p_value": [
-            test[1].p_value(one, values) for test, one, values in zip(chosen, observed, null.values(), strict=True)
-        ],
-        "permuted": [test[0].describe(unit) for test in chosen],
-        "permutations": [len(values) for values in null.values()],
-    }
-    return Anova(pl.DataFrame(table), null, len(design.matrix) - len(design.names), response.total - float(modelled[0]))
+    rows, null = [], {}
+    for k, term in enumerate(design.terms):
+        own = null_of(_moved_columns(design, term))
+        null[term.name] = own.statistics[:, k]
+        rows.append(
+            {
+                "term": term.name,
+                "df": len(term.columns),
+                "sum_of_squares": sums[k],
+                "r2": sums[k] / response.total,
+                "statistic": observed[k],
+                "p_value": own.rearrangements.p_value(observed[k], null[term.name]),
+                "permuted": own.plan.describe(),
+                "permutations": len(own.statistics),
+            }
+        )
+    table = pl.DataFrame({name: [row[name] for row in rows] for name in COLUMNS}, COLUMNS)
+    return Anova(table, null, len(design.matrix) - len(design.names), response.total - float(modelled[0]))
 
 
-def _error(squares: Floats, total: float) -> float:
-    """A generous bound on what single precision gets wrong."""
-    return 2e-5 * float(np.abs(squares).max()) + 2e-7 * total
+def _moved_columns(design: Design, term: Term) -> tuple[int, ...]:
+    """A term that is constant inside every unit moves with all such terms, and any other with the whole design."""
+
+    def is_between_units(one: Term) -> bool:
+        return any(not varies_within(design.matrix[:, one.columns], units.codes) for units in design.random)
+
+    moved = filter(is_between_units, design.terms) if is_between_units(term) else design.terms
+    return tuple(column for one in moved for column in one.columns)
+
+
+def _null(
+    response: Response,
+    partition: _Partition,
+    vectors: Floats,
+    observed: Floats,
+    moved: list[int],
+    permutations: Permutations,
+    run: Run,
+) -> _Null:
+    """Every term's F when the samples trade their rows in the `moved` columns of the design."""
+    design, total = partition.design, response.total
+    labels = np.unique(design.matrix[:, moved], axis=0, return_inverse=True)[1].ravel()
+    plan = PermutationPlan.of(labels, design.random, permutations)
+    rearrangements = plan.rearrangements(replace(run, report=None))
+    sources = rearrangements.sources
+    if plan.shuffle == "whole":
+        permuted_vectors = functools.partial(_rebuilt_vectors, partition, moved)
+        identity = np.arange(len(design.matrix), dtype=np.uint32)[None]
+        squares = _in_chunks(lambda stack: response.rearranged(stack, identity)[0], permuted_vectors, sources, vectors)
+    else:
+        permuted_vectors = functools.partial(_moved_vectors, vectors)
+        squares = response.rearranged(vectors, sources)
+
+    # Single precision cannot tell a tie from a near tie, so those are taken again in double.
+    error = _ERROR_OF_LARGEST * float(np.abs(squares).max()) + _ERROR_OF_TOTAL * total
+    low, high = partition.statistics(squares, total, -error), partition.statistics(squares, total, error)
+    near = ((low <= observed) & (observed <= high)).any(axis=1)
+    if near.any():
+        squares[near] = _in_chunks(response.exact, permuted_vectors, sources[near], vectors)
+    return _Null(plan, rearrangements, partition.statistics(squares, total))
 
 
 def _moved_vectors(vectors: Floats, sources: Sources) -> Floats:
     return vectors[:, sources].swapaxes(0, 1)
 
 
-def _rebuilt_vectors(model: _Model, moved: list[int], sources: Sources) -> Floats:
+def _rebuilt_vectors(partition: _Partition, moved: list[int], sources: Sources) -> Floats:
     """When unequal units trade their rows, the design itself changes."""
-    matrices = np.repeat(model.design.matrix[None], len(sources), axis=0)
-    matrices[..., moved] = model.design.matrix[:, moved][sources]
-    return model.vectors(matrices)
+    matrices = np.repeat(partition.design.matrix[None], len(sources), axis=0)
+    matrices[..., moved] = partition.design.matrix[:, moved][sources]
+    return partition.vectors(matrices)
 
 
 def _in_chunks(

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices, sparse
-from polyurn.base.errors import InputError, check_number, counted
+from polyurn.base.errors import InputError, counted
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Seed
 from polyurn.community.metrics import with_values
 from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study, require_study
-from polyurn.prepare.transform import default_threshold
+from polyurn.prepare.transform import PresenceThreshold, default_threshold
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from polyurn.base.arrays import Sparse
+
+# Judgements that bound the search: every split is settled briefly, and only the most promising ones in full.
+_TRIAL_ROUNDS, _FINALISTS, _FULL_ROUNDS = 2, 2, 30
+# A split needs only a rough principal component.
+_POWER_ITERATIONS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,52 +61,62 @@ class Blocks(Result):
 
 
 @analysis
-def blocks(study: Study, *, threshold: float | None = None, max_blocks: int = 8, seed: Seed = 0) -> Blocks:
+def blocks(
+    study: Study,
+    *,
+    threshold: PresenceThreshold = None,
+    max_blocks: Annotated[int, Option(bounds=Bounds(1, 100, whole=True))] = 8,
+    seed: Seed = 0,
+) -> Blocks:
     """Find blocks of features and of samples within which presence has one probability.
 
-    Blocks are split for as long as the integrated classification likelihood rises.
+    A feature of block g is present in a sample of block h with the probability π[g, h], independently. Blocks are
+    split for as long as the integrated classification likelihood rises.
 
     Args:
         study: Counts or proportions. Rarefy first if depths differ, or the blocks will follow depth.
-        threshold: The least value that counts as present; by default 2 reads, or any proportion above zero.
         max_blocks: The most blocks on either side.
     """
     require_study(study).require_reads("The block model")
     threshold = default_threshold(study, threshold)
-    check_number("max_blocks", max_blocks, 1, 100, whole=True)
-    check_number("seed", seed, 0, whole=True)
     presence = with_values(study.to_sparse(), (study.to_sparse().data >= threshold).astype(np.float64))
     if not presence.nnz:
         raise InputError(f"No value reaches the threshold of {threshold:g}.")
-    sides, random = (presence, sparse(presence.T)), np.random.default_rng(seed)
-    best = [np.zeros(size, dtype=np.intp) for size in presence.shape]
-    while True:
-        splits = [
-            [_split(sides[side], best[side], block, random) for block in range(best[side].max() + 1)]
-            if best[side].max() + 1 < max_blocks
-            else []
-            for side in (0, 1)
-        ]
-        # A chequerboard shows only when both sides split together.
-        starts = [[one, best[1]] for one in splits[0]] + [[best[0], one] for one in splits[1]]
-        starts += [[first, second] for first, second in zip(*splits, strict=False)]
-        trials = sorted((_settle(sides, start, 2) for start in starts), key=lambda one: -_evidence(presence, one))
-        settled = [best, *(_settle(sides, trial, 30) for trial in trials[:2])]
-        better = max(settled, key=lambda one: _evidence(presence, one))
-        if better is best:
-            break
-        best = better
-
-    hits, cells = _tally(presence, best)
-    ranks = [np.argsort(-hits.sum(axis=axis) / cells.sum(axis=axis)) for axis in (1, 0)]
+    best = _search(presence, max_blocks, np.random.default_rng(seed))
+    present, cells = _tally(presence, best)
+    ranks = [np.argsort(-present.sum(axis=axis) / cells.sum(axis=axis)) for axis in (1, 0)]
     numbers = [np.argsort(rank)[labels] + 1 for rank, labels in zip(ranks, best, strict=True)]
     return Blocks(
         pl.DataFrame([*feature_columns(study.taxonomy, ["block"]).get_columns(), pl.Series("block", numbers[0])]),
-        settings_of("blocks", threshold=threshold, max_blocks=max_blocks, seed=seed),
+        settings_of("blocks", threshold=threshold),
         pl.DataFrame({"sample": study.sample_ids, "block": numbers[1]}),
-        (hits / cells)[np.ix_(*ranks)],
+        (present / cells)[np.ix_(*ranks)],
         presence,
     )
+
+
+def _search(presence: Sparse, max_blocks: int, random: np.random.Generator) -> list[Indices]:
+    """The blocks of the features and of the samples, by greedy splitting."""
+    sides = (presence, sparse(presence.T))
+
+    def evidence(labels: list[Indices]) -> float:
+        return _evidence(presence, labels)
+
+    def splits_of(table: Sparse, labels: Indices) -> list[Indices]:
+        count = labels.max() + 1
+        return [_split(table, labels, block, random) for block in range(count)] if count < max_blocks else []
+
+    best = [np.zeros(size, dtype=np.intp) for size in presence.shape]
+    while True:
+        of_features, of_samples = map(splits_of, sides, best)
+        starts = [[one, best[1]] for one in of_features] + [[best[0], one] for one in of_samples]
+        # A chequerboard shows only when both sides split together.
+        starts += [[first, second] for first, second in zip(of_features, of_samples, strict=False)]
+        trials = sorted((_settle(sides, start, _TRIAL_ROUNDS) for start in starts), key=evidence, reverse=True)
+        better = max([best, *(_settle(sides, trial, _FULL_ROUNDS) for trial in trials[:_FINALISTS])], key=evidence)
+        if better is best:
+            return best
+        best = better
 
 
 def _indicators(labels: Indices) -> Floats:
@@ -114,20 +130,24 @@ def _tally(presence: Sparse, labels: list[Indices]) -> tuple[Floats, Floats]:
 
 
 def _evidence(presence: Sparse, labels: list[Indices]) -> float:
-    """The log probability of the table and the labels, under uniform priors."""
+    """The log probability of the table and the labels, under uniform priors.
+
+    Each pair of blocks adds ln B(presences + 1, absences + 1). Each side, with n members in K blocks of sizes nₖ, adds
+    ln Γ(K) + Σ ln Γ(nₖ + 1) − ln Γ(n + K).
+    """
     from scipy.special import betaln, gammaln
 
-    hits, cells = _tally(presence, labels)
+    present, cells = _tally(presence, labels)
     sizes = [np.bincount(side) for side in labels]
     of_labels = sum(gammaln(len(one)) + gammaln(one + 1).sum() - gammaln(one.sum() + len(one)) for one in sizes)
-    return float(betaln(hits + 1, cells - hits + 1).sum() + of_labels)
+    return float(betaln(present + 1, cells - present + 1).sum() + of_labels)
 
 
 def _split(table: Sparse, labels: Indices, block: int, random: np.random.Generator) -> Indices:
     """Cuts a block in two along its rows' leading principal component."""
     members = np.flatnonzero(labels == block)
     rows, scores = table[members], random.normal(size=len(members))
-    for _ in range(6):
+    for _ in range(_POWER_ITERATIONS):
         scores = rows @ (rows.T @ (scores - scores.mean()))
         scores /= np.abs(scores).max() + 1e-300
     split = labels.copy()

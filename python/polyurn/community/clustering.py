@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import polars as pl
 
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import check_choice, check_number
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Seed, running
-from polyurn.community.distances import Distances, Linkage, MetricOrMatrix, as_distances, linkage_of
+from polyurn.community.distances import Distances, Linkage, StudyOrDistances, as_distances, linkage_of
+from polyurn.community.options import MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
-from polyurn.data.study import Study
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -45,30 +45,26 @@ class Clustering(Result):
 
 @analysis
 def cluster(
-    data: Study | Distances,
+    data: StudyOrDistances,
     method: Linkage = "average",
     *,
-    clusters: int = 2,
-    metric: MetricOrMatrix | None = None,
+    clusters: Annotated[int, Option(bounds=Bounds(1, whole=True))] = 2,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     seed: Seed = 0,
 ) -> Clustering:
     """Cluster samples hierarchically, to order a heatmap or to cut them into groups.
 
     Args:
-        data: Distances, or a study to measure them in.
         method: The linkage.
         clusters: The most clusters to cut the dendrogram into.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
     """
     from scipy.cluster import hierarchy
 
-    check_choice("method", method, ["average", "complete", "single", "ward"])
-    check_number("clusters", clusters, 1, whole=True)
     with running(seed) as run:
         distances = as_distances(data, metric, rarefy, run)
     linkage = linkage_of(distances, method)
     order, ids = hierarchy.leaves_list(linkage), distances.sample_ids
     table = {"sample": [ids[k] for k in order], "cluster": hierarchy.fcluster(linkage, clusters, "maxclust")[order]}
-    settings = settings_of("cluster", method=method, clusters=clusters, distance=distances.settings)
+    settings = settings_of("cluster", **distances._as_settings())
     return Clustering(pl.DataFrame(table), settings, linkage, distances)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,17 +13,19 @@ from numpy.typing import ArrayLike
 
 from polyurn import _core
 from polyurn.base.arrays import Floats, as_array, require_memory, sparse, sparse_parts
-from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.errors import InputError
 from polyurn.base.libraries import is_a, optional
+from polyurn.base.options import Option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community.metrics import DEPTH_SENSITIVE, Metric, embed, usual_name
-from polyurn.community.rarefying import REPEATS, Rarefy, at_depth, how_rarefied, rarefactions
+from polyurn.community.options import MetricOrMatrix
+from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.frames import as_frame
 from polyurn.data.ids import positions, take_rows, wide_frame
 from polyurn.data.sheets import from_frame
 from polyurn.data.study import Study, require_study
 from polyurn.data.table import Table
-from polyurn.prepare.transform import default_pseudocount
+from polyurn.prepare.transform import Pseudocount, default_pseudocount
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MetricOrMatrix: TypeAlias = Literal[Metric, "precomputed"]
 Linkage: TypeAlias = Literal["average", "complete", "single", "ward"]
 
 
@@ -102,6 +103,10 @@ class Distances(Result):
     def describe(self) -> str:
         return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{how_rarefied(self.settings)}"
 
+    def _as_settings(self) -> dict[str, Any]:
+        """What an analysis of these distances records about them."""
+        return {"metric": self.settings["metric"], "distance": self.settings}
+
     def headline(self) -> str:
         return f"{self.describe()}; mean {self._matrix.sum() / (self._matrix.size - len(self._matrix)):.4g}"
 
@@ -113,6 +118,9 @@ class Distances(Result):
 
         order = leaves_list(linkage_of(self, "average")).astype(np.intp)
         return distance_heatmap(self._matrix, self.sample_ids, order, self.settings["metric"], ax)
+
+
+StudyOrDistances: TypeAlias = Annotated[Study | Distances, Option("Distances, or a study to measure them in.")]
 
 
 def linkage_of(distances: Distances, method: Linkage) -> Floats:
@@ -169,9 +177,9 @@ def distance(
     *,
     relative: bool | None = None,
     normalized: bool = True,
-    pseudocount: float | None = None,
+    pseudocount: Pseudocount = None,
     rarefy: Rarefy = False,
-    repeats: int = REPEATS,
+    repeats: Repeats = REPEATS,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
@@ -185,15 +193,12 @@ def distance(
         normalized: Whether "weighted_unifrac" is scaled to at most 1.
         pseudocount: What "aitchison" adds first; by default 1, or half the least value of proportions.
         rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
-        repeats: How many rarefactions to average.
 
     >>> import polyurn as pu
     >>> pu.distance(pu.example(), "jaccard").to_numpy().shape
     (16, 16)
     """
-    check_choice("metric", metric, get_args(Metric))
     metric = usual_name(metric)
-    check_number("repeats", repeats, 1, 10_000, whole=True)
     study, depth, left_out = at_depth(require_study(study), rarefy, f"The {metric} distance")
     if study.shape[1] < 2:
         raise InputError("Distances need at least two samples.")
@@ -208,19 +213,12 @@ def distance(
             _core.add_distances(sparse_parts(rows), formula, 1 / repeats if depth else 1, matrix, quiet)
             if depth and run.report:
                 run.report("averaging rarefactions", repeat + 1, repeats)
-    options = {
-        "relative": relative,
-        "normalized": normalized,
-        "pseudocount": pseudocount or None,
-        "rarefy": depth or None,
-    }
-    settings = settings_of("distance", metric=metric, **options, repeats=repeats, left_out=left_out, seed=seed)
+    resolved = {"metric": metric, "relative": relative, "pseudocount": pseudocount or None, "rarefy": depth or None}
+    settings = settings_of("distance", **resolved, left_out=left_out)
     return Distances(settings=settings, study=study, _matrix=matrix, _samples=study.samples, _numeric=study._numeric)
 
 
-def as_distances(
-    data: Study | Distances, metric: MetricOrMatrix | None, rarefy: int | bool | None, run: Run
-) -> Distances:
+def as_distances(data: Study | Distances, metric: MetricOrMatrix, rarefy: int | bool | None, run: Run) -> Distances:
     """What an analysis of distances works on. A study's depth-sensitive distances are rarefied unless told not to."""
     if isinstance(data, Distances):
         if metric is not None or rarefy:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, cell_rows, sparse
-from polyurn.base.errors import InputError, check_choice, check_number
-from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.errors import InputError, check_choice
+from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.community.anova import Measurement, anova
-from polyurn.community.metrics import as_shares
-from polyurn.community.rarefying import REPEATS, Rarefy, at_depth, how_rarefied, rarefactions
+from polyurn.community.anova import COLUMNS, Measurement, anova
+from polyurn.community.metrics import as_proportions
+from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design, Variable
 from polyurn.design.options import Formula, Unit
@@ -32,6 +32,21 @@ if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 METRICS = ("richness", "shannon", "simpson", "faith_pd")
+
+DiversityMetrics: TypeAlias = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        "Any of richness, shannon (in nats), simpson (1 − Σp²) and faith_pd. By default all that the study allows.",
+        shell=ShellForm(str | None, "--metrics shannon,richness", as_words),
+    ),
+]
+
+# Each of these metrics is a sum over the features present, of a function of their relative abundances.
+_SUMMANDS: dict[str, Callable[[Floats], Floats]] = {
+    "richness": np.ones_like,
+    "shannon": lambda p: -p * np.log(p),
+    "simpson": lambda p: p * (1 - p),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +118,8 @@ class DiversityTest(Result):
         """Each metric against the formula's last variable."""
         from polyurn.plot.community import by_variable
 
-        own = {row[0]: f"p = {row[6]:.3g}" for row in self.table.rows() if row[1] == self._variable.name}
+        rows = self.table.rows(named=True)
+        own = {row["metric"]: f"p = {row['p_value']:.3g}" for row in rows if row["term"] == self._variable.name}
         values = {name: (self.diversity.table[name].to_numpy(), own.get(name, "")) for name in self.settings["metrics"]}
         return by_variable(values, self._variable, ax)
 
@@ -111,12 +127,10 @@ class DiversityTest(Result):
 @analysis
 def diversity(
     study: Study,
-    metrics: Annotated[
-        str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics shannon,richness", as_words))
-    ] = None,
+    metrics: DiversityMetrics = None,
     *,
     rarefy: Rarefy = False,
-    repeats: int = REPEATS,
+    repeats: Repeats = REPEATS,
     seed: Seed = 0,
     threads: Threads = None,
 ) -> Diversity:
@@ -124,11 +138,8 @@ def diversity(
 
     Args:
         study: Counts or proportions.
-        metrics: Any of richness, shannon (in nats), simpson (1 − Σp²) and faith_pd. By default all that apply.
         rarefy: A depth to average rarefactions at, leaving out shallower samples, or True for the least depth.
-        repeats: How many rarefactions to average.
     """
-    check_number("repeats", repeats, 1, 10_000, whole=True)
     study, depth, left_out = at_depth(require_study(study), rarefy, "Diversity")
     if metrics is None:
         tree = study.tree
@@ -139,8 +150,8 @@ def diversity(
     with running(seed, threads) as run:
         values = _mean_diversity(study, sparse(study.to_sparse().T), chosen, depth, repeats, run)
     table = pl.DataFrame({"sample": study.sample_ids, "depth": study.depths, **dict(zip(chosen, values, strict=True))})
-    options = {"rarefy": depth or None, "repeats": repeats, "left_out": left_out, "seed": seed}
-    return Diversity(table, settings_of("diversity", metrics=chosen, **options), study.samples)
+    settings = settings_of("diversity", metrics=chosen, rarefy=depth or None, left_out=left_out)
+    return Diversity(table, settings, study.samples)
 
 
 @analysis
@@ -148,8 +159,8 @@ def rarefaction_curves(
     study: Study,
     metric: str = "richness",
     *,
-    steps: int = 20,
-    repeats: int = 10,
+    steps: Annotated[int, Option(bounds=Bounds(2, 1000, whole=True))] = 20,
+    repeats: Repeats = 10,
     seed: Seed = 0,
     threads: Threads = None,
 ) -> RarefactionCurves:
@@ -162,10 +173,9 @@ def rarefaction_curves(
         repeats: How many rarefactions to average at each. Richness needs none: its mean is known exactly.
     """
     check_choice("metric", metric, METRICS)
-    check_number("steps", steps, 2, 1000, whole=True)
-    check_number("repeats", repeats, 1, 10_000, whole=True)
     study = at_depth(require_study(study), True, "A rarefaction curve")[0]
     table, depths = sparse(study.to_sparse().T), study.depths.astype(np.int64)
+    # The cube puts most depths near zero, where the curves bend.
     grid = np.unique(np.maximum(np.linspace(0, 1, steps) ** 3 * depths.max(), 1).astype(np.int64))
     with running(seed, threads) as run:
         values = np.column_stack(
@@ -179,8 +189,8 @@ def rarefaction_curves(
     # Each curve ends at its sample's own depth, where rarefying keeps every read.
     samples, places = np.nonzero(np.append(0, grid[:-1]) < depths[:, None])
     columns = {"depth": np.minimum(grid[places], depths[samples]), metric: values[samples, places]}
-    settings = settings_of("rarefaction_curves", metric=metric, steps=steps, repeats=repeats, seed=seed)
-    return RarefactionCurves(pl.DataFrame({"sample": np.array(study.sample_ids)[samples], **columns}), settings)
+    curves = pl.DataFrame({"sample": np.array(study.sample_ids)[samples], **columns})
+    return RarefactionCurves(curves, settings_of("rarefaction_curves"))
 
 
 @analysis
@@ -188,12 +198,10 @@ def diversity_test(
     study: Study,
     formula: Formula,
     *,
-    metrics: Annotated[
-        str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics shannon,richness", as_words))
-    ] = None,
+    metrics: DiversityMetrics = None,
     unit: Unit = None,
     rarefy: Rarefy = None,
-    repeats: int = REPEATS,
+    repeats: Repeats = REPEATS,
     permutations: Permutations = 9999,
     seed: Seed = 0,
     threads: Threads = None,
@@ -204,9 +212,7 @@ def diversity_test(
     Args:
         study: Counts or proportions.
         formula: The design. Each term is adjusted for all that do not contain it.
-        metrics: Any of richness, shannon, simpson and faith_pd. By default all that the study allows.
         rarefy: The depth to compare at, leaving out shallower samples. By default the least depth of counts.
-        repeats: How many rarefactions to average.
     """
     rarefy = require_study(study).is_counts if rarefy is None else rarefy
     measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)
@@ -215,31 +221,20 @@ def diversity_test(
     with running(seed, threads, progress) as run:
         for name in measured.settings["metrics"]:
             values = measured.table[name].to_numpy()
-            if np.ptp(values) < 1e-12 and metrics is not None:
-                raise InputError(f"Every sample has the {name} {values[0]:g}, so there is nothing to test.")
-            if np.ptp(values) < 1e-12:
-                rows += [
-                    (name, term.name, len(term.columns), 0, 0, 0, 1, "not needed: all equal", 0)
-                    for term in design.terms
+            if np.ptp(values) >= 1e-12:
+                tests = anova(Measurement(values), design, "margin", permutations, run).table.rows()
+                coefficients = np.linalg.lstsq(design.matrix, values)[0]
+                effects += [(name, *pair) for pair in zip(design.names[1:], coefficients[1:], strict=True)]
+            elif metrics is None:
+                tests = [
+                    (term.name, len(term.columns), 0, 0, 0, 1, "not needed: all equal", 0) for term in design.terms
                 ]
-                continue
-            tests = anova(Measurement(values), design, measured._samples, "margin", unit, permutations, run).table
-            rows += [(name, *row) for row in tests.rows()]
-            effects += [
-                (name, *pair) for pair in zip(design.names, np.linalg.lstsq(design.matrix, values)[0], strict=True)
-            ][1:]
-    numbers = dict.fromkeys(["sum_of_squares", "r2", "statistic", "p_value"], pl.Float64)
-    schema = {
-        "metric": pl.String,
-        "term": pl.String,
-        "df": pl.Int64,
-        **numbers,
-        "permuted": pl.String,
-        "permutations": pl.Int64,
-    }
+            else:
+                raise InputError(f"Every sample has the {name} {values[0]:g}, so there is nothing to test.")
+            rows += [(name, *test) for test in tests]
     return DiversityTest(
-        pl.DataFrame(rows, schema=schema, orient="row"),
-        {**measured.settings, "analysis": "diversity_test", "formula": formula, "unit": unit},
+        pl.DataFrame(rows, schema={"metric": pl.String, **COLUMNS}, orient="row"),
+        {**measured.settings, "analysis": "diversity_test"},
         pl.DataFrame(effects, schema={"metric": pl.String, "term": pl.String, "estimate": pl.Float64}, orient="row"),
         measured,
         design.variables[-1],
@@ -248,7 +243,7 @@ def diversity_test(
 
 
 def _expected_richness(table: Sparse, depths: np.ndarray, depth: int) -> Floats:
-    """Each sample's sum of the chances that its features are among `depth` of its reads."""
+    """Hurlbert (1971): among n of a sample's N reads, the mean richness is Σⱼ 1 − C(N − Nⱼ, n) / C(N, n)."""
     from scipy.special import gammaln
 
     rows, spare = cell_rows(table), np.maximum(depths - depth, 0)
@@ -269,9 +264,8 @@ def _mean_diversity(study: Study, table: Sparse, metrics: Sequence[str], depth: 
         if tree and nodes is not None and name == "faith_pd":
             edges = tree.totals_below(drawn, nodes, run)
             return np.bincount(cell_rows(edges), tree.lengths[edges.indices], drawn.shape[0]).astype(np.float64)
-        shares = as_shares(drawn).data
-        terms = {"richness": np.ones_like, "shannon": lambda p: -p * np.log(p), "simpson": lambda p: p * (1 - p)}[name]
-        return np.bincount(cell_rows(drawn), terms(shares), drawn.shape[0]).astype(np.float64)  # type: ignore[operator]
+        summands = _SUMMANDS[name](as_proportions(drawn).data)
+        return np.bincount(cell_rows(drawn), summands, drawn.shape[0]).astype(np.float64)
 
     draws = rarefactions(table, depth, repeats, run)
     return np.asarray(np.mean([[measure(one, name) for name in metrics] for one in draws], axis=0))

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Seed, Threads, running
-from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.distances import Distances, StudyOrDistances, as_distances
 from polyurn.community.layout import graph_layout
+from polyurn.community.options import Color, Group, MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.ids import sample_column
-from polyurn.data.study import Study
 from polyurn.design.options import Unit
-from polyurn.design.permutations import Permutations, Plan, unit_codes
+from polyurn.design.permutations import PermutationPlan, Permutations
+from polyurn.design.random_terms import random_terms
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -27,8 +29,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Graph: TypeAlias = Literal["mst", "knn", "threshold"]
+EdgeThreshold: TypeAlias = Annotated[
+    float | None,
+    Option("The greatest distance of an edge; by default the one that gives as many edges as samples.", Bounds(0)),
+]
+Neighbors: TypeAlias = Annotated[
+    int | None, Option('How many nearest neighbours "knn" joins each sample to; by default 1.')
+]
 
 _MOST_EDGES = 5_000_000
+_LABELS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,13 +104,13 @@ class GraphTest(Result):
 
 @analysis
 def network(
-    data: Study | Distances,
+    data: StudyOrDistances,
     graph: Graph | None = None,
     *,
-    threshold: float | None = None,
-    neighbors: int | None = None,
-    color: str | None = None,
-    metric: MetricOrMatrix | None = None,
+    threshold: EdgeThreshold = None,
+    neighbors: Neighbors = None,
+    color: Color = None,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -108,22 +118,19 @@ def network(
     """Join similar samples in a graph.
 
     Args:
-        data: Distances, or a study to measure them in.
         graph: A minimum spanning tree, nearest neighbours, or all pairs within a threshold. By default the
             first, unless one of the next two options is given.
-        threshold: The greatest distance of an edge; by default the one that gives as many edges as samples.
-        neighbors: How many nearest neighbours "knn" joins each sample to; by default 1.
-        color: The column of the sample table that colours the plot.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
         seed: The seed of the random order that breaks ties.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    graph = graph or ("threshold" if threshold is not None else "mst" if neighbors is None else "knn")
+    if graph is None and threshold is not None:
+        graph = "threshold"
+    elif graph is None:
+        graph = "mst" if neighbors is None else "knn"
     if (threshold is not None and graph != "threshold") or (neighbors is not None and graph != "knn"):
         raise InputError('threshold= is for the "threshold" graph, and neighbors= for the "knn" graph.')
-    check_choice("graph", graph, get_args(Graph))
     with running(seed, threads) as run:
         distances = as_distances(data, metric, rarefy, run)
     matrix, ids = distances.to_numpy(), np.array(distances.sample_ids)
@@ -131,22 +138,18 @@ def network(
     order = np.random.default_rng(seed).permutation(len(ids))
     if graph == "threshold":
         ends = _within(matrix, threshold)
+    elif graph == "knn":
+        ends = _nearest(matrix, order, 1 if neighbors is None else neighbors)
     else:
-        ends = (
-            _spanning_tree(matrix, order)
-            if graph == "mst"
-            else _nearest(matrix, order, 1 if neighbors is None else neighbors)
-        )
+        ends = _spanning_tree(matrix, order)
     if color:
         sample_column(distances.samples, color)
     first, second = ends
-    components = connected_components(
-        coo_array((np.ones(len(first)), (first, second)), shape=matrix.shape), directed=False
-    )[1]
-    options = {"threshold": threshold, "neighbors": neighbors, "color": color, "seed": seed}
+    adjacency = coo_array((np.ones(len(first)), (first, second)), shape=matrix.shape)
+    components = connected_components(adjacency, directed=False)[1]
     return Network(
         pl.DataFrame({"sample": ids[first], "other": ids[second], "distance": matrix[first, second]}),
-        settings_of("network", graph=graph, **options, distance=distances.settings),
+        settings_of("network", graph=graph, **distances._as_settings()),
         pl.DataFrame(
             {"sample": ids, "degree": np.bincount(ends.ravel(), minlength=len(ids)), "component": components + 1}
         ),
@@ -157,15 +160,15 @@ def network(
 
 @analysis
 def graph_test(
-    data: Study | Distances,
-    group: str,
+    data: StudyOrDistances,
+    group: Group,
     graph: Graph | None = None,
     *,
     unit: Unit = None,
-    threshold: float | None = None,
-    neighbors: int | None = None,
+    threshold: EdgeThreshold = None,
+    neighbors: Neighbors = None,
     permutations: Permutations = 9999,
-    metric: MetricOrMatrix | None = None,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -174,12 +177,7 @@ def graph_test(
     """Test whether similar samples share their group more often than by chance (Friedman and Rafsky 1979).
 
     Args:
-        data: Distances, or a study to measure them in.
-        group: The column that holds the groups.
         graph: As for the network; by default a minimum spanning tree.
-        threshold: As for the network.
-        neighbors: As for the network.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
     """
     joined = network(
         data,
@@ -194,46 +192,54 @@ def graph_test(
     )
     samples, (first, second) = joined._distances.samples, joined._ends
     groups = as_groups(complete_column(samples, group), compared=True)
-    if len(groups.levels) < 2 or not len(first):
-        raise InputError(
-            "The graph has no edges. Raise the threshold." if len(groups.levels) > 1 else f"{group!r} has one level."
-        )
+    if len(groups.levels) < 2:
+        raise InputError(f"{group!r} has one level.")
+    if not len(first):
+        raise InputError("The graph has no edges. Raise the threshold.")
     if len(groups.levels) == len(groups.values):
         raise InputError(f"Every sample has its own value of {group!r}, so it holds no groups.")
-    plan, labels = Plan.of(groups.codes, unit_codes(samples, unit), permutations), groups.codes.astype(np.uint16)
+    plan = PermutationPlan.of(groups.codes, random_terms(samples, unit), permutations)
     with running(seed, threads, progress) as run:
-        shuffles = plan.rearrangements(run)
-    chunks = np.array_split(shuffles.sources, 1 + len(shuffles.sources) * max(len(first), len(labels)) // 4_000_000)
-    null = np.concatenate([((moved := labels[chunk])[:, first] == moved[:, second]).sum(axis=1) for chunk in chunks])
+        rearrangements = plan.rearrangements(run)
+    labels = groups.codes.astype(np.uint16)
+    null = _pure_edges(labels, joined._ends, rearrangements.sources)
     pure = labels[first] == labels[second]
     row = {
         "term": group,
         "edges": len(pure),
         "statistic": int(pure.sum()),
         "expected": float(null.mean()),
-        "p_value": shuffles.p_value(pure.sum(), null),
-        "permuted": plan.describe(unit),
+        "p_value": rearrangements.p_value(pure.sum(), null),
+        "permuted": plan.describe(),
         "permutations": len(null),
     }
     marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", pure)])
     return GraphTest(
         pl.DataFrame({name: [value] for name, value in row.items()}),
-        {**joined.settings, "analysis": "graph_test", "group": group, "unit": unit, "permutations": len(null)},
-        Network(marked, joined.settings, joined.nodes, joined._ends, joined._distances),
+        {**joined.settings, "analysis": "graph_test", "permutations": len(null)},
+        replace(joined, table=marked),
         null.astype(np.float64),
     )
 
 
+def _pure_edges(labels: np.ndarray, ends: Indices, sources: np.ndarray) -> np.ndarray:
+    """For each permutation, the number of edges whose ends have the same label."""
+    first, second = ends
+    chunks = np.array_split(sources, 1 + len(sources) * max(len(first), len(labels)) // _LABELS_AT_ONCE)
+    permuted = (labels[chunk] for chunk in chunks)
+    return np.concatenate([(rows[:, first] == rows[:, second]).sum(axis=1) for rows in permuted])
+
+
 def _spanning_tree(matrix: Floats, order: Indices) -> Indices:
-    """Prim's algorithm, which keeps edges of length zero."""
-    reach, links = np.full(len(order), np.inf), np.zeros(len(order), dtype=np.intp)
+    """Prim's algorithm, which unlike SciPy's spanning tree keeps edges of length zero."""
+    to_tree, links = np.full(len(order), np.inf), np.zeros(len(order), dtype=np.intp)
     outside, newest = np.ones(len(order), dtype=bool), 0
     for _ in range(len(order) - 1):
-        outside[newest], reach[newest] = False, np.inf
+        outside[newest], to_tree[newest] = False, np.inf
         row = matrix[order[newest], order]
-        nearer = outside & (row < reach)
-        reach[nearer], links[nearer] = row[nearer], newest
-        newest = int(reach.argmin())
+        nearer = outside & (row < to_tree)
+        to_tree[nearer], links[nearer] = row[nearer], newest
+        newest = int(to_tree.argmin())
     return np.sort([order[1:], order[links[1:]]], axis=0)
 
 
@@ -242,18 +248,17 @@ def _nearest(matrix: Floats, order: Indices, neighbors: int) -> Indices:
     pairs = set()
     for sample, row in enumerate(matrix):
         others = order[order != sample]
-        near = others[row[others] <= np.partition(row[others], neighbors - 1)[neighbors - 1]]
-        pairs |= {
-            (min(sample, k), max(sample, k)) for k in near[np.argsort(row[near], kind="stable")[:neighbors]].tolist()
-        }
+        candidates = others[row[others] <= np.partition(row[others], neighbors - 1)[neighbors - 1]]
+        nearest = candidates[np.argsort(row[candidates], kind="stable")[:neighbors]]
+        pairs |= {(min(sample, other), max(sample, other)) for other in nearest.tolist()}
     return np.array(sorted(pairs)).T
 
 
 def _within(matrix: Floats, threshold: float | None) -> Indices:
     if threshold is None:
+        # The matrix holds a zero for each sample and each edge twice.
         rank = min(3 * len(matrix), matrix.size) - 1
         threshold = float(np.partition(matrix, rank, axis=None)[rank])
-    check_number("threshold", threshold, 0)
     close = np.triu(matrix <= threshold, 1)
     if close.sum() > _MOST_EDGES:
         raise InputError(

@@ -41,17 +41,22 @@ def with_values(table: Sparse, values: Floats) -> Sparse:
     return sparse((values, table.indices, table.indptr), table.shape)
 
 
-def as_shares(table: Sparse) -> Sparse:
+def as_proportions(table: Sparse) -> Sparse:
     return with_values(table, table.data / table.sum(axis=1)[cell_rows(table)])
 
 
 def embed(
     study: Study, table: Sparse, metric: Metric, relative: bool, normalized: bool, pseudocount: float, run: Run
 ) -> tuple[Sparse, str]:
-    """The rows whose distances by the returned formula are the metric's. `table` is samples × the study's features."""
+    """The rows whose distances by the returned formula are the metric's. `table` is samples × the study's features.
+
+    With lₑ the length of a branch and pₑ the relative abundance below it, UniFrac is the Jaccard distance of lₑ where
+    pₑ > 0, weighted UniFrac the Bray-Curtis (or unscaled, the Manhattan) distance of lₑpₑ, and DPCoA the Euclidean
+    distance of √lₑ pₑ. The χ² distance is the Euclidean one of pⱼ / √(feature j's fraction of all reads).
+    """
     if metric in TREE_BASED:
         tree = study.require_tree(f"The {metric} distance")
-        edges = tree.totals_below(as_shares(table), tree.nodes_of(study.feature_ids), run)
+        edges = tree.totals_below(as_proportions(table), tree.nodes_of(study.feature_ids), run)
         lengths = tree.lengths[edges.indices]
         if metric in _UNIFRAC:
             return with_values(edges, lengths), "jaccard"
@@ -65,5 +70,5 @@ def embed(
         return with_values(table, np.log1p(table.data / pseudocount)), "centred_euclidean"
     if metric == "chi_square":
         overall = table.sum(axis=0) / table.sum()
-        return with_values(table, as_shares(table).data / np.sqrt(overall[table.indices])), "euclidean"
-    return as_shares(table) if relative else table, metric
+        return with_values(table, as_proportions(table).data / np.sqrt(overall[table.indices])), "euclidean"
+    return as_proportions(table) if relative else table, metric

@@ -1,25 +1,26 @@
-"""`pu.ordinate`: a map of the samples."""
+"""`pu.ordinate`: the samples in a few dimensions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polyurn import _core
 from polyurn.base.arrays import Floats, require_memory
 from polyurn.base.errors import InputError, check_choice, check_number
+from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.community import eigen
-from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.distances import Distances, as_distances
+from polyurn.community.nmds import nmds
+from polyurn.community.options import Color, MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.ids import sample_column
 from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study
-from polyurn.prepare.transform import Method as Transform
-from polyurn.prepare.transform import transformed_values
+from polyurn.prepare.transform import Transform, transformed_values
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Method: TypeAlias = Literal["pcoa", "nmds", "pca", "ca", "dpcoa", "adaptive_gpca"]
+OrdinationMethod: TypeAlias = Literal["pcoa", "nmds", "pca", "ca", "dpcoa", "adaptive_gpca"]
 
 _OF_DISTANCES = ("pcoa", "nmds")
 _OF_TRANSFORMS = ("pca", "adaptive_gpca")
@@ -35,13 +36,13 @@ _OF_TRANSFORMS = ("pca", "adaptive_gpca")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ordination(Result):
-    """A map of the samples, on which distances are in proportion along all axes.
+    """The samples' scores, with distances in proportion along all axes.
 
     Attributes:
         table: Each `sample`'s scores, as `axis_1`, `axis_2` and so on.
         features: Each feature's scores; no rows for distances that came without a study.
         eigenvalues: All positive ones for up to 300 samples, and else those of the axes. Empty for NMDS.
-        explained: Their shares of the total variation.
+        explained: Their fractions of the total variation.
         details: The `stress` of NMDS and how many starts reached it, or the `tree_share` of adaptive gPCA.
     """
 
@@ -64,7 +65,7 @@ class Ordination(Result):
     def headline(self) -> str:
         facts = [f"{name.replace('_', ' ')} {value:.4g}" for name, value in self.details.items()]
         if len(self.explained):
-            facts.insert(0, "the first axes hold " + ", ".join(f"{share:.1%}" for share in self.explained[:3]))
+            facts.insert(0, "the first axes hold " + ", ".join(f"{part:.1%}" for part in self.explained[:3]))
         return f"{self.settings['method']} of {self._subject}\n  {'; '.join(facts)}"
 
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -140,63 +141,59 @@ def _on_axes(table: pl.DataFrame, axes: tuple[int, int]) -> Floats:
 @analysis
 def ordinate(
     data: Study | Distances,
-    method: Method = "pcoa",
+    method: OrdinationMethod = "pcoa",
     *,
-    axes: int | None = None,
-    metric: MetricOrMatrix | None = None,
+    axes: Annotated[int | None, Option(bounds=Bounds(1, whole=True))] = None,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     transform: Transform | None = None,
     equal_weights: bool = False,
-    starts: int | None = None,
-    color: str | None = None,
+    starts: Annotated[int | None, Option(bounds=Bounds(1, 10_000, whole=True))] = None,
+    color: Color = None,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
 ) -> Ordination:
-    """Map the samples in a few dimensions.
+    """Ordinate the samples in a few dimensions.
 
     Args:
         data: A study. "pcoa" and "nmds" also take distances.
         method: The ordination.
         axes: How many axes to give; by default 2 for NMDS, and otherwise 5.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
         transform: What "pca" and "adaptive_gpca" work on; by default "clr".
         equal_weights: Whether "dpcoa" weights the samples equally, and not by depth.
         starts: The starts of NMDS, the first from PCoA of the ranks. By default 40, and fewer from 200 samples on.
-        color: The column of the sample table that colours the plots.
     """
-    check_choice("method", method, get_args(Method))
-    axes = (2 if method == "nmds" else 5) if axes is None else axes
-    check_number("axes", axes, 1, whole=True)
+    if axes is None:
+        axes = 2 if method == "nmds" else 5
     for name, value, users in [
-        ("transform", transform, ("pca", "adaptive_gpca")),
-        ("metric", metric, ("pcoa", "nmds")),
-        ("rarefy", rarefy, ("pcoa", "nmds")),
+        ("transform", transform, _OF_TRANSFORMS),
+        ("metric", metric, _OF_DISTANCES),
+        ("rarefy", rarefy, _OF_DISTANCES),
         ("equal_weights", equal_weights, ("dpcoa",)),
         ("starts", starts, ("nmds",)),
     ]:
         if value and method not in users:
             raise InputError(f"{name} has no effect on {method}. It is an option of {' and '.join(users)}.")
-    options: dict[str, object] = {}
     with running(seed, threads, progress) as run:
-        if method in ("pcoa", "nmds"):
+        if method in _OF_DISTANCES:
             distances = as_distances(data, metric, rarefy, run)
             study, samples, subject = distances.study, distances.samples, distances.describe()
-            matrix, options["distance"] = distances.to_numpy(), distances.settings
-            found = _scale(matrix, axes, starts, run) if method == "nmds" else eigen.principal_coordinates(matrix, axes)
+            matrix, resolved = distances.to_numpy(), distances._as_settings()
+            found = nmds(matrix, axes, starts, run) if method == "nmds" else eigen.principal_coordinates(matrix, axes)
             features = None if study is None else eigen.weighted_averages(study, found.samples)
         elif not isinstance(data, Study):
             raise InputError(f'{method} works on a study, and takes no distances. For those, use "pcoa" or "nmds".')
         else:
             study, samples, subject = data, data.samples, "{:,} features in {:,} samples".format(*data.shape)
-            transform = transform or ("clr" if "pca" in method else None)
-            found = _of_study(data, method, axes, transform or "clr", equal_weights, run)
-            features, options = found.features, {"transform": transform, "equal_weights": equal_weights}
+            transform = transform or "clr"
+            found = _of_study(data, method, axes, transform, equal_weights, run)
+            features, resolved = found.features, {"transform": transform} if method in _OF_TRANSFORMS else {}
     if color:
         sample_column(samples, color)
 
-    settings = settings_of("ordinate", method=method, axes=axes, **options, starts=starts, color=color, seed=seed)
-    weighted = method not in ("pca", "adaptive_gpca")
+    settings = settings_of("ordinate", axes=axes, **resolved)
+    weighted = method not in _OF_TRANSFORMS
     return Ordination(settings=settings, **ordination_fields(found, features, samples, study, subject, weighted))
 
 
@@ -213,9 +210,9 @@ def ordination_fields(
     described = pl.DataFrame(schema={"feature": pl.String}) if study is None else feature_columns(study.taxonomy, names)
     scores = np.empty((0, len(names))) if features is None else features
     columns = [pl.Series(name, column, nan_to_null=True) for name, column in zip(names, scores.T, strict=True)]
-    places = dict(zip(names, found.samples.T, strict=True))
+    sample_scores = dict(zip(names, found.samples.T, strict=True))
     return {
-        "table": pl.DataFrame({"sample": samples.to_series().to_list(), **places}),
+        "table": pl.DataFrame({"sample": samples.to_series().to_list(), **sample_scores}),
         "features": pl.DataFrame([*described.get_columns(), *columns]),
         "eigenvalues": found.eigenvalues,
         "explained": found.eigenvalues / found.total,
@@ -226,41 +223,15 @@ def ordination_fields(
     }
 
 
-def _of_study(study: Study, method: Method, axes: int, transform: Transform, equal: bool, run: Run) -> eigen.Solution:
+def _of_study(
+    study: Study, method: OrdinationMethod, axes: int, transform: Transform, equal: bool, run: Run
+) -> eigen.Solution:
     require_memory(3 * 8 * study.shape[1] ** 2, f"An ordination of {study.shape[1]:,} samples")
     if method == "ca":
         return eigen.correspondence(study, axes, run)
     if method == "dpcoa":
         return eigen.double_coordinates(study, axes, equal, run)
     values = transformed_values(study, transform)
-    return (
-        eigen.principal_components(values, axes) if method == "pca" else eigen.adaptive_components(study, values, axes)
-    )
-
-
-def _scale(distances: Floats, axes: int, starts: int | None, run: Run) -> eigen.Solution:
-    """The best NMDS, turned to its principal axes and scaled to the size of the distances."""
-    samples = len(distances)
-    if samples < axes + 2:
-        raise InputError(f"NMDS in {axes} dimensions needs at least {axes + 2} samples.")
-    starts = int(np.clip(40 * (200 / samples) ** 2, 2, 40)) if starts is None else starts
-    check_number("starts", starts, 1, 10_000, whole=True)
-    require_memory(2 * distances.nbytes * (1 + min(starts, run.threads or 8)), f"NMDS of {samples:,} samples")
-    first = eigen.principal_coordinates(_as_in_a_plane(distances), axes).samples
-    scalings = _core.nmds(distances, np.pad(first, [(0, 0), (0, axes - first.shape[1])]), starts, run)
-    points, stress = min(scalings, key=lambda scaling: scaling[1])
-    points = eigen.principal_components(points.T, axes).samples
-    points *= np.sqrt(np.vdot(distances, distances) / (2 * samples * np.vdot(points, points)))
-    reached = sum(other <= stress + 1e-4 for _, other in scalings)
-    details = {"stress": stress, "starts_that_reached_it": reached, "starts": starts}
-    return eigen.Solution(points, None, np.empty(0), 1.0, details)
-
-
-def _as_in_a_plane(distances: Floats) -> Floats:
-    """The same ranks, spread as distances in a normal cloud are. PCoA of distances that level off folds the map."""
-    some = distances[:: 1 + len(distances) // 200].ravel()
-    values, repeats = np.unique(some[some > 0], return_counts=True)
-    shares = (np.cumsum(repeats) - repeats / 2) / max(repeats.sum(), 1)
-    step = 1 + len(values) // 500
-    spread = np.sqrt(-np.log1p(-shares[::-step][::-1]))
-    return np.asarray(np.interp(distances, np.append(0, values[::-step][::-1]), np.append(0, spread)))
+    if method == "pca":
+        return eigen.principal_components(values, axes)
+    return eigen.adaptive_components(study, values, axes)

@@ -1,24 +1,23 @@
-"""`pu.permanova` and `pu.dispersion_test`: whether communities differ in place, and in spread."""
+"""`pu.permanova` and `pu.dispersion_test`: whether communities differ in location, and in dispersion."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import DesignError, DesignWarning, check_choice, not_among, warn
+from polyurn.base.errors import DesignError, DesignWarning, not_among, warn
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.community.anova import Anova, By, Dissimilarity, Measurement, anova
-from polyurn.community.distances import Distances, MetricOrMatrix, as_distances
+from polyurn.community.distances import Distances, StudyOrDistances, as_distances
+from polyurn.community.options import Group, MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
-from polyurn.data.ids import ids_where, take_rows
-from polyurn.data.study import Study
 from polyurn.design import Design, Variable
 from polyurn.design.options import Formula, Unit
 from polyurn.design.permutations import Permutations
@@ -30,6 +29,8 @@ from polyurn.stats.multiplicity import holm
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,9 +56,9 @@ class Permanova(Result):
             for term, df, _, r2, f, p, permuted, count in self.table.rows()
         ]
         stuck = [
-            f"{term}: so few shuffles can never give p below 0.05"
+            f"{term}: so few permutations can never give p below {_LEVEL}"
             for term, null in self.null.items()
-            if (null >= null.max() * (1 - 1e-9)).mean() > 0.05
+            if (null >= null.max() * (1 - 1e-9)).mean() > _LEVEL
         ]
         return "\n  ".join([self._title, *aligned([["", "df", "R²", "F", "p", "permuted"], *rows]), *stuck])
 
@@ -105,14 +106,14 @@ class DispersionTest(Permanova):
 
 @analysis
 def permanova(
-    data: Study | Distances,
+    data: StudyOrDistances,
     formula: Formula,
     *,
     by: By = "margin",
     unit: Unit = None,
     pairwise: bool = False,
     permutations: Permutations = 9999,
-    metric: MetricOrMatrix | None = None,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -120,54 +121,47 @@ def permanova(
 ) -> Permanova:
     """Test whether communities differ along each term of a formula (PERMANOVA, Anderson 2001).
 
-    A difference in spread can also give a small p-value, which the dispersion test tells apart.
+    F is a term's mean square over the residual one, where the sums of squares are those of a multivariate regression
+    on the principal coordinates. A difference in dispersion can also give a small p-value, which the dispersion test
+    tells apart.
 
     Args:
-        data: Distances, or a study to measure them in.
         formula: The design, such as "~ batch + group".
         by: "margin" adjusts each term for all that do not contain it; "terms" only for those before it.
-        unit: The column of subjects, pairs or cages. A term that varies inside them is shuffled within them, and
-            for any other whole units are shuffled.
+        unit: The column of subjects, pairs or cages. A term that varies inside them is permuted within them, and
+            for any other whole units are permuted.
         pairwise: Whether to compare each pair of levels of the factors too.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
 
     >>> import polyurn as pu
     >>> pu.permanova(pu.example(), "~ batch + group").table["term"].to_list()
     ['batch', 'group']
     """
-    check_choice("by", by, ["margin", "terms"])
     with running(seed, threads, progress) as run:
         distances = as_distances(data, metric, rarefy, run)
         design = Design.of(formula, distances, unit=unit)
-        found = anova(
-            Dissimilarity.of(distances.to_numpy(), run), design, distances.samples, by, unit, permutations, run
-        )
+        found = anova(Dissimilarity.of(distances.to_numpy(), run), design, by, permutations, run)
 
         def among(chosen: np.ndarray, count: Permutations) -> Anova:
-            few = distances.subset(ids_where(distances.samples, chosen))
-            return anova(
-                Dissimilarity.of(few.to_numpy(), run), design.of_samples(chosen), few.samples, by, unit, count, run
-            )
+            matrix = distances.to_numpy()[np.ix_(chosen, chosen)]
+            return anova(Dissimilarity.of(matrix, run), design.of_samples(chosen), by, count, run)
 
-        factors = [term.variables[0] for term in design.terms if len(term.variables) == 1 and pairwise]
-        pairs = _pairwise(factors, among, permutations)
-    options = {"by": by, "unit": unit, "permutations": int(found.table["permutations"].to_numpy().max()), "seed": seed}
-    settings = settings_of("permanova", formula=formula, **options, distance=distances.settings)
+        factors = [term.variables[0] for term in design.terms if len(term.variables) == 1]
+        pairs = _pairwise(factors if pairwise else [], among, permutations)
     title = f"PERMANOVA of {distances.describe()}"
-    residual = found.residual_df, found.residual_sum_of_squares
-    return Permanova(found.table, settings, pairs, found.null, *residual, title, _described=tuple(design.describe()))
+    fields = _fields("permanova", found, distances)
+    return Permanova(**fields, pairwise=pairs, _title=title, _described=tuple(design.describe()))
 
 
 @analysis
 def dispersion_test(
-    data: Study | Distances,
-    group: str,
+    data: StudyOrDistances,
+    group: Group,
     *,
     unit: Unit = None,
     pairwise: bool = False,
     bias_adjust: bool = True,
     permutations: Permutations = 9999,
-    metric: MetricOrMatrix | None = None,
+    metric: MetricOrMatrix = None,
     rarefy: Rarefy = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -175,12 +169,12 @@ def dispersion_test(
 ) -> DispersionTest:
     """Test whether groups differ in how far their samples lie from the group's centroid (Anderson 2006).
 
+    It is a permutation F test of those distances. In a group of n, sample i has
+    √(Σⱼ dᵢⱼ² / n − Σⱼₖ dⱼₖ² / 2n²), times √(n / (n − 1)) with the adjustment for bias.
+
     Args:
-        data: Distances, or a study to measure them in.
-        group: The column that holds the groups.
         pairwise: Whether to compare each pair of groups too.
         bias_adjust: Whether to allow for a small group's samples lying closer to their own centroid.
-        metric: The distance for a study; by default "bray_curtis". "precomputed" says that the table holds distances.
     """
     with running(seed, threads, progress) as run:
         distances = as_distances(data, metric, rarefy, run)
@@ -188,41 +182,45 @@ def dispersion_test(
         groups = as_groups(complete_column(samples, group), compared=True)
         sizes = groups.values.sum(axis=0)
         if sizes.min() < 3:
-            raise DesignError(
-                f"Group {groups.levels[sizes.argmin()]!r} has fewer than three samples, so it has no spread to test."
-            )
-        design = Design.of([group], samples, {group: groups.levels[0]})
-        spreads = _from_centroids(distances.to_numpy(), groups, bias_adjust)
-        found = anova(Measurement(spreads), design, samples, "terms", unit, permutations, run)
+            smallest = groups.levels[sizes.argmin()]
+            raise DesignError(f"Group {smallest!r} has fewer than three samples, so it has no dispersion to test.")
+        design = Design.of([group], samples, {group: groups.levels[0]}, unit=unit)
+        deviations = _from_centroids(distances.to_numpy(), groups, bias_adjust)
+        found = anova(Measurement(deviations), design, "terms", permutations, run)
 
         def among(chosen: np.ndarray, count: Permutations) -> Anova:
-            few = design.of_samples(chosen)
-            return anova(Measurement(spreads[chosen]), few, take_rows(samples, chosen), "terms", unit, count, run)
+            return anova(Measurement(deviations[chosen]), design.of_samples(chosen), "terms", count, run)
 
-        pairs = _pairwise([groups] * pairwise, among, permutations)
-    options = {"unit": unit, "bias_adjust": bias_adjust, "permutations": found.table["permutations"][0], "seed": seed}
+        pairs = _pairwise([groups] if pairwise else [], among, permutations)
+    by_sample = {"sample": distances.sample_ids, "group": np.array(groups.levels)[groups.codes], "distance": deviations}
     return DispersionTest(
-        found.table,
-        settings_of("dispersion_test", group=group, **options, distance=distances.settings),
-        pairs,
-        found.null,
-        found.residual_df,
-        found.residual_sum_of_squares,
-        f"Dispersion test of {distances.describe()}",
-        pl.DataFrame(
-            {"sample": distances.sample_ids, "group": np.array(groups.levels)[groups.codes], "distance": spreads}
-        ),
-        groups,
+        **_fields("dispersion_test", found, distances),
+        pairwise=pairs,
+        distances=pl.DataFrame(by_sample),
+        _title=f"Dispersion test of {distances.describe()}",
+        _groups=groups,
     )
 
 
+def _fields(name: str, found: Anova, distances: Distances) -> dict[str, Any]:
+    """What both results take from the test."""
+    return {
+        "table": found.table,
+        "settings": settings_of(name, permutations=max(map(len, found.null.values())), **distances._as_settings()),
+        "null": found.null,
+        "residual_df": found.residual_df,
+        "residual_sum_of_squares": found.residual_sum_of_squares,
+    }
+
+
 def _from_centroids(distances: Floats, groups: Variable, bias_adjust: bool) -> Floats:
-    spreads = np.empty(len(distances))
+    squared = np.empty(len(distances))
     for members in groups.values.T.astype(bool):
         squares, size = np.square(distances[np.ix_(members, members)]), members.sum()
+        divisor = size - 1 if bias_adjust else size
         # A distance that is not Euclidean can put a sample at an imaginary distance; that counts as none.
-        spreads[members] = np.maximum(squares.mean(axis=1) - squares.mean() / 2, 0) * size / (size - bool(bias_adjust))
-    return np.sqrt(spreads)
+        squared[members] = np.maximum(squares.mean(axis=1) - squares.mean() / 2, 0) * size / divisor
+    return np.sqrt(squared)
 
 
 def _pairwise(

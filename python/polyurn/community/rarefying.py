@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from polyurn import _core
 from polyurn.base.arrays import sparse_parts
 from polyurn.base.errors import InputError, check_number, listing
-from polyurn.base.options import Option, ShellForm
+from polyurn.base.options import Bounds, Option, ShellForm
 from polyurn.base.running import Run
 from polyurn.community.metrics import with_values
 from polyurn.data.ids import ids_where
@@ -17,7 +17,10 @@ from polyurn.data.study import Study
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
+# A judgement: the mean of 20 has a twentieth of one rarefaction's variance.
 REPEATS = 20
+
+Repeats: TypeAlias = Annotated[int, Option("How many rarefactions to average.", Bounds(1, 10_000, whole=True))]
 
 
 def _typed_depth(text: str) -> int | bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices
-from polyurn.base.errors import InputError, check_number, counted
+from polyurn.base.errors import InputError, counted
+from polyurn.base.options import Bounds, Option
 from polyurn.base.text import aligned
 from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_labels
@@ -18,7 +19,7 @@ from polyurn.data.tree import Tree
 from polyurn.prepare.prevalence import MinSamples
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
-from polyurn.stats.multiplicity import q_values
+from polyurn.stats.multiplicity import DISCOVERY, q_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,8 +39,9 @@ class StrainSwitches(Result):
     _study: Study
 
     def headline(self) -> str:
-        found = int((self.table["q_value"].to_numpy() <= 0.1).sum())
-        return f"{found:,} of {counted(self.table.height, 'pair')} of close relatives exclude each other at q ≤ 0.1"
+        found = int((self.table["q_value"].to_numpy() <= DISCOVERY).sum())
+        pairs = counted(self.table.height, "pair")
+        return f"{found:,} of {pairs} of close relatives exclude each other at q ≤ {DISCOVERY}"
 
     def summary(self) -> str:
         rows = [
@@ -62,10 +64,13 @@ class StrainSwitches(Result):
 
 
 @analysis
-def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: MinSamples = 5) -> StrainSwitches:
+def strain_switches(
+    study: Study, *, max_distance: Annotated[float, Option(bounds=Bounds(0))] = 0.03, min_samples: MinSamples = 5
+) -> StrainSwitches:
     """List close relatives on the tree that exclude each other across samples.
 
-    These are candidates only: relatives that prefer different habitats, or come from different runs, look the same.
+    The p-value is the hypergeometric chance of so few samples with both, given the number with each. These are
+    candidates only: relatives that prefer different habitats, or come from different runs, look the same.
 
     Args:
         study: A table with a tree.
@@ -74,13 +79,13 @@ def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: Mi
     """
     from scipy.stats import hypergeom
 
-    check_number("max_distance", max_distance, 0)
     whole = require_study(study).require_tree("The search for strain switches")
     common = study.filter_features(min_samples=max(min_samples, 1))
     tree = whole.prune(common.feature_ids)
     first, second, lengths = close_pairs(tree, tree.nodes_of(common.feature_ids).astype(np.intp), max_distance)
     present = np.packbits(common.to_sparse().astype(bool).toarray(), axis=1)
     sizes, both = np.bitwise_count(present).sum(axis=1), np.bitwise_count(present[first] & present[second]).sum(axis=1)
+    # Many pairs have the same three counts, and the distribution function is slow.
     cases, places = np.unique(
         np.column_stack([both, sizes[first], sizes[second]]).astype(np.int64), axis=0, return_inverse=True
     )
@@ -97,7 +102,7 @@ def strain_switches(study: Study, *, max_distance: float = 0.03, min_samples: Mi
         "p_value": p_values,
         "q_value": q_values(p_values),
     }
-    settings = settings_of("strain_switches", max_distance=max_distance, min_samples=min_samples)
+    settings = settings_of("strain_switches")
     return StrainSwitches(take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable")), settings, common)
 
 

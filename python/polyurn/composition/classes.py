@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices, SparseParts, as_array, sparse, sparse_parts
-from polyurn.base.errors import InputError, check_choice, check_number, listing
+from polyurn.base.errors import InputError, listing
+from polyurn.base.options import Bounds, Option
 from polyurn.data.ids import ids_where, rows_for
 from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study
@@ -21,11 +22,32 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Data: TypeAlias = Study | pl.DataFrame
-Model: TypeAlias = Literal["auto", "dirichlet", "dirichlet_multinomial"]
-Zeros: TypeAlias = Literal["replace", "drop", "floor"]
+Likelihood: TypeAlias = Literal["auto", "dirichlet", "dirichlet_multinomial"]
+ZeroRule: TypeAlias = Literal["replace", "drop", "floor"]
 
+DirichletModel: TypeAlias = Annotated[
+    Likelihood, Option("By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.")
+]
+Zeros: TypeAlias = Annotated[
+    ZeroRule | None,
+    Option(
+        'The Dirichlet\'s rule for zeros: "replace" by default, "drop" as in Shaw et al., or "floor" as in '
+        "their program. Giving one chooses the Dirichlet."
+    ),
+]
+MinProportion: TypeAlias = Annotated[
+    float, Option('Classes that never reach this proportion are pooled as "other".', Bounds(0, 1))
+]
+OptionalMinProportion: TypeAlias = Annotated[
+    float | None,
+    Option("Classes that never reach this proportion are pooled; by default 0.01, and 0 for counts.", Bounds(0, 1)),
+]
+
+# The bound for pooling in Shaw et al., and what their program puts in the place of a zero.
 MIN_PROPORTION = 0.01
 _FLOOR = float(np.sqrt(np.finfo(np.float64).eps))
+# Whole numbers whose sums all lie this close to 100 are rounded percentages. It is a judgement.
+_ROUNDING_OF_PERCENTAGES = 3
 _MOST_CELLS = 200_000_000
 
 
@@ -74,31 +96,28 @@ class Classes:
 
     names: list[str]
     values: Floats
-    zeros: Zeros | None
+    zeros: ZeroRule | None
     min_proportion: float
     changes: pl.DataFrame
     changed_share: float
     filled: int
 
     @classmethod
-    def of(cls, study: Study, model: Model, zeros: Zeros | None, min_proportion: float | None) -> Self:
+    def of(cls, study: Study, model: Likelihood, zeros: ZeroRule | None, min_proportion: float | None) -> Self:
         """`min_proportion` is by default 0.01 for proportions, and 0 for counts."""
         zeros = _zero_rule(study, model, zeros)
-        min_proportion = (MIN_PROPORTION if zeros else 0) if min_proportion is None else min_proportion
-        check_number("min_proportion", min_proportion, 0, 1)
-        if study.shape[0] * study.shape[1] > _MOST_CELLS:
-            raise InputError(f"The table has over {_MOST_CELLS:,} cells, which is the limit. Leave out rare features.")
-        if empty := ids_where(study.samples, study.depths == 0):
-            raise InputError(f"These samples hold nothing, so they have no composition: {listing(empty)}.")
-        table, ids = study.to_sparse().T.toarray(), np.array(study.feature_ids, dtype=object)
-        shares = table / table.sum(axis=1, keepdims=True)
-        seen = shares.any(axis=0)
-        pooled = seen & (shares.max(axis=0) < min_proportion)
+        if min_proportion is None:
+            min_proportion = MIN_PROPORTION if zeros else 0
+        table, ids = _dense(study), np.array(study.feature_ids, dtype=object)
+        proportions = table / table.sum(axis=1, keepdims=True)
+        seen, has_zeros = proportions.any(axis=0), ~proportions.all(axis=0)
+        pooled = seen & (proportions.max(axis=0) < min_proportion)
         if zeros in ("drop", "floor"):
-            pooled |= seen & ~shares.all(axis=0)
+            pooled |= seen & has_zeros
         kept = seen & ~pooled
-        values, names = (shares if zeros else table)[:, kept], ids[kept].tolist()
-        other = (shares if zeros else table)[:, pooled].sum(axis=1)
+
+        source = proportions if zeros else table
+        values, names, other = source[:, kept], ids[kept].tolist(), source[:, pooled].sum(axis=1)
         dropped = zeros == "drop" and not other.all()
         if pooled.any() and not dropped:
             values, names = np.column_stack([values, other]), [*names, other_name(study.feature_ids)]
@@ -107,29 +126,23 @@ class Classes:
             raise InputError(f"Fewer than two classes are left after pooling ({listing(names) or 'none'}). {remedy}")
 
         fates = np.select([~seen, pooled], ["absent", "dropped" if dropped else "pooled"], "zeros replaced")
-        listed = ~kept | (~shares.all(axis=0) & bool(zeros))
-        changes = pl.DataFrame(
-            {
-                "feature": pl.Series(ids[listed].tolist(), dtype=pl.String),
-                "change": pl.Series(fates[listed].tolist(), dtype=pl.String),
-                "zeros": (shares[:, listed] == 0).sum(axis=0),
-                "mean_share": shares[:, listed].mean(axis=0),
-                "largest_share": shares[:, listed].max(axis=0),
-            }
+        changed = ~kept | has_zeros if zeros else ~kept
+        return cls(
+            names,
+            _closed_logs(values, zeros) if zeros else values,
+            zeros,
+            min_proportion,
+            changes=_changes(ids[changed], fates[changed], proportions[:, changed]),
+            changed_share=float(proportions[:, pooled].sum(axis=1).mean()),
+            filled=int((values == 0).sum()) if zeros else 0,
         )
-        filled = int((values == 0).sum()) if zeros else 0
-        if zeros:
-            filling = np.log(_FLOOR) if zeros == "floor" else np.log(values[values > 0].min()) - np.log(2)
-            values = np.log(values, out=np.full(values.shape, filling), where=values > 0)
-            values = values - np.log(np.exp(values).sum(axis=1, keepdims=True))
-        return cls(names, values, zeros, min_proportion, changes, float(shares[:, pooled].sum(axis=1).mean()), filled)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Likelihood:
         return "dirichlet" if self.zeros else "dirichlet_multinomial"
 
     @property
-    def shares(self) -> Floats:
+    def proportions(self) -> Floats:
         return np.exp(self.values) if self.zeros else self.values / self.values.sum(axis=1, keepdims=True)
 
     def for_core(self) -> Floats | SparseParts:
@@ -142,7 +155,7 @@ class Classes:
         """The most abundant classes and the sum of the rest, which are Dirichlet too if all classes are."""
         if len(self.names) <= count:
             return self
-        order = np.argsort(-self.shares.mean(axis=0), kind="stable")
+        order = np.argsort(-self.proportions.mean(axis=0), kind="stable")
         top, rest = order[: count - 1], self.values[:, order[count - 1 :]]
         total = np.logaddexp.reduce(rest, axis=1) if self.zeros else rest.sum(axis=1)
         names = [*(self.names[k] for k in top), other_name(self.names)]
@@ -151,7 +164,7 @@ class Classes:
     def require_variation(self, what: str) -> None:
         if len(self.values) < 2:
             raise InputError(f"{what} is one sample, to which a Dirichlet distribution has no finite fit.")
-        if np.ptp(self.values if self.zeros else self.shares, axis=0).max() < 1e-9:
+        if np.ptp(self.values if self.zeros else self.proportions, axis=0).max() < 1e-9:
             raise InputError(
                 f"The rows of {what} are identical as proportions, so a Dirichlet distribution has no finite fit. "
                 "Are they copies of one sample?"
@@ -180,6 +193,34 @@ class Classes:
         return {"model": self.model, "zeros": self.zeros, "min_proportion": self.min_proportion}
 
 
+def _dense(study: Study) -> Floats:
+    """Samples × features."""
+    if study.shape[0] * study.shape[1] > _MOST_CELLS:
+        raise InputError(f"The table has over {_MOST_CELLS:,} cells, which is the limit. Leave out rare features.")
+    if empty := ids_where(study.samples, study.depths == 0):
+        raise InputError(f"These samples hold nothing, so they have no composition: {listing(empty)}.")
+    return study.to_sparse().T.toarray()
+
+
+def _closed_logs(proportions: Floats, zeros: ZeroRule) -> Floats:
+    """The log proportions once zeros are filled in and each sample sums to 1 again."""
+    filling = np.log(_FLOOR) if zeros == "floor" else np.log(proportions[proportions > 0].min()) - np.log(2)
+    logs = np.log(proportions, out=np.full(proportions.shape, filling), where=proportions > 0)
+    return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))
+
+
+def _changes(ids: np.ndarray, fates: np.ndarray, proportions: Floats) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "feature": pl.Series(ids.tolist(), dtype=pl.String),
+            "change": pl.Series(fates.tolist(), dtype=pl.String),
+            "zeros": (proportions == 0).sum(axis=0),
+            "mean_share": proportions.mean(axis=0),
+            "largest_share": proportions.max(axis=0),
+        }
+    )
+
+
 def other_name(taken: list[str]) -> str:
     name = "other"
     while name in taken:
@@ -187,16 +228,12 @@ def other_name(taken: list[str]) -> str:
     return name
 
 
-def _zero_rule(study: Study, model: Model, zeros: Zeros | None) -> Zeros | None:
+def _zero_rule(study: Study, model: Likelihood, zeros: ZeroRule | None) -> ZeroRule | None:
     """What to do about zeros under the Dirichlet, or nothing for the Dirichlet-multinomial."""
-    check_choice("model", model, get_args(Model))
-    if zeros is not None:
-        check_choice("zeros", zeros, get_args(Zeros))
     if model == "dirichlet_multinomial":
         if zeros is not None:
             raise InputError("The Dirichlet-multinomial allows zeros, so it takes no zeros= rule.")
         study.require_counts("The Dirichlet-multinomial")
         return None
-    # Whole numbers that all add up to about 100 are rounded percentages.
-    percentages = (np.abs(study.depths - 100) <= 3).all()
+    percentages = (np.abs(study.depths - 100) <= _ROUNDING_OF_PERCENTAGES).all()
     return zeros or ("replace" if model == "dirichlet" or percentages or not study.is_counts else None)

@@ -35,7 +35,7 @@ class DirichletTest(Result):
         pairwise: For three or more groups, the test of each pair, with Holm's adjustment.
         pooled: The classes that were pooled or dropped, or whose zeros were replaced.
         null: The statistic of each permutation.
-        thinned: For each group that was sequenced more deeply than the others, the share of its reads that was kept.
+        thinned: For each group that was sequenced more deeply than the others, the fraction of its reads that was kept.
     """
 
     drivers: pl.DataFrame
@@ -84,9 +84,10 @@ class DirichletTest(Result):
     def headline(self) -> str:
         row = self.table.row(0, named=True)
         finding = "differs" if self.p_value <= LEVEL else "does not clearly differ"
-        shuffles = f"{'all ' * row['exact']}{row['permutations']:,} permutations, {row['permuted']}"
+        count = f"all {row['permutations']:,}" if row["exact"] else f"{row['permutations']:,}"
+        permutations = f"{count} permutations, {row['permuted']}"
         lines = [
-            f"The composition {finding} by {row['term']}: p = {self.p_value:.3g} ({shuffles})",
+            f"The composition {finding} by {row['term']}: p = {self.p_value:.3g} ({permutations})",
             f"D = {self.statistic:.4g} on {self.df:,} degrees of freedom",
             self._classes.describe(),
         ]
@@ -137,5 +138,5 @@ class DirichletTest(Result):
             return null_distribution(self.null, self.statistic, self.p_value, "likelihood ratio D", ax, self.df)
         classes, groups = self._classes, self._groups
         return stacked(
-            classes.shares, classes.names, self._study.taxonomy, groups.codes, groups.levels, groups.name, ax
+            classes.proportions, classes.names, self._study.taxonomy, groups.codes, groups.levels, groups.name, ax
         )

@@ -13,7 +13,14 @@ from polyurn import _core
 from polyurn.base.arrays import Floats
 from polyurn.base.running import Run
 from polyurn.base.text import aligned, shortened
-from polyurn.composition.classes import Classes, Data, Model, Zeros, as_study
+from polyurn.composition.classes import (
+    Classes,
+    Data,
+    DirichletModel,
+    MinProportion,
+    Zeros,
+    as_study,
+)
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -22,6 +29,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _Z_95 = 1.959963984540054
+# At a precision this many times the greatest depth, the likelihood is the multinomial's, and still rising.
+_AS_MULTINOMIAL = 1e4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,34 +71,32 @@ class DirichletFit(Result):
     def summary(self) -> str:
         top = self.table.sort("alpha", descending=True).head(15).select("feature", "alpha", "std_error", "mean_share")
         rows = [
-            [shortened(name, 40), f"{a:.4g}", f"{error or np.inf:.2g}", f"{share:.1%}"]
-            for name, a, error, share in top.rows()
+            [shortened(name, 40), f"{a:.4g}", f"{error or np.inf:.2g}", f"{mean:.1%}"]
+            for name, a, error, mean in top.rows()
         ]
-        return "\n".join([self.headline(), "", *aligned([["", "alpha", "std. error", "mean share"], *rows])])
+        return "\n".join([self.headline(), "", *aligned([["", "alpha", "std. error", "mean proportion"], *rows])])
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "pooled": self.pooled}
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        """The largest classes' shares in each sample, over the ranges that the fit expects."""
+        """The largest classes' proportions in each sample, over the ranges that the fit expects."""
         from polyurn.plot.composition import margins
 
-        return margins(self._classes.shares, self._classes.names, self.alpha, ax)
+        return margins(self._classes.proportions, self._classes.names, self.alpha, ax)
 
 
 @analysis
 def fit_dirichlet(
-    data: Data | ArrayLike, *, model: Model = "auto", zeros: Zeros | None = None, min_proportion: float = 0
+    data: Data | ArrayLike, *, model: DirichletModel = "auto", zeros: Zeros = None, min_proportion: MinProportion = 0
 ) -> DirichletFit:
     """Fit one Dirichlet distribution to proportions, or one Dirichlet-multinomial to counts.
 
+    A sample's proportions are p ~ Dirichlet(α), and its counts Multinomial(depth, p).
     Uses the fixed point of Minka (2000), finished by Newton steps. Standard errors are from the observed information.
 
     Args:
         data: A study, or a frame or matrix with one row for each sample.
-        model: By default the Dirichlet-multinomial for counts, and the Dirichlet for anything else.
-        zeros: The Dirichlet's rule for zeros; by default "replace". Giving one chooses the Dirichlet.
-        min_proportion: Classes that never reach this share are pooled as "other".
 
     >>> fit = fit_dirichlet(np.random.default_rng(0).dirichlet([2, 5, 13], 5000))
     >>> fit.alpha.round().tolist()
@@ -100,9 +107,9 @@ def fit_dirichlet(
     classes.require_variation("the table")
     fit = _core.dirichlet_fit(classes.for_core(), Run(threads=1))
     alpha, errors, precision_error = fit["alpha"], fit["std_errors"], fit["precision_std_error"]
-    # So far above the depths, the likelihood is the multinomial's, and still rising.
-    if not np.isfinite(precision_error) or (not classes.zeros and alpha.sum() > 1e4 * study.depths.max()):
+    if not np.isfinite(precision_error) or (not classes.zeros and alpha.sum() > _AS_MULTINOMIAL * study.depths.max()):
         errors, precision_error = np.full_like(alpha, np.nan), np.inf
+    # Wald's interval for log α, short of overflow.
     stretch = np.exp(np.minimum(_Z_95 * errors / alpha, 200))
     columns: dict[str, ArrayLike] = {
         "alpha": alpha,

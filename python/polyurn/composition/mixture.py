@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from polyurn import _core
 from polyurn.base.arrays import Floats, sparse, sparse_parts
 from polyurn.base.errors import InputError, check_choice, check_number, counted
-from polyurn.base.options import Option, ShellForm, as_whole_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_whole_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.composition.classes import Classes, Data, as_study
+from polyurn.composition.classes import Classes, Data, MinProportion, as_study
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study
 from polyurn.results.analysis import analysis
@@ -37,8 +37,8 @@ class DirichletMixture(Result):
         table: For each number of `components`: `laplace` (minus the log evidence), `bic` on the same scale,
             `log_posterior`, and whether it was `chosen`. Lower criteria are better.
         assignments: Each sample's likeliest `component`, and its probability of each.
-        profiles: Each feature's mean share in each component.
-        weights: The share of the samples that each component has.
+        profiles: Each feature's mean relative abundance in each component.
+        weights: The fraction of the samples that each component has.
         alphas: Components × features.
     """
 
@@ -68,7 +68,7 @@ class DirichletMixture(Result):
 
     def summary(self) -> str:
         rows = [
-            [f"{k}{' *' * chosen}", f"{laplace:,.1f}", f"{bic:,.1f}"]
+            [f"{k} *" if chosen else str(k), f"{laplace:,.1f}", f"{bic:,.1f}"]
             for k, laplace, bic, _, chosen in self.table.rows()
         ]
         lines = [self.headline(), "", *aligned([["components", "laplace", "bic"], *rows]), ""]
@@ -92,7 +92,9 @@ class DirichletMixture(Result):
         if kind == "evidence":
             return evidence(self.table, self.settings["criterion"], ax)
         codes, names = self.assignments["component"].to_numpy() - 1, [str(k + 1) for k in range(self.components)]
-        return stacked(self._classes.shares, self._classes.names, self._study.taxonomy, codes, names, "component", ax)
+        return stacked(
+            self._classes.proportions, self._classes.names, self._study.taxonomy, codes, names, "component", ax
+        )
 
 
 @analysis
@@ -103,30 +105,28 @@ def dirichlet_mixture(
     ] = None,
     *,
     criterion: Literal["laplace", "bic"] = "laplace",
-    min_proportion: float = 0,
-    starts: int = 8,
+    min_proportion: MinProportion = 0,
+    starts: Annotated[int, Option(bounds=Bounds(1, 1000, whole=True))] = 8,
     seed: Seed = 0,
     threads: Threads = None,
     progress: Progress = True,
 ) -> DirichletMixture:
     """Cluster samples of counts into community types with Dirichlet-multinomial mixtures.
 
-    The model, its prior and the Laplace evidence are those of Holmes, Harris and Quince (2012).
+    A sample's counts have the probability Σₖ wₖ DirichletMultinomial(counts | αₖ), and each α has a Gamma(0.1, 0.1)
+    prior. The model, its prior and the Laplace evidence are those of Holmes, Harris and Quince (2012).
 
     Args:
         data: A study, or a frame or matrix of counts with one row for each sample.
         components: The numbers of components to try; by default 1 to 7, or to a third of the samples.
         criterion: What chooses among them.
-        min_proportion: Features that never reach this share are pooled as "other".
         starts: The random starts for each number of components.
 
     >>> random = np.random.default_rng(0)
-    >>> shares = np.vstack([random.dirichlet([9, 3, 1, 5], 30), random.dirichlet([1, 3, 9, 5], 30)])
-    >>> dirichlet_mixture(random.multinomial(500, shares), range(1, 4)).components
+    >>> proportions = np.vstack([random.dirichlet([9, 3, 1, 5], 30), random.dirichlet([1, 3, 9, 5], 30)])
+    >>> dirichlet_mixture(random.multinomial(500, proportions), range(1, 4)).components
     2
     """
-    check_choice("criterion", criterion, ["laplace", "bic"])
-    check_number("starts", starts, 1, 1000, whole=True)
     study = as_study(data)
     classes = Classes.of(study, "dirichlet_multinomial", None, min_proportion)
     classes.require_variation("the table")
@@ -143,10 +143,9 @@ def dirichlet_mixture(
         "bic": scores["bic"],
         "log_posterior": scores["ln_posterior"],
     }
-    options = {"criterion": criterion, "min_proportion": min_proportion, "starts": starts, "seed": seed}
     return DirichletMixture(
         pl.DataFrame({**table, "chosen": np.arange(len(tried)) == best}),
-        settings_of("dirichlet_mixture", components=tried, **options),
+        settings_of("dirichlet_mixture", components=tried),
         assignments=pl.DataFrame(
             {
                 "sample": study.sample_ids,

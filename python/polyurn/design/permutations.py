@@ -1,4 +1,4 @@
-"""Choosing the shuffle that is valid for a design."""
+"""Choosing the permutations that are valid for a design."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self, TypeAlias
@@ -25,28 +25,40 @@ MOST_PERMUTATIONS = 10_000_000
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The rearrangements of `labels` for the core. `indices` are each sample's unit, or the given rows."""
+class PermutationPlan:
+    """How the core is to permute `labels`. `indices` are each sample's `unit`, or the given rows."""
 
     labels: list[int]
     shuffle: Literal["free", "within", "whole", "given"]
     indices: list[int]
     count: int
+    unit: str = ""
 
     @classmethod
-    def of(cls, labels: Indices, units: Indices | None, permutations: Permutations) -> Self:
-        """Shuffles within units if the labels vary inside any, and whole units if they do not."""
+    def of(cls, labels: Indices, random: tuple[RandomTerm, ...], permutations: Permutations) -> Self:
+        """Permutes within the design's units if the labels vary inside any, and whole units if they do not."""
         if as_array(permutations).ndim > 0:
-            if units is not None:
-                raise InputError("Give either unit= or a matrix of permutations, which already says how to shuffle.")
+            if random:
+                raise InputError("Give either unit= or a matrix of permutations, which already says how to permute.")
             rows = _checked_rows(permutations, len(labels))
             # As in vegan, a row lists the samples in their new order, and the design stays.
             return cls(labels.tolist(), "given", np.argsort(rows).ravel().tolist(), len(rows))
         check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
         count = int(np.asarray(permutations))
-        if units is None:
+        if not random:
             return cls(labels.tolist(), "free", [], count)
-        return cls(labels.tolist(), "within" if varies_within(labels, units) else "whole", units.tolist(), count)
+        (term,) = random
+        return cls._in_units(labels, term.codes, count, term.name)
+
+    @classmethod
+    def _in_units(cls, labels: Indices, units: Indices, count: int, unit: str) -> Self:
+        return cls(labels.tolist(), "within" if varies_within(labels, units) else "whole", units.tolist(), count, unit)
+
+    def among(self, chosen: np.ndarray, labels: Indices) -> Self:
+        """As many permutations for some of the samples, under new labels. Given rows do not fit those, so are drawn."""
+        if self.shuffle in ("free", "given"):
+            return type(self)(labels.tolist(), "free", [], self.count)
+        return self._in_units(labels, np.array(self.indices)[chosen], self.count, self.unit)
 
     def rearrangements(self, run: Run) -> "Rearrangements":
         require_memory(
@@ -55,9 +67,9 @@ class Plan:
         sources, exact = _core.permutation_sources(self, run)
         return Rearrangements(sources.reshape(-1, len(self.labels)), exact)
 
-    def describe(self, unit: str | None) -> str:
-        ways = {"free": "freely", "within": f"within each {unit}", "whole": f"by whole {unit}", "given": "as given"}
-        return ways[self.shuffle]
+    def describe(self) -> str:
+        in_units = {"within": f"within each {self.unit}", "whole": f"by whole {self.unit}"}
+        return {"free": "freely", "given": "as given", **in_units}[self.shuffle]
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ class AbundancePower(Result):
         return "\n".join([self.headline(), "", *aligned([["power at size", *map(str, self.settings["sizes"])], *rows])])
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        from polyurn.plot.permutations import power_curve
+        from polyurn.plot.power import power_curve
 
         names = pl.Series("analysis", [f"{fold:g}-fold" for fold in self.table["fold_change"]])
         return power_curve(pl.DataFrame([names, *self.table.get_columns()]), self.settings["target"], None, ax)

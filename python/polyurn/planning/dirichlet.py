@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,13 +11,32 @@ from numpy.typing import ArrayLike
 
 from polyurn import _core
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import InputError, check_number
+from polyurn.base.errors import InputError
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Option, ShellForm, as_numbers, as_whole_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
 from polyurn.base.running import Progress, Run, Seed, Threads, running
-from polyurn.base.text import aligned
-from polyurn.composition.classes import MIN_PROPORTION, Classes, Data, Model, Zeros, as_study, groups_of
-from polyurn.planning.curves import checked_sizes, power_table, smallest_enough
+from polyurn.composition.classes import (
+    MIN_PROPORTION,
+    Classes,
+    Data,
+    DirichletModel,
+    Likelihood,
+    OptionalMinProportion,
+    ZeroRule,
+    Zeros,
+    as_study,
+    groups_of,
+)
+from polyurn.planning.curves import (
+    Level,
+    Simulations,
+    Sizes,
+    Target,
+    checked_sizes,
+    power_lines,
+    power_table,
+    smallest_enough,
+)
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -25,6 +44,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# Each is at most half as large again as the one before, so that few halvings find the size between two of them.
 _SEARCHED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _SIZES_AT_ONCE = 3
 
@@ -60,14 +80,14 @@ class DirichletPower(Result):
         return f"{self.size} samples in each of {len(self.alphas)} groups give {aim}"
 
     def summary(self) -> str:
-        rows = [[str(size), f"{power:.3f}", f"{error:.3f}"] for size, power, error, _, _ in self.table.rows()]
-        lines = [self.headline(), "", *aligned([["size", "power", "std. error"], *rows])]
-        caution = "A small pilot overstates the differences, so take this size as the least that could do."
-        return "\n".join(lines + ["", caution] * self.settings["pilot"])
+        lines = [self.headline(), "", *power_lines(self.table)]
+        if self.settings["pilot"]:
+            lines += ["", "A small pilot overstates the differences, so take this size as the least that could do."]
+        return "\n".join(lines)
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The power curve with its Monte Carlo intervals."""
-        from polyurn.plot.permutations import power_curve
+        from polyurn.plot.power import power_curve
 
         return power_curve(self.table, self.settings["target"], self.size, ax)
 
@@ -87,16 +107,14 @@ def dirichlet_power(
             )
         ),
     ] = None,
-    depth: int | None = None,
-    sizes: Annotated[
-        Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
-    ] = None,
-    level: float = 0.05,
-    target: float = 0.8,
-    model: Model = "auto",
-    zeros: Zeros | None = None,
-    min_proportion: float | None = None,
-    simulations: int = 500,
+    depth: Annotated[int | None, Option(bounds=Bounds(2, _core.MAX_COUNT, whole=True))] = None,
+    sizes: Sizes = None,
+    level: Level = 0.05,
+    target: Target = 0.8,
+    model: DirichletModel = "auto",
+    zeros: Zeros = None,
+    min_proportion: OptionalMinProportion = None,
+    simulations: Simulations = 500,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -112,31 +130,23 @@ def dirichlet_power(
         alphas: In place of a pilot, the Dirichlet parameters of each group.
         depth: The reads in each sample. By default a pilot's own depths; without either, proportions are simulated.
         sizes: The samples a group to try. By default a search up to 256 finds the smallest that reaches the target.
-        level: The significance level.
-        target: The power to reach.
-        model: As for the test.
-        zeros: As for the test.
-        min_proportion: As for the test.
-        simulations: The experiments simulated at each size.
 
     >>> dirichlet_power(alphas=[[20, 20, 20], [40, 10, 10]])
     4 samples in each of 2 groups give 80% power at the 5% level
     """
-    check_number("level", level, 0.0001, 0.5)
-    check_number("target", target, 0, 1)
-    check_number("simulations", simulations, 1, 1e7, whole=True)
-    if depth is not None:
-        check_number("depth", depth, 2, _core.MAX_COUNT, whole=True)
     if (data is None) == (alphas is None):
         raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
-    parameters, depths = (
-        (_checked_parameters(alphas), []) if data is None else _fit_pilot(data, group, model, zeros, min_proportion)
-    )
-    depths = depths if depth is None else [float(depth)]
+    depths: list[float] = []
+    if data is None:
+        parameters = _checked_parameters(alphas)
+    else:
+        parameters, depths = _fit_pilot(data, group, model, zeros, min_proportion)
+    if depth is not None:
+        depths = [float(depth)]
     if not depths and not parameters.all():
         raise InputError("Proportions need parameters above zero. To simulate counts, give depth=.")
-    min_proportion = (0 if depths else MIN_PROPORTION) if min_proportion is None else min_proportion
-    check_number("min_proportion", min_proportion, 0, 1)
+    if min_proportion is None:
+        min_proportion = 0 if depths else MIN_PROPORTION
     experiment = Experiment(parameters, depths, float(min_proportion), float(level))
 
     known: dict[int, float] = {}
@@ -160,19 +170,9 @@ def dirichlet_power(
                 reaches(size, tried)
 
     powers = {size: known[size] for size in tried}
-    options = {"level": level, "target": target, "min_proportion": min_proportion, "simulations": simulations}
-    settings = settings_of(
-        "dirichlet_power",
-        pilot=data is not None,
-        group=group,
-        depth=depth,
-        model=model,
-        zeros=zeros,
-        **options,
-        seed=seed,
-    )
+    settings = settings_of("dirichlet_power", pilot=data is not None, min_proportion=min_proportion)
     return DirichletPower(
-        power_table(tried, powers, simulations), settings, size=smallest_enough(powers, target), alphas=parameters
+        power_table(powers, simulations), settings, size=smallest_enough(powers, target), alphas=parameters
     )
 
 
@@ -197,7 +197,7 @@ def _search(reaches: Callable[[int, Sequence[int]], bool]) -> list[int]:
 
 
 def _fit_pilot(
-    data: Data, group: str | None, model: Model, zeros: Zeros | None, min_proportion: float | None
+    data: Data, group: str | None, model: Likelihood, zeros: ZeroRule | None, min_proportion: float | None
 ) -> tuple[Floats, list[float]]:
     study = as_study(data, group)
     groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)

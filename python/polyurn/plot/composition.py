@@ -20,7 +20,7 @@ _MOST_SEPARATE_BARS, _MOST_BARS = 80, 800
 
 
 def stacked(
-    shares: Floats,
+    proportions: Floats,
     classes: Sequence[str],
     taxonomy: pl.DataFrame,
     codes: Indices,
@@ -28,15 +28,15 @@ def stacked(
     by: str,
     ax: Axes | None,
 ) -> Figure:
-    """One bar for each row of `shares`, which is samples × classes. The largest classes get colours, the rest grey.
+    """One bar for each row of samples × classes. The largest classes get colours, and the rest are grey.
 
     A last class that the taxonomy lacks is the pool of the rare ones.
     """
     figure, (panel,) = panels(1, ax, (8.5, 4.4))
     unpooled = len(classes) if classes[-1] in taxonomy.to_series().to_list() else len(classes) - 1
-    ranked = np.argsort(-shares[:, :unpooled].mean(axis=0))[: len(MANY_COLOURS)]
+    ranked = np.argsort(-proportions[:, :unpooled].mean(axis=0))[: len(MANY_COLOURS)]
     names = feature_labels(rows_for([classes[k] for k in ranked], taxonomy))
-    layers, colours = shares[:, ranked], list(MANY_COLOURS[: len(ranked)])
+    layers, colours = proportions[:, ranked], list(MANY_COLOURS[: len(ranked)])
     if len(ranked) < len(classes):
         layers = np.column_stack([layers, np.maximum(1 - layers.sum(axis=1), 0)])
         names, colours = [*names, "all others"], [*colours, GREY]
@@ -76,16 +76,18 @@ def stack_bars(
     return areas
 
 
-def margins(shares: Floats, classes: Sequence[str], alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:
+def margins(proportions: Floats, classes: Sequence[str], alpha: Floats, ax: Axes | None, most: int = 20) -> Figure:
     """The largest classes in each sample, over the central 95% of their Beta(αⱼ, Σα − αⱼ) margins."""
     from scipy.special import betaincinv
 
     top = np.argsort(-alpha)[:most]
     figure, (panel,) = panels(1, ax, (6.5, 1.6 + 0.24 * len(top)))
-    rows, shares = np.arange(len(top)), shares[:, top]
+    rows, proportions = np.arange(len(top)), proportions[:, top]
     low, high = (betaincinv(alpha[top], alpha.sum() - alpha[top], tail) for tail in (0.025, 0.975))
     ranges = panel.barh(rows, high - low, left=low, height=0.6, color=SKY, alpha=0.45)
-    (points,) = panel.plot(shares.ravel(), np.tile(rows, len(shares)), "|", color="black", ms=6, mew=0.7, alpha=0.6)
+    (points,) = panel.plot(
+        proportions.ravel(), np.tile(rows, len(proportions)), "|", color="black", ms=6, mew=0.7, alpha=0.6
+    )
     panel.set_yticks(rows, [shortened(classes[k], 32) for k in top], **TEXT)
     panel.invert_yaxis()
     panel.xaxis.set_major_formatter(PercentFormatter(1))

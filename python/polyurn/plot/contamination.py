@@ -26,16 +26,16 @@ def features_plot(features: pl.DataFrame, ax: Axes | None) -> Figure:
 
 def samples_plot(samples: pl.DataFrame, ax: Axes | None) -> Figure:
     figure, (panel,) = panels(1, ax, size=(6.6, 4.4))
-    shares = np.fmax(samples["contaminated_share"].to_numpy(), samples["leaked_share"].to_numpy())
-    shown = ~np.isnan(shares)
-    _dots(panel, samples["reads"].to_numpy()[shown], shares[shown], samples["role"].to_numpy()[shown], _ROLES)
+    fractions = np.fmax(samples["contaminated_share"].to_numpy(), samples["leaked_share"].to_numpy())
+    shown = ~np.isnan(fractions)
+    _dots(panel, samples["reads"].to_numpy()[shown], fractions[shown], samples["role"].to_numpy()[shown], _ROLES)
     panel.set_xscale("log")
     label(panel, "Contaminants in specimens, and specimens in controls", "reads", "share of the sample")
     return figure
 
 
 def _dots(panel: Axes, x: Floats, y: Floats, kinds: np.ndarray, colours: dict[str, str]) -> None:
-    """Shares go up on a log scale that has room for zero."""
+    """Fractions go up on a log scale that has room for zero."""
     dots, names = [], []
     for kind, colour in colours.items():
         if (own := kinds == kind).any():
@@ -46,5 +46,5 @@ def _dots(panel: Axes, x: Floats, y: Floats, kinds: np.ndarray, colours: dict[st
     legend(panel, dots, names, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _least(shares: Floats) -> float:
-    return float(10 ** np.floor(np.log10(max(shares[shares > 0].min(initial=0.01), 1e-5))))
+def _least(fractions: Floats) -> float:
+    return float(10 ** np.floor(np.log10(max(fractions[fractions > 0].min(initial=0.01), 1e-5))))

@@ -11,9 +11,9 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.base.arrays import Floats, sparse_parts
-from polyurn.base.errors import InputError, check_choice, check_number, counted
+from polyurn.base.errors import InputError, check_choice, counted
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Option, ShellForm, as_words
+from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.ids import take_rows
@@ -22,7 +22,7 @@ from polyurn.data.study import Study, require_study
 from polyurn.design import Design
 from polyurn.design.options import Formula, OptionalFormula
 from polyurn.prepare.normalization import Normalization, log_offsets
-from polyurn.prepare.prevalence import MinPrevalence, MinSamples, untested_in
+from polyurn.prepare.prevalence import MinPrevalence, untested_in
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY, q_values
@@ -36,9 +36,9 @@ if TYPE_CHECKING:
 # Each model's parameters beside its coefficients.
 _EXTRA_PARAMETERS = {"poisson": 0, "negative_binomial": 1, "zero_inflated": 2, "poisson_lognormal": 1}
 MODELS = tuple(_EXTRA_PARAMETERS)
+# Besag and Clifford's (1991) h: a test that stops at h extreme simulations has a relative error of about 1/√h.
 _ENOUGH_EXTREME = 50
 _FEATURES_A_PIECE = 64
-_MOST_SIMULATIONS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +54,15 @@ class GoodnessOfFit(Result):
         return np.asarray(self.table[column].to_numpy()[rows], dtype=np.float64)
 
     def headline(self) -> str:
-        rows = [["model", "p ≤ 0.05", "q ≤ 0.1", "excess zeros", "best AIC"]]
-        for model, _, *shares in self.models.iter_rows():
-            rows.append([model, *("" if share is None else f"{share:.1%}" for share in shares)])
+        rows = [["model", "p ≤ 0.05", f"q ≤ {DISCOVERY}", "excess zeros", "best AIC"]]
+        for model, _, *fractions in self.models.iter_rows():
+            rows.append([model, *("" if part is None else f"{part:.1%}" for part in fractions)])
         tested, features = self.models["tested"][0], self.table.height // self.models.height
         return "\n  ".join([f"Goodness of fit for {tested:,} of {counted(features, 'feature')}", *aligned(rows)])
 
     def summary(self) -> str:
-        return f"{self.headline()}\n\nA model that fits has p ≤ 0.05 in about 5% of features. Excess zeros: q ≤ 0.1."
+        key = f"A model that fits has p ≤ 0.05 in about 5% of features. Excess zeros: q ≤ {DISCOVERY}."
+        return f"{self.headline()}\n\n{key}"
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "models": self.models}
@@ -96,10 +97,10 @@ def goodness_of_fit(
         str | Sequence[str], Option(shell=ShellForm(str | None, "--models poisson,negative_binomial", as_words))
     ] = MODELS,
     normalization: Normalization = "median_ratio",
-    simulations: int = 1000,
+    simulations: Annotated[int, Option(bounds=Bounds(1, 1_000_000, whole=True))] = 1000,
     stop_early: bool = True,
     min_prevalence: MinPrevalence = 0,
-    min_samples: MinSamples = 2,
+    min_samples: Annotated[int, Option(bounds=Bounds(2, whole=True))] = 2,
     seed: Seed = 0,
     threads: Threads = None,
     executor: Workers = None,
@@ -107,16 +108,18 @@ def goodness_of_fit(
 ) -> GoodnessOfFit:
     """Test, for each feature, whether its counts could come from each of four count models.
 
-    Fits each model by maximum likelihood, simulates from the fit, and fits every simulation again. Also tests for
-    more zeros than the model expects, and ranks the models by AIC. Samples are taken as independent given the design.
+    In each model, log μ = offset + Xβ. The test is a parametric bootstrap: it fits each model by maximum likelihood,
+    simulates from the fit, and fits every simulation again. It also tests for more zeros than the model expects, and
+    ranks the models by AIC. Samples are taken as independent given the design.
 
     Args:
         study: The counts and the sample table.
         formula: The design that the means follow, such as "~ batch + group". By default only depth matters.
         models: Any of poisson, negative_binomial, zero_inflated and poisson_lognormal; by default all.
-        normalization: "median_ratio", "total", or the column of the sample table that holds known sample sizes.
+        normalization: "median_ratio", "total", or the column of the sample table that holds known size factors.
         simulations: The most simulations for one feature and model. No p-value is below 1 / (simulations + 1).
         stop_early: Whether to end a test once 50 simulations fit as badly as the data. P-values stay valid.
+        min_samples: The fewest samples in which a tested feature occurs.
 
     >>> import polyurn as pu
     >>> goodness_of_fit(pu.example(), "~ group", models="poisson", simulations=99).models.columns
@@ -126,8 +129,6 @@ def goodness_of_fit(
     names = list(dict.fromkeys(map(str, models))) if isinstance(models, list | tuple) else [str(models)]
     for name in names or [""]:
         check_choice("models", name, MODELS)
-    check_number("simulations", simulations, 1, _MOST_SIMULATIONS, whole=True)
-    check_number("min_samples", min_samples, 2, whole=True)
     design = _orthogonal_design(study, formula)
     if study.shape[1] < design.shape[1] + 3:
         raise InputError(
@@ -137,47 +138,38 @@ def goodness_of_fit(
     untested = untested_in(study, min_prevalence, min_samples)
     tested = untested == ""
 
-    counts, lengths = study.to_sparse()[tested], (int(simulations), _ENOUGH_EXTREME if stop_early else simulations + 1)
+    counts = study.to_sparse()[tested]
+    stopping = (int(simulations), _ENOUGH_EXTREME if stop_early else simulations + 1)
     with running(seed, threads, progress) as run:
-        problem = _Problem(counts, design, log_offsets(study, normalization), names, lengths, run.seed)
+        bootstrap = _Bootstrap(counts, design, log_offsets(study, normalization), names, stopping, run.seed)
         if executor is None:
-            found = problem.test(0, counts.shape[0], run)
+            found = bootstrap.test(0, counts.shape[0], run)
         else:
             starts = range(0, counts.shape[0], _FEATURES_A_PIECE)
-            found = np.vstack(spread(_test_piece, problem, starts, "simulating", executor, run))
+            found = np.vstack(spread(_test_piece, bootstrap, starts, "simulating", executor, run))
 
-    settings = settings_of(
-        "goodness_of_fit",
-        formula=formula if formula is None or isinstance(formula, str) else list(formula),
-        models=names,
-        normalization=normalization,
-        simulations=simulations,
-        stop_early=bool(stop_early),
-        min_prevalence=min_prevalence,
-        min_samples=min_samples,
-        seed=seed,
-    )
-    columns = _columns(found, problem)
+    settings = settings_of("goodness_of_fit", models=names)
+    columns = _columns(found, bootstrap)
     return GoodnessOfFit(_table(study, tested, names, columns, max(untested)), settings, _models(names, columns))
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class _Bootstrap:
     counts: Sparse
     design: Floats
     offsets: Floats
     models: list[str]
     # The most simulations, and how many extreme ones end a test.
-    lengths: tuple[int, int]
+    stopping: tuple[int, int]
     seed: int
 
     def test(self, start: int, size: int, run: Run) -> Floats:
         counts, run = sparse_parts(self.counts[start : start + size]), replace(run, seed=self.seed)
-        return _core.goodness_of_fit(counts, start, self.design, self.offsets, self.models, self.lengths, run)
+        return _core.goodness_of_fit(counts, start, self.design, self.offsets, self.models, self.stopping, run)
 
 
-def _test_piece(problem: _Problem, start: int, threads: int) -> Floats:
-    return problem.test(start, _FEATURES_A_PIECE, Run(threads=threads))
+def _test_piece(bootstrap: _Bootstrap, start: int, threads: int) -> Floats:
+    return bootstrap.test(start, _FEATURES_A_PIECE, Run(threads=threads))
 
 
 def _orthogonal_design(study: Study, formula: Formula | None) -> Floats:
@@ -188,13 +180,13 @@ def _orthogonal_design(study: Study, formula: Formula | None) -> Floats:
     return np.asarray(basis / basis[0, 0])
 
 
-def _columns(found: Floats, problem: _Problem) -> dict[str, Floats]:
+def _columns(found: Floats, bootstrap: _Bootstrap) -> dict[str, Floats]:
     """The table's numbers, each as tested features × models."""
-    names = np.array(problem.models)
+    names = np.array(bootstrap.models)
     fields = found.T.reshape(found.shape[1], -1, len(names))
-    log_likelihood, spread, inflation, expected_zeros, statistic, p_value, p_zeros, simulations = fields
-    aic = 2 * (problem.design.shape[1] + np.array([_EXTRA_PARAMETERS[name] for name in names]) - log_likelihood)
-    zeros = problem.counts.shape[1] - np.diff(problem.counts.indptr)
+    log_likelihood, dispersion, inflation, expected_zeros, statistic, p_value, p_zeros, simulations = fields
+    aic = 2 * (bootstrap.design.shape[1] + np.array([_EXTRA_PARAMETERS[name] for name in names]) - log_likelihood)
+    zeros = bootstrap.counts.shape[1] - np.diff(bootstrap.counts.indptr)
     inflated = names == "zero_inflated"
     return {
         "statistic": statistic,
@@ -207,7 +199,7 @@ def _columns(found: Floats, problem: _Problem) -> dict[str, Floats]:
         "log_likelihood": log_likelihood,
         "aic": aic,
         "delta_aic": aic - aic.min(axis=1, keepdims=True),
-        "dispersion": spread,
+        "dispersion": dispersion,
         "inflation": np.where(inflated, inflation.round(8), np.nan),
         "simulations": simulations,
     }
@@ -228,10 +220,10 @@ def _table(study: Study, tested: np.ndarray, names: list[str], numbers: dict[str
 
 def _models(names: list[str], numbers: dict[str, Floats]) -> pl.DataFrame:
     excess = np.where(np.isnan(numbers["q_zeros"][0]), np.nan, (numbers["q_zeros"] <= DISCOVERY).mean(axis=0))
-    shares = {
+    fractions = {
         "p_below_5_percent": (numbers["p_value"] <= 0.05).mean(axis=0),
         "rejected": (numbers["q_value"] <= DISCOVERY).mean(axis=0),
         "excess_zeros": excess,
         "best_aic": np.bincount(numbers["aic"].argmin(axis=1), minlength=len(names)) / len(numbers["aic"]),
     }
-    return pl.DataFrame({"model": names, "tested": [len(numbers["aic"])] * len(names), **shares}, nan_to_null=True)
+    return pl.DataFrame({"model": names, "tested": [len(numbers["aic"])] * len(names), **fractions}, nan_to_null=True)

@@ -71,7 +71,9 @@ def summarize(study: Study) -> Summary:
     }
     lines = [f"{name:<16}{fact}" for name, fact in facts.items() if fact]
     mismatches = [line for part, mismatch in origin.mismatches.items() for line in _described(part, mismatch)]
-    for title, texts in (("ids", mismatches or ["all match"] * bool(origin.mismatches)), ("notes", study.notes)):
+    if origin.mismatches and not mismatches:
+        mismatches = ["all match"]
+    for title, texts in (("ids", mismatches), ("notes", study.notes)):
         lines += [f"{'' if place else title:<16}{text}" for place, text in enumerate(texts)]
 
     rows = [
@@ -93,8 +95,12 @@ def summarize(study: Study) -> Summary:
 
 def _described(part: str, mismatch: Mismatch) -> list[str]:
     kind, (lacking, spare) = "sample" if part == "sample table" else "feature", mismatch
-    lines = [f"The {part} lacks {counted(len(lacking), kind)}: {listing(lacking, 4)}."] * bool(lacking)
-    lines += [f"Only the {part} has {counted(len(spare), kind)}: {listing(spare, 4)}."] * bool(spare)
+    lines = []
+    if lacking:
+        lines.append(f"The {part} lacks {counted(len(lacking), kind)}: {listing(lacking, 4)}.")
+    if spare:
+        lines.append(f"Only the {part} has {counted(len(spare), kind)}: {listing(spare, 4)}.")
     # Features' ids, being numbered or hashed, always have a near match.
-    hints = near_matches(lacking, spare) if kind == "sample" else ""
-    return lines + [f"Near matches: {hints}."] * bool(hints)
+    if kind == "sample" and (hints := near_matches(lacking, spare)):
+        lines.append(f"Near matches: {hints}.")
+    return lines

@@ -31,7 +31,7 @@ class Contaminant:
         """BARBI takes the contaminant at its mean. This allows for either end of its interval, and includes zero
         unless the count is almost surely genuine."""
         least, most = self.interval()
-        lower = highest_density(counts + 0.5, most)[0] * (genuine > (1 + LEVEL) / 2)
+        lower = np.where(genuine > (1 + LEVEL) / 2, highest_density(counts + 0.5, most)[0], 0)
         return lower, highest_density(counts + 0.5, least)[1]
 
     def explains(self, counts: Floats) -> np.ndarray:
@@ -46,6 +46,7 @@ def highest_density(shapes: Floats, floors: Floats) -> tuple[Floats, Floats]:
     """The shortest intervals of unit-rate gamma distributions cut off below `floors`, measured from the floors."""
     from scipy.special import gammaincc, gammainccinv
 
+    # Complex numbers let np.unique find the distinct pairs quickly.
     distinct, places = np.unique(shapes + 1j * floors, return_inverse=True)
     shape, floor = distinct.real, distinct.imag
     above = gammaincc(shape, floor)
@@ -67,8 +68,9 @@ def _equally_dense_ends(shape: Floats, mass: Floats) -> tuple[Floats, Floats]:
     from scipy.special import gammainc, gammaln, ndtri
 
     mode = shape - 1
-    reach = ndtri((1 + mass) / 2)
-    span = 2 * reach / np.sqrt(mode) + reach**2 / (6 * mode) * (mode < 1)
+    z = ndtri((1 + mass) / 2)
+    # The start is the normal approximation, widened where the distribution is very skewed.
+    span = 2 * z / np.sqrt(mode) + np.where(mode < 1, z**2 / (6 * mode), 0)
     active = np.arange(len(shape))
     for _ in range(50):
         now, peak = span[active], mode[active]

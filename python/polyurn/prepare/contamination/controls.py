@@ -1,4 +1,8 @@
-"""What negative controls say about contaminants, once what leaked into them from specimens is set aside."""
+"""What negative controls say about contaminants, once what leaked into them from specimens is set aside.
+
+The constants are judgements, and follow from no theory. The defaults as a whole were chosen on the studies and mixtures
+that docs/benchmarks.md names under Decontamination.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,26 @@ from polyurn.base.arrays import Floats, Indices, cell_rows
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
+# A control is suspect once this fraction of it has leaked in from specimens.
 SUSPECT_FROM = 0.2
-# Over these ratios of its share in specimens to that in controls, a feature comes to count as the specimens'.
+# Over these ratios of its abundance in specimens to that in controls, a feature comes to count as the specimens'.
 # Blanks far shallower than the specimens may be all cross-talk, where deep ones suggest specimens with little DNA.
 _AS_COMMON, _AS_COMMON_IF_SHALLOW = (0.85, 1.1), (0.65, 0.95)
 # A control with this many reads counts half as much as a deep one.
 _HALF_WEIGHT_READS = 50
+# Controls are shallow below this fraction of the specimens' median depth.
+_SHALLOW = 0.25
+# A feature is one control's alone if that has this fraction of its relative abundance in all controls.
+_ALONE = 0.8
+# A specimen can be the source of a feature if it has at least this fraction of the control's relative abundance.
+_SOURCE_RATIO = 0.7
+# A feature dominates a specimen from this relative abundance on.
+_DOMINANT = 0.5
+# A control loses what this many times its leak would bring. A suspect one keeps only what exceeds every specimen
+# by the second factor.
+_LEAK_MARGIN, _SUSPECT_MARGIN = 3, 2
+# Dispersions: the least estimate, the degrees of freedom of their trend, and the reads that give a feature full weight.
+_LEAST_DISPERSION, _TREND_DF, _FULL_WEIGHT_READS = 0.05, 3, 100
 
 
 def group_maxima(values: Floats, groups: np.ndarray, count: int) -> Floats:
@@ -30,10 +48,10 @@ def group_maxima(values: Floats, groups: np.ndarray, count: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Controls:
-    """The shares of some controls and of their specimens, over just the features that occur in those controls."""
+    """The relative abundances in some controls and in their specimens, of just the features in those controls."""
 
     features: Indices
-    shares: Floats
+    abundances: Floats
     depths: Floats
     specimens: Sparse
 
@@ -54,7 +72,7 @@ class Controls:
 
     @cached_property
     def mean(self) -> Floats:
-        return self.shares @ self.weights
+        return self.abundances @ self.weights
 
     @cached_property
     def specimen_mean(self) -> Floats:
@@ -64,54 +82,60 @@ class Controls:
     def specimen_most(self) -> Floats:
         return group_maxima(self.specimens.data, cell_rows(self.specimens), len(self.features))
 
-    def leaked_shares(self, specimen_depth: float) -> Floats:
-        """The share of each control that came from specimens.
+    def leaked_fractions(self, specimen_depth: float) -> Floats:
+        """The fraction of each control that came from specimens.
 
         Reagent DNA is a larger part of a blank than of a specimen, so a feature that is as common in specimens is
         theirs. So is what one control alone has in common with one specimen. The comparison is repeated without the
         controls that it finds suspect.
         """
-        trusted = np.ones(len(self.depths), dtype=bool)
-        possible = np.minimum(self.shares, self.specimen_most[:, None])
-        alone = (self.shares > 0.8 * self.shares.sum(axis=1, keepdims=True)) & (len(trusted) > 1)
-        as_common = _AS_COMMON_IF_SHALLOW if np.median(self.depths) < specimen_depth / 4 else _AS_COMMON
+        unsuspected = np.ones(len(self.depths), dtype=bool)
+        possible = np.minimum(self.abundances, self.specimen_most[:, None])
+        alone = (self.abundances > _ALONE * self.abundances.sum(axis=1, keepdims=True)) & (len(unsuspected) > 1)
+        as_common = _AS_COMMON_IF_SHALLOW if np.median(self.depths) < _SHALLOW * specimen_depth else _AS_COMMON
         while True:
-            weights = self.weights * trusted
-            ratios = self.specimen_mean / (self.shares @ weights / weights.sum() + 1e-30)
+            weights = np.where(unsuspected, self.weights, 0)
+            ratios = self.specimen_mean / (self.abundances @ weights / weights.sum() + 1e-30)
             theirs = np.interp(ratios, as_common, [0, 1])
             leaked = theirs @ possible
             for control, own in enumerate(alone.T):
                 leaked[control] += self._from_one_specimen(control, own & (theirs == 0))
-            fewer = trusted & (leaked < SUSPECT_FROM)
-            if not fewer.any() or (fewer == trusted).all():
+            remaining = unsuspected & (leaked < SUSPECT_FROM)
+            if not remaining.any() or (remaining == unsuspected).all():
                 return np.asarray(leaked)
-            trusted = fewer
+            unsuspected = remaining
 
     def _from_one_specimen(self, control: int, features: np.ndarray) -> float:
-        """The most that any specimen explains of these features, of which a leak would leave it the larger share."""
+        """The most that any specimen explains of these features, of which a leak would leave it the larger part."""
         part = self.specimens[features]
-        shares = self.shares[features, control][cell_rows(part)]
-        explained = np.minimum(shares, part.data) * (part.data > 0.7 * shares)
+        abundances = self.abundances[features, control][cell_rows(part)]
+        explained = np.where(part.data > _SOURCE_RATIO * abundances, np.minimum(abundances, part.data), 0)
         # One feature in common is what a sporadic contaminant gives, unless it dominates the specimen.
-        largest = group_maxima(explained * (part.data < 0.5), part.indices, part.shape[1])
+        largest = group_maxima(np.where(part.data < _DOMINANT, explained, 0), part.indices, part.shape[1])
         return float((np.bincount(part.indices, explained, len(largest)) - largest).max())
 
     def without_leaks(self, leaked: Floats) -> Self:
         """Drops from each control what a few times its leak would bring, and from a suspect one all that might be."""
-        brought = self.shares <= np.outer(self.specimen_mean, 3 * leaked)
-        brought |= (leaked >= SUSPECT_FROM) & (self.shares < 2 * self.specimen_most[:, None])
+        brought = self.abundances <= np.outer(self.specimen_mean, _LEAK_MARGIN * leaked)
+        brought |= (leaked >= SUSPECT_FROM) & (self.abundances < _SUSPECT_MARGIN * self.specimen_most[:, None])
         kept = np.flatnonzero(~brought.all(axis=1))
-        return type(self)(self.features[kept], (self.shares * ~brought)[kept], self.depths, self.specimens[kept])
+        return type(self)(
+            self.features[kept], np.where(brought, 0, self.abundances)[kept], self.depths, self.specimens[kept]
+        )
 
     def dispersions(self) -> Floats:
-        """Each feature's negative binomial dispersion, from its moments and shrunken toward a trend in the mean."""
-        mean, weights, degrees = self.mean, self.weights, len(self.depths) - 1
-        if degrees == 0 or len(mean) < 3:
+        """Each feature's negative binomial dispersion, from its moments and shrunken toward a trend in the mean.
+
+        With p its mean relative abundance and N the depths, the estimate is variance / p² − mean(1 / N) / p. Its log is
+        averaged with a line in log p, each weighted by its degrees of freedom.
+        """
+        mean, weights, df = self.mean, self.weights, len(self.depths) - 1
+        if df == 0 or len(mean) < 3:
             return np.ones(len(mean))
-        variance = (self.shares - mean[:, None]) ** 2 @ weights / (1 - weights @ weights)
-        own = np.log(np.maximum(variance / mean**2 - weights @ (1 / self.depths) / mean, 0.05))
+        variance = (self.abundances - mean[:, None]) ** 2 @ weights / (1 - weights @ weights)
+        own = np.log(np.maximum(variance / mean**2 - weights @ (1 / self.depths) / mean, _LEAST_DISPERSION))
         terms = np.column_stack([np.ones(len(mean)), np.log(mean)])
         # The moments of a feature with a few reads are mostly noise.
-        sure = np.sqrt(np.minimum(mean * self.depths.sum(), 100))
-        trend = terms @ np.linalg.lstsq(terms * sure[:, None], own * sure)[0]
-        return np.asarray(np.exp((degrees * own + 3 * trend) / (degrees + 3)))
+        root_weights = np.sqrt(np.minimum(mean * self.depths.sum(), _FULL_WEIGHT_READS))
+        trend = terms @ np.linalg.lstsq(terms * root_weights[:, None], own * root_weights)[0]
+        return np.asarray(np.exp((df * own + _TREND_DF * trend) / (df + _TREND_DF)))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices, cell_rows, sparse
-from polyurn.base.errors import ControlWarning, InputError, check_choice, check_number, listing, warn
-from polyurn.base.options import Option, ShellForm
+from polyurn.base.errors import ControlWarning, InputError, listing, warn
+from polyurn.base.options import Bounds, Option, ShellForm
 from polyurn.data.ids import ids_where, positions, sample_column, take_rows
 from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
@@ -26,8 +26,10 @@ from polyurn.results.result import settings_of
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
-Method: TypeAlias = Literal["mixture", "barbi", "prevalence", "frequency", "combined"]
+DecontaminationMethod: TypeAlias = Literal["mixture", "barbi", "prevalence", "frequency", "combined"]
 _BY_CELL = ("mixture", "barbi")
+# The default of decontam, which the mixture takes over.
+_THRESHOLD = 0.1
 
 
 @analysis
@@ -38,10 +40,10 @@ def decontaminate(
         Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2"), picks_samples=True),
     ] = None,
     *,
-    method: Method = "mixture",
+    method: DecontaminationMethod = "mixture",
     batch: str | None = None,
     concentration: str | None = None,
-    threshold: float | None = None,
+    threshold: Annotated[float | None, Option(bounds=Bounds(0, 1))] = None,
     screen_controls: bool | None = None,
 ) -> Decontamination:
     """Remove the reads that came from reagents and the laboratory, as negative controls reveal them.
@@ -67,17 +69,14 @@ def decontaminate(
     ['gut']
     """
     require_study(study)
-    check_choice("method", method, get_args(Method))
     if method in _BY_CELL:
         study.require_counts(f'The method "{method}", unlike "prevalence" and "frequency",')
-    if threshold is not None:
-        check_number("threshold", threshold, 0, 1)
-        if method == "barbi":
-            raise InputError('The method "barbi" compares 95% intervals, and has no threshold.')
+    if threshold is not None and method == "barbi":
+        raise InputError('The method "barbi" compares 95% intervals, and has no threshold.')
     if screen_controls not in (None, True, False):
         raise InputError(f"screen_controls must be True, False or None, not {screen_controls!r}.")
     screen = method in _BY_CELL if screen_controls is None else bool(screen_controls)
-    cutoff = 0.1 if threshold is None else float(threshold)
+    cutoff = _THRESHOLD if threshold is None else float(threshold)
 
     is_control = _controls(study, controls, method)
     amounts = _concentrations(study, concentration, method, is_control)
@@ -90,9 +89,6 @@ def decontaminate(
     settings = settings_of(
         "decontaminate",
         controls=ids_where(study.samples, is_control),
-        method=method,
-        batch=batch,
-        concentration=concentration,
         threshold=None if method == "barbi" else cutoff,
         screen_controls=screen,
     )
@@ -108,7 +104,7 @@ class _Batch:
 
     specimens: Indices
     controls: Indices
-    # The share of each of those controls that is to be taken as leaked.
+    # The fraction of each of those controls that is to be taken as leaked.
     leaked: Floats
 
 
@@ -157,43 +153,55 @@ def _concentrations(study: Study, name: str | None, method: str, is_control: np.
 def _batches(
     study: Study, name: str | None, is_control: np.ndarray, screen: bool, *, needs_controls: bool
 ) -> tuple[list[_Batch], Floats]:
-    """The batches, and the share of each control that leaked in from specimens."""
-    matrix, depths, leaked = study.to_sparse(), study.depths, np.zeros(study.shape[1])
-    has_reads = depths > 0
+    """The batches, and the fraction of each control that leaked in from specimens."""
+    has_reads = study.depths > 0
     specimens, controls = has_reads & ~is_control, has_reads & is_control
-    members = {"": has_reads}
-    if name is not None:
-        groups = as_groups(complete_column(take_rows(study.samples, has_reads), name))
-        codes = np.full(study.shape[1], -1)
-        codes[has_reads] = groups.codes
-        members = {level: codes == code for code, level in enumerate(groups.levels)}
-    for own in members.values():
-        if (own & controls).any():
-            donors = own & specimens if (own & specimens).any() else specimens
-            blanks = Controls.of(matrix[:, own & controls], matrix[:, donors])
-            leaked[own & controls] = blanks.leaked_shares(float(np.median(depths[donors])))
-
-    trusted = controls & (leaked < SUSPECT_FROM) if screen else controls
+    members = _members(study, name, has_reads)
+    leaked = _leaked(study, members.values(), specimens, controls)
+    usable = controls & (leaked < SUSPECT_FROM) if screen else controls
     if needs_controls and not controls.any():
         _warn("The controls have no reads, so they reveal no contaminant.")
-    elif needs_controls and not trusted.any():
+    elif needs_controls and not usable.any():
         _warn(
             "Specimens seem to have leaked into every control, so only what is far commoner in the controls is "
             "removed. If instead the specimens are mostly contaminant, give screen_controls=False."
         )
-        trusted = controls
-    lacking = [level for level, own in members.items() if (own & specimens).any() and not (own & trusted).any()]
-    if needs_controls and lacking and trusted.any():
+        usable = controls
+    lacking = [level for level, own in members.items() if (own & specimens).any() and not (own & usable).any()]
+    if needs_controls and lacking and usable.any():
         _warn(f"These batches have no usable control, and are cleaned by those of the others: {listing(lacking)}.")
 
     def batch_of(level: str, own: np.ndarray) -> _Batch:
         near = controls if level in lacking else own & controls
+        used = np.flatnonzero(near & usable)
+        leaks = leaked[used] if screen else np.zeros(len(used))
         # Where most controls are suspect, the rest may only have escaped notice.
-        least = SUSPECT_FROM * ((leaked[near] >= SUSPECT_FROM).sum() > near.sum() / 2)
-        used = np.flatnonzero(near & trusted)
-        return _Batch(np.flatnonzero(own & specimens), used, np.maximum(leaked[used], least) * screen)
+        if screen and (leaked[near] >= SUSPECT_FROM).sum() > near.sum() / 2:
+            leaks = np.maximum(leaks, SUSPECT_FROM)
+        return _Batch(np.flatnonzero(own & specimens), used, leaks)
 
     return [batch_of(level, own) for level, own in members.items() if (own & specimens).any()], leaked
+
+
+def _members(study: Study, name: str | None, has_reads: np.ndarray) -> dict[str, np.ndarray]:
+    """Which samples are in each batch. An empty sample is in none, and needs no value in the column."""
+    if name is None:
+        return {"": has_reads}
+    groups = as_groups(complete_column(take_rows(study.samples, has_reads), name))
+    codes = np.full(study.shape[1], -1)
+    codes[has_reads] = groups.codes
+    return {level: codes == code for code, level in enumerate(groups.levels)}
+
+
+def _leaked(study: Study, batches: Iterable[np.ndarray], specimens: np.ndarray, controls: np.ndarray) -> Floats:
+    """The fraction of each control that came from its batch's specimens, or from any if the batch has none."""
+    matrix, depths, leaked = study.to_sparse(), study.depths, np.zeros(study.shape[1])
+    for own in batches:
+        if (own & controls).any():
+            donors = own & specimens if (own & specimens).any() else specimens
+            blanks = Controls.of(matrix[:, own & controls], matrix[:, donors])
+            leaked[own & controls] = blanks.leaked_fractions(float(np.median(depths[donors])))
+    return leaked
 
 
 def _columns(matrix: Sparse, columns: Indices) -> tuple[Sparse, Indices]:
@@ -218,11 +226,12 @@ def _judge_cells(study: Study, batches: list[_Batch], cutoff: float | None) -> F
         if cutoff is None:
             relative = depths / np.median(controls.depths)
             own = Contaminant(mean[rows] * depths, shape[rows] * relative)
-            reasons[cells] = own.explains(specimens.data) * Reason.WITHIN_INTERVAL
+            reasons[cells] = np.where(own.explains(specimens.data), Reason.WITHIN_INTERVAL, Reason.KEPT)
         else:
             fit = fit_mixture(specimens, controls, in_controls)
             own = Contaminant(mean[rows] * fit.known_reads[specimens.indices], shape[rows])
-            reasons[cells] = (fit.genuine < cutoff) * np.where(in_controls[rows], Reason.EXPLAINED, Reason.NEW)
+            if_removed = np.where(in_controls[rows], Reason.EXPLAINED, Reason.NEW)
+            reasons[cells] = np.where(fit.genuine < cutoff, if_removed, Reason.KEPT)
             score[cells], reads[batch.specimens] = fit.genuine, fit.contaminant_reads
         contaminant.mean[cells], contaminant.shape[cells] = own.mean, own.shape
     return Findings(reasons, score, contaminant, contaminant_reads=None if cutoff is None else reads)
@@ -238,5 +247,5 @@ def _judge_features(study: Study, batches: list[_Batch], amounts: Floats, method
         if method != "prevalence":
             frequency = np.fmin(frequency, scores.frequency_scores(specimens, amounts[batch.specimens]))
     score, rows = scores.combined_scores(prevalence, frequency), cell_rows(matrix)
-    reasons = ((score[rows] < cutoff) * Reason[method.upper()]).astype(np.uint8)
+    reasons = np.where(score[rows] < cutoff, Reason[method.upper()], Reason.KEPT).astype(np.uint8)
     return Findings(reasons, score[rows], feature_scores=score)

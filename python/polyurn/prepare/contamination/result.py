@@ -83,14 +83,14 @@ class Decontamination(Result):
     def headline(self) -> str:
         specimens = take_rows(self.samples, self.samples["role"].to_numpy() == "specimen")
         removed, reads = specimens["removed"].to_numpy(), specimens["reads"].to_numpy()
-        shares = specimens["contaminated_share"].drop_nulls().to_numpy()
+        fractions = specimens["contaminated_share"].drop_nulls().to_numpy()
         gone, touched = self._source.shape[0] - self.study.shape[0], (self.features["removed"].to_numpy() > 0).sum()
         lines = [
             f"Decontamination ({self.settings['method']}) of {counted(specimens.height, 'specimen')} by "
             f"{counted(len(self.settings['controls']), 'control')}: removed {removed.sum() / reads.sum():.2%} of their "
             f"reads, from {counted(touched, 'feature')}",
             f"{self.study.shape[0]:,} features stay and {gone:,} are gone, counting those only in controls",
-            f"contaminated share: median {np.median(shares):.2%}, at most {shares.max():.1%}",
+            f"contaminated fraction: median {np.median(fractions):.2%}, at most {fractions.max():.1%}",
         ]
         if self.suspect_controls:
             lines.append(f"controls that specimens leaked into: {listing(self.suspect_controls)}")
@@ -112,13 +112,13 @@ class Decontamination(Result):
         return {"table": self.table, "cleaned_counts": self.study.counts, **summaries}
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        """Each feature's share of the controls against its share of the specimens, by what became of it."""
+        """Each feature's relative abundance in the controls against that in the specimens, by what became of it."""
         from polyurn.plot.contamination import features_plot
 
         return features_plot(self.features, ax)
 
     def plot_samples(self, *, ax: Axes | None = None) -> Figure:
-        """Each specimen's contaminated share, and each control's leaked share, against its depth."""
+        """Each specimen's contaminated fraction, and each control's leaked fraction, against its depth."""
         from polyurn.plot.contamination import samples_plot
 
         return samples_plot(self.samples, ax)
@@ -130,49 +130,22 @@ class Decontamination(Result):
 def result_of(
     study: Study, is_control: np.ndarray, leaked: Floats, findings: Findings, settings: dict[str, Any]
 ) -> Decontamination:
-    matrix, depths, (height, width) = study.to_sparse(), study.depths, study.shape
-    rows, columns, in_specimen = cell_rows(matrix), matrix.indices, ~is_control[matrix.indices]
-    removed, whole = in_specimen & (findings.reasons > 0), study.is_counts
-
-    def by_feature(chosen: np.ndarray, values: Floats | None = None) -> np.ndarray:
-        return np.bincount(rows[chosen], None if values is None else values[chosen], height)
-
-    present, in_controls = by_feature(in_specimen), by_feature(~in_specimen)
-    only_in_controls = (present == 0) & (in_controls > 0)
-    stays = (by_feature(removed) < present) | (present + in_controls == 0)
+    matrix = study.to_sparse()
+    rows, in_specimen = cell_rows(matrix), ~is_control[matrix.indices]
+    removed = in_specimen & (findings.reasons != Reason.KEPT)
     if not (in_specimen & ~removed).any():
         raise InputError("Every read of every specimen would be removed. Check which samples are named as controls.")
-    findings.reasons[~in_specimen] = only_in_controls[rows[~in_specimen]] * Reason.ONLY_IN_CONTROLS
+    features = _by_feature(study, is_control, removed, findings)
+    fates = features["fate"].to_numpy()
+
+    only_in_controls = (fates == "only in controls")[rows[~in_specimen]]
+    findings.reasons[~in_specimen] = np.where(only_in_controls, Reason.ONLY_IN_CONTROLS, Reason.KEPT)
     findings.scores[~in_specimen] = np.nan
     listed = np.flatnonzero(findings.reasons)
     listed = listed[np.lexsort((-matrix.data[listed], ~in_specimen[listed]))]
 
-    shares, gone = matrix.data / depths[columns], by_feature(removed, matrix.data)
-    fates = np.select([only_in_controls, ~stays, gone > 0], [1, 2, 3])
-    features = {
-        "fate": pl.Series(["kept", "only in controls", "removed", "partly removed"]).gather(fates),
-        "reads": _reads(by_feature(in_specimen, matrix.data), whole),
-        "removed": _reads(gone, whole),
-        "specimens": present,
-        "controls": in_controls,
-        "specimen_share": by_feature(in_specimen, shares) / (~is_control & (depths > 0)).sum(),
-        "control_share": by_feature(~in_specimen, shares) / max((is_control & (depths > 0)).sum(), 1),
-    }
-    if findings.feature_scores is not None:
-        features["score"] = _nullable(findings.feature_scores)
-
-    lost = np.bincount(columns[removed], matrix.data[removed], width)
-    foreign = lost if findings.contaminant_reads is None else np.maximum(findings.contaminant_reads, lost)
-    suspect = leaked >= SUSPECT_FROM
-    samples = {
-        "sample": study.sample_ids,
-        "role": pl.Series(["specimen", "control", "suspect control"]).gather(is_control.astype(np.intp) + suspect),
-        "reads": _reads(depths, whole),
-        "removed": _reads(lost, whole),
-        "contaminated_share": _nullable(foreign / np.where(~is_control & (depths > 0), depths, np.nan)),
-        "leaked_share": _nullable(np.where(is_control & (depths > 0), leaked, np.nan)),
-    }
-    kept = sparse((np.where(removed, 0, matrix.data), columns, matrix.indptr), study.shape)
+    stays = (fates == "kept") | (fates == "partly removed")
+    kept = sparse((np.where(removed, 0, matrix.data), matrix.indices, matrix.indptr), study.shape)
     cleaned = study.derive(
         kept[stays][:, ~is_control],
         take_rows(study.samples, ~is_control),
@@ -183,11 +156,55 @@ def result_of(
         _cell_table(study, findings, listed),
         settings,
         study=cleaned,
-        features=_beside(study.taxonomy, features),
-        samples=pl.DataFrame(samples),
-        suspect_controls=ids_where(study.samples, suspect),
+        features=features,
+        samples=_by_sample(study, is_control, removed, findings, leaked),
+        suspect_controls=ids_where(study.samples, leaked >= SUSPECT_FROM),
         _source=study,
         _findings=findings,
+    )
+
+
+def _by_feature(study: Study, is_control: np.ndarray, removed: np.ndarray, findings: Findings) -> pl.DataFrame:
+    """`removed` marks stored cells."""
+    matrix, depths = study.to_sparse(), study.depths
+    rows, in_specimen = cell_rows(matrix), ~is_control[matrix.indices]
+
+    def total(cells: np.ndarray, values: Floats | None = None) -> np.ndarray:
+        return np.bincount(rows[cells], None if values is None else values[cells], study.shape[0])
+
+    specimens, controls, lost = total(in_specimen), total(~in_specimen), total(removed)
+    fates = np.select([(specimens == 0) & (controls > 0), lost == 0, lost == specimens], [0, 1, 2], 3)
+    abundances = matrix.data / depths[matrix.indices]
+    columns = {
+        "fate": pl.Series(["only in controls", "kept", "removed", "partly removed"]).gather(fates),
+        "reads": _reads(total(in_specimen, matrix.data), study.is_counts),
+        "removed": _reads(total(removed, matrix.data), study.is_counts),
+        "specimens": specimens,
+        "controls": controls,
+        "specimen_share": total(in_specimen, abundances) / (~is_control & (depths > 0)).sum(),
+        "control_share": total(~in_specimen, abundances) / max((is_control & (depths > 0)).sum(), 1),
+    }
+    if findings.feature_scores is not None:
+        columns["score"] = _nullable(findings.feature_scores)
+    return _beside(study.taxonomy, columns)
+
+
+def _by_sample(
+    study: Study, is_control: np.ndarray, removed: np.ndarray, findings: Findings, leaked: Floats
+) -> pl.DataFrame:
+    matrix, depths = study.to_sparse(), study.depths
+    lost = np.bincount(matrix.indices[removed], matrix.data[removed], len(depths))
+    contaminant = lost if findings.contaminant_reads is None else np.maximum(findings.contaminant_reads, lost)
+    roles = np.select([leaked >= SUSPECT_FROM, is_control], ["suspect control", "control"], "specimen")
+    return pl.DataFrame(
+        {
+            "sample": study.sample_ids,
+            "role": roles,
+            "reads": _reads(depths, study.is_counts),
+            "removed": _reads(lost, study.is_counts),
+            "contaminated_share": _nullable(contaminant / np.where(~is_control & (depths > 0), depths, np.nan)),
+            "leaked_share": _nullable(np.where(is_control & (depths > 0), leaked, np.nan)),
+        }
     )
 
 

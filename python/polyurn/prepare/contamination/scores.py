@@ -22,7 +22,8 @@ def prevalence_scores(controls: Sparse, specimens: Sparse) -> Floats:
     seen = np.diff(controls.indptr)
     totals, places = np.unique(seen + np.diff(specimens.indptr), return_inverse=True)
 
-    # Hypergeometric probabilities for each total. gammaln is infinite outside their range.
+    # Hypergeometric probabilities for each total, written out because importing scipy.stats costs a second.
+    # gammaln is infinite outside their range.
     inside, total = np.arange(blanks + 1), totals[:, None]
     cells = (inside, blanks - inside, total - inside, everyone - blanks - total + inside)
     logs = -sum(gammaln(np.maximum(cell + 1.0, 0)) for cell in cells)
@@ -40,7 +41,10 @@ def prevalence_scores(controls: Sparse, specimens: Sparse) -> Floats:
 
 
 def frequency_scores(specimens: Sparse, concentrations: Floats) -> Floats:
-    """How much better a share that falls as DNA rises fits than a constant one, as an F distribution function."""
+    """F(RSS₁ / RSS₀) on n − 1 and n − 1 degrees of freedom, over the n specimens that have the feature.
+
+    RSS₁ is that of log relative abundance = a − log concentration, and RSS₀ that of a constant.
+    """
     from scipy.special import fdtr
 
     rows, present = cell_rows(specimens), np.diff(specimens.indptr)
@@ -55,6 +59,6 @@ def frequency_scores(specimens: Sparse, concentrations: Floats) -> Floats:
 
 
 def combined_scores(first: Floats, second: Floats) -> Floats:
-    """Fisher's combination, or the one score that there is."""
+    """Fisher's combination, pq(1 − ln pq), or the one score that there is."""
     product = np.maximum(first * second, 1e-300)
     return np.where(np.isnan(product), np.fmin(first, second), product * (1 - np.log(product)))
