@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from polyurn import _core
@@ -81,11 +80,6 @@ class Rearrangements:
 
     def p_value(self, observed: float, null: Floats) -> float:
         return _core.permutation_p_value(observed, np.ascontiguousarray(null, dtype=np.float64), self.exact)
-
-
-def unit_codes(samples: pl.DataFrame, unit: str | None) -> Indices | None:
-    """Each sample's subject, pair or cage, as a number."""
-    return None if unit is None else RandomTerm.intercept(samples, unit).codes
 
 
 def varies_within(values: Floats | Indices, units: Indices) -> bool:
