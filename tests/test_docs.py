@@ -10,6 +10,7 @@ import polars as pl
 import polyurn as pu
 import pytest
 from polyurn.cli import main
+from polyurn.design import allowed
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -110,6 +111,12 @@ def test_the_calls_offered_to_r_users_exist_with_their_options():
         call = ast.parse(text, mode="eval").body
         function = getattr(owners[call.func.value.id], call.func.attr)
         inspect.signature(function).bind(*call.args, **{keyword.arg: keyword.value for keyword in call.keywords})
+
+
+def test_the_functions_listed_for_formulas_are_those_allowed():
+    section = prose(DOCS / "formulas.md").partition("## Functions on the command line")[2]
+    listed = re.findall(r"`(\w+)`", "".join(line for line in section.splitlines() if line.startswith("|")))
+    assert sorted(listed) == sorted(allowed.FUNCTIONS + allowed.NUMPY_FUNCTIONS + allowed.NUMPY_CONSTANTS)
 
 
 def test_the_api_reference_is_current():

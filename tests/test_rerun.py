@@ -299,6 +299,14 @@ def test_a_project_can_move_and_a_rerun_can_be_rerun(project, monkeypatch):
     assert_reruns("second")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs links")
+def test_where_a_link_leads_is_not_recorded(project):
+    Path("data").symlink_to(Path("study").rename(project.parent / "private"))
+    run("diversity data")
+    assert "private" not in Path("first/settings.json").read_text(encoding="utf-8")
+    assert_reruns()
+
+
 def test_the_home_directory_is_not_recorded(project, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(project))
@@ -343,7 +351,7 @@ def test_other_versions_and_other_tables_are_noted(project, capsys):
 def test_a_rerun_spares_its_source_and_its_inputs(project, capsys):
     run(f"permanova {RUNS['permanova']}")
     before = tables("first"), tables("bray")
-    for out in ("first", "study/../first", project / "first"):
+    for out in ("first", "study/../first", "absent/../first", project / "first"):
         assert "never replaces the results that it repeats" in fails(capsys, "rerun first", out)
     assert "would replace the input" in fails(capsys, "rerun first", "bray")
     assert (tables("first"), tables("bray")) == before

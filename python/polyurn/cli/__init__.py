@@ -35,7 +35,7 @@ COMMANDS: dict[str, Callable[[], Callable[..., None]]] = {
     "convert": convert_command,
     "report": lambda: _from_module("page", "report_command")(),
     "show": lambda: _from_module("show", "show"),
-    "rerun": lambda: _from_module("rerun", "rerun"),
+    "rerun": lambda: _from_module("rerun", "rerun_command")(),
     "overdispersion-agreement": lambda: table_command(overdispersion_agreement),
 }
 

@@ -4,14 +4,15 @@ import filecmp
 import json
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from polyurn.base.errors import InputError, OutputError, PolyurnError, PolyurnWarning, listing, warn
-from polyurn.base.options import check_option
-from polyurn.base.running import Threads
+from polyurn.base.options import Option
+from polyurn.base.running import Progress, Threads
 from polyurn.cli.analysis import deliver
+from polyurn.cli.options import ANALYSIS, OUTPUT, among, as_command, options_of, python_values
 from polyurn.cli.replay import Replay
 from polyurn.cli.typed import record_command
 from polyurn.data.steps import PROVENANCE, records_in
@@ -19,35 +20,39 @@ from polyurn.io.checksums import found_again, path_of
 from polyurn.io.output import check_writable
 from polyurn.io.packing import reading
 from polyurn.results.provenance import provenance_of, versions
-from polyurn.results.result import PlotFormat, Result
+from polyurn.results.result import Result
 
 _MOST_INPUTS_NAMED = 8
 # What a record of the wrong shape causes.
 _MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error)
 
 
+def rerun_command() -> Callable[..., None]:
+    folder, *own = options_of(rerun, 0, ANALYSIS)
+    drawing = [one for one in options_of(deliver, 2, OUTPUT) if one.name != "out"]
+
+    def command(folder: Path, **typed: Any) -> None:
+        given = python_values({}, {"folder": folder, **typed})
+        rerun(given["folder"], **among(given, own), drawing=among(given, drawing))
+
+    return as_command(command, [folder.replace(kind=folder.POSITIONAL_OR_KEYWORD), *own, *drawing], rerun)
+
+
 def rerun(
     folder: Path,
     *,
     out: Path,
-    plots: bool = True,
-    plot_format: PlotFormat = "png",
-    threads: int | None = None,
-    progress: bool = True,
+    threads: Threads = None,
+    progress: Progress = True,
+    drawing: Annotated[Mapping[str, Any], Option(in_shell=False)],
 ) -> None:
     """Repeat the analysis that wrote a folder, from the same inputs, and say whether the tables are the same.
 
     Args:
         folder: A folder of results, with its settings.json.
         out: Another folder, for the new tables, settings and plots.
-        plots: Whether to draw the plots.
-        plot_format: The kind of file for the plots.
-        threads: The number of threads; by default one for each core.
-        progress: Whether to show a bar on a terminal.
     """
-    folder, out = folder.expanduser(), out.expanduser()
-    check_option("threads", Threads, threads)
-    if out.resolve() == folder.resolve() or (out.exists() and folder.exists() and out.samefile(folder)):
+    if out.resolve().exists() and folder.exists() and out.resolve().samefile(folder):
         raise OutputError(f"A rerun never replaces the results that it repeats. Choose another --out than {out}.")
     check_writable(out)
     try:
@@ -66,7 +71,7 @@ def rerun(
     # The first record also has the text of each condition, of which the replay saw only the outcome.
     result.settings[PROVENANCE] = provenance_of(steps)
     record_command(result)
-    deliver(result, [*inputs, folder / "settings.json"], out=out, plots=plots, plot_format=plot_format)
+    deliver(result, [*inputs, folder / "settings.json"], out=out, **drawing)
     _compare_tables([f"{name}.tsv" for name in result.tables()], folder, out)
 
 

@@ -42,22 +42,21 @@ def as_written_to(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings with the way from `folder` to each input, which holds wherever the two are moved together."""
     if PROVENANCE not in settings:
         return settings
-    steps, start, own = copied(settings[PROVENANCE]["steps"]), folder.expanduser().resolve(), home().resolve()
+    steps, start = copied(settings[PROVENANCE]["steps"]), _spelt_out(folder.expanduser())
+    # From outside the home directory, the way to a file in it would spell the user's name.
+    hidden = [one for one in (home(), home().resolve()) if not start.is_relative_to(one)]
     for record in records_in(steps, "file"):
         record.pop(_FROM_RESULTS, None)
-        path = path_of(record)
-        # The file's own name stays, even if it is a link, because it may name a sample.
-        target = path.parent.resolve() / path.name
-        enters_home = target.is_relative_to(own) and not start.is_relative_to(own)
-        if target.is_file() and target.anchor == start.anchor and not enters_home:
+        target = _spelt_out(path_of(record))
+        if target.is_file() and target.anchor == start.anchor and not any(map(target.is_relative_to, hidden)):
             record[_FROM_RESULTS] = writable(Path(os.path.relpath(target, start)).as_posix())
     return settings | {PROVENANCE: settings[PROVENANCE] | {"steps": steps}}
 
 
 def found_again(folder: Path, record: Mapping[str, Any]) -> str:
     """The path that an input of the results in `folder` has today. It must be unchanged."""
-    start, typed = folder.resolve(), path_of(record)
-    places = [Path(os.path.normpath(start / record[_FROM_RESULTS]))] if _FROM_RESULTS in record else []
+    start, typed = _spelt_out(folder), path_of(record)
+    places = [_spelt_out(start / record[_FROM_RESULTS])] if _FROM_RESULTS in record else []
     places += [*(above / typed for above in start.parents), typed]
     path = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113 (Path's can raise)
     if path is None:
@@ -69,6 +68,11 @@ def found_again(folder: Path, record: Mapping[str, Any]) -> str:
 
 def path_of(record: Mapping[str, Any]) -> Path:
     return Path(os.path.expanduser(record["path"]))  # noqa: PTH111 (Path's raises for a name such as ~a.tsv)
+
+
+def _spelt_out(path: Path) -> Path:
+    """Absolute and without `..`. Links stay: they move with a project, and a file's name may be its sample's."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _checksum(path: Path) -> str:
