@@ -1,9 +1,9 @@
 //! Tabulates, by quadrature, how far one cell's Poisson-lognormal likelihood is from its Laplace
-//! approximation. `src/poisson_lognormal/correction.rs` interpolates the table.
+//! approximation. `src/families/poisson_lognormal/correction.rs` interpolates the table.
 
 use std::{env, fs, io, path::Path};
 
-include!("src/poisson_lognormal/correction_grid.rs");
+include!("src/families/poisson_lognormal/correction_grid.rs");
 
 /// The log of the exact integral over the Laplace one, where `w = σ² × (the rate at the mode)`.
 fn log_correction(log_w: f64, log_variance: f64) -> f64 {
@@ -20,7 +20,7 @@ fn log_correction(log_w: f64, log_variance: f64) -> f64 {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed=src/poisson_lognormal/correction_grid.rs");
+    println!("cargo::rerun-if-changed=src/families/poisson_lognormal/correction_grid.rs");
     let half_step = f64::from(STEP) / 2.0;
     let mut bytes = Vec::new();
     for row in 0..=2 * ROWS {

@@ -33,10 +33,10 @@ pub fn goodness_of_fit<'py>(
     let settings = Settings { design, offsets, models, simulations, enough, seed: run.seed, first_row };
     let tests = exec::run(py, &run, |job| goodness::test(&counts, &settings, job))?;
     let fields = |one: &goodness::Goodness| {
-        let goodness::Goodness { log_likelihood, spread, inflation, expected_zeros, statistic, .. } = *one;
+        let goodness::Goodness { log_likelihood, dispersion, inflation, expected_zeros, statistic, .. } = *one;
         vec![
             log_likelihood,
-            spread,
+            dispersion,
             inflation,
             expected_zeros,
             statistic,

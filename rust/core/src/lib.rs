@@ -2,7 +2,11 @@
 //!
 //! Every analysis takes plain slices and a [`Job`], which holds the threads, the cancel flag and the
 //! progress. Random analyses take a seed, and give the same result on any number of threads.
+//!
+//! Each model's equation is in its module. Each tuned constant says how it was chosen; *a judgement* means that it
+//! was neither derived nor compared with other values on record.
 
+mod anderson_darling;
 pub mod bootstrap;
 pub mod centring;
 pub mod community;
@@ -14,6 +18,7 @@ pub mod dirichlet;
 mod error;
 mod exec;
 pub mod factor_model;
+mod families;
 mod gamma;
 pub mod glm;
 pub mod goodness;

@@ -4,6 +4,7 @@ use super::shares::Shares;
 use super::solve::Likelihood;
 use super::tallies::Tallies;
 use super::{Compositions, Estimate, Kind, Samples, count_groups, simulate};
+use crate::anderson_darling::{LnTails, anderson_darling};
 use crate::error::require;
 use crate::gamma::{digamma_trigamma, ln_beta_tails};
 use crate::linalg::dot;
@@ -129,22 +130,12 @@ fn misfits<T: Simulated>(data: &T, labels: &[usize], fits: &[Estimate], random: 
             } else {
                 ln_sum_exp(&[&ln_shares[..class], &ln_shares[class + 1..]].concat())
             };
-            tails[class].push(ln_beta_tails(alpha[class], precision - alpha[class], ln_shares[class], ln_rest));
+            let (lower, upper) = ln_beta_tails(alpha[class], precision - alpha[class], ln_shares[class], ln_rest);
+            tails[class].push(LnTails { lower, upper });
         }
     }
     let lengths: Vec<f64> = residuals.iter().map(|residuals| dot(residuals, residuals).max(1e-300)).collect();
     let pairs = (0..classes).flat_map(|first| (0..first).map(move |second| (first, second)));
     let correlations = pairs.map(|(a, b)| dot(&residuals[a], &residuals[b]).powi(2) / lengths[a] / lengths[b]).sum();
     [tails.iter_mut().map(|tails| anderson_darling(tails)).sum(), if classes > 2 { correlations } else { 0.0 }]
-}
-
-/// From the logs of each value's lower and upper tail.
-fn anderson_darling(tails: &mut [(f64, f64)]) -> f64 {
-    tails.sort_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)));
-    let count = tails.len() as f64;
-    let term = |(rank, (lower, upper)): (usize, &(f64, f64))| {
-        let below = (2 * rank + 1) as f64 / count;
-        -below * lower - (2.0 - below) * upper - 1.0
-    };
-    tails.iter().enumerate().map(term).sum()
 }

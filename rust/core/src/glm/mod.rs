@@ -1,27 +1,41 @@
 //! Generalised linear models for each feature: the negative binomial for its counts, and the logistic for its
 //! presence.
 //!
-//! The likelihood is penalised as by Firth (1993), so that a feature absent from a group has a finite effect. The
+//! ```text
+//! counts:    y_j ~ NegativeBinomial(mean μ_j, variance μ_j + α μ_j²),   ln μ_j = x_jᵀ β + offset_j
+//! presence:  y_j ~ Bernoulli(p_j),                                   logit p_j = x_jᵀ β + offset_j
+//!
+//! β maximises   ℓ(β) − βᵀβ / 2 + ½ ln det(XᵀWX + I),   with each sample's Fisher information in W
+//! ```
+//!
+//! The last term is the penalty of Firth (1993), so that a feature absent from a group has a finite effect. The
 //! design is scaled so that a standard normal prior on the coefficients is harmless, and that prior is added too.
 
 mod scoring;
+#[cfg(test)]
+mod tests;
 
-use scoring::{Fit, Response};
+use scoring::{Fit, Hypothesis, Regression, ResponseFamily};
 
 use crate::centring::{Centring, Estimate, Shift};
 use crate::design::Design;
 use crate::error::require;
-use crate::gamma::{ln, ln_rising};
+use crate::families::{Bernoulli, NegativeBinomial};
 use crate::linalg::{Cholesky, dot};
 use crate::residuals::Residuals;
 use crate::{Job, Matrix, Result, SparseRows};
+
+/// The dispersion of the first fit, whose residuals give a moment estimate. A judgement.
+const FIRST_DISPERSION: f64 = 0.3;
+/// The range of that estimate. A judgement; it only places the means at which the dispersions are compared.
+const MOMENT_DISPERSIONS: (f64, f64) = (1e-4, 10.0);
 
 /// What is modelled.
 #[derive(Debug, Clone, Copy)]
 pub enum Family<'a> {
     /// Counts with the variance μ + αμ², given each feature's α.
     NegativeBinomial(&'a [f64]),
-    /// Whether a count is above zero. A value below 1 is the chance that it would be.
+    /// Whether a count is above zero. A value below 1 is the probability that it would be.
     Presence,
 }
 
@@ -67,35 +81,28 @@ impl<'a> Regressions<'a> {
         Ok(Self { table, design: Design::new(design, offsets, &[]), job })
     }
 
-    /// Features × `dispersions`: the negative binomial's log likelihood, adjusted as by Cox and Reid (1987).
+    /// Features × `dispersions`: the negative binomial's log likelihood, adjusted as by Cox and Reid (1987), up to a
+    /// constant of each feature. That is `ℓ(α) − ½ ln det(XᵀWX + I)`, at the means of one fit.
     pub fn dispersion_likelihoods(&self, dispersions: &[f64]) -> Result<Matrix> {
         check_dispersions(dispersions)?;
+        let families: Vec<_> = dispersions.iter().copied().map(NegativeBinomial::new).collect();
         let rows: Vec<Vec<f64>> = self.job.stage("surveying dispersions", self.table.height(), |index| {
-            let mut response = self.response(index, Some(0.3));
-            let rough = response.fit(None);
-            let means = response.means(&rough);
-            let excess: f64 = response.values.iter().zip(&means).map(|(y, mean)| (y - mean).powi(2) - mean).sum();
-            response.dispersion = Some((excess / dot(&means, &means)).clamp(1e-4, 10.0));
-            let means = response.means(&response.fit(Some((&rough, None))));
-            Ok(dispersions
-                .iter()
-                .map(|&dispersion| self.adjusted_likelihood(&response.values, &means, dispersion))
-                .collect())
+            let mut regression = self.regression(index, NegativeBinomial::new(FIRST_DISPERSION));
+            let first = regression.fit();
+            let dispersion = moment_dispersion(&regression.responses, &regression.means(&first));
+            regression.family = NegativeBinomial::new(dispersion);
+            let means = regression.means(&regression.fit_from(first.coefficients));
+            Ok(families.iter().map(|family| self.cox_reid(family, &regression.responses, &means)).collect())
         })?;
         Matrix::new(rows.concat(), dispersions.len())
     }
 
-    fn adjusted_likelihood(&self, counts: &[f64], means: &[f64], dispersion: f64) -> f64 {
-        let exponent = dispersion.recip();
-        let cell = |(&count, &mean): (&f64, &f64)| {
-            let rising = if count > 0.0 { ln_rising(exponent, count) - count * ln(exponent + mean) } else { 0.0 };
-            rising - exponent * ln(1.0 + dispersion * mean)
+    fn cox_reid(&self, family: &NegativeBinomial, counts: &[f64], means: &[f64]) -> f64 {
+        let terms = counts.iter().zip(means).map(|(&count, &mean)| family.ln_likelihood_of_dispersion(count, mean));
+        let information = |group: usize| {
+            means[self.design.groups[group].samples.clone()].iter().map(|&mean| family.information(mean)).sum()
         };
-        let weight = |group: usize| {
-            means[self.design.groups[group].samples.clone()].iter().map(|mean| mean / (1.0 + dispersion * mean)).sum()
-        };
-        counts.iter().zip(means).map(cell).sum::<f64>()
-            - Cholesky::new(self.design.rows.gram(weight, 1.0)).ln_determinant()
+        terms.sum::<f64>() - Cholesky::new(self.design.rows.gram(information, 1.0)).ln_determinant()
     }
 
     /// Each sample's place among a feature's residuals.
@@ -118,15 +125,24 @@ impl<'a> Regressions<'a> {
                 .all(|rows| rows.width() == width && rows.height() > 0),
             "a contrast needs one weight for each column of the design",
         )?;
-        if let Family::NegativeBinomial(dispersions) = family {
-            require(dispersions.len() == self.table.height(), "each feature needs a dispersion")?;
-            check_dispersions(dispersions)?;
+        match family {
+            Family::NegativeBinomial(dispersions) => {
+                require(dispersions.len() == self.table.height(), "each feature needs a dispersion")?;
+                check_dispersions(dispersions)?;
+                self.test_with(|index| NegativeBinomial::new(dispersions[index]), centring, hypotheses)
+            }
+            Family::Presence => self.test_with(|_| Bernoulli, centring, hypotheses),
         }
-        let response = |index: usize| match family {
-            Family::NegativeBinomial(dispersions) => self.response(index, Some(dispersions[index])),
-            Family::Presence => self.response(index, None),
-        };
-        let fits = self.job.stage("fitting features", self.table.height(), |index| Ok(response(index).fit(None)))?;
+    }
+
+    fn test_with<F: ResponseFamily>(
+        &self,
+        family_of: impl Fn(usize) -> F + Sync,
+        centring: Option<&Centring>,
+        hypotheses: &[Matrix],
+    ) -> Result<(Vec<FeatureTests>, Shift)> {
+        let (width, regression) = (self.design.width(), |index| self.regression(index, family_of(index)));
+        let fits = self.job.stage("fitting features", self.table.height(), |index| Ok(regression(index).fit()))?;
         let shift = match centring {
             Some(centring) => {
                 let estimates =
@@ -138,37 +154,50 @@ impl<'a> Regressions<'a> {
         let [shifts, zeros] =
             [&shift, &Shift::none(width)].map(|shift| hypotheses.iter().map(|rows| shift.of(rows)).collect::<Vec<_>>());
         let features = self.job.stage("testing features", fits.len(), |index| {
-            let (response, fit) = (response(index), &fits[index]);
+            let (regression, fit) = (regression(index), &fits[index]);
             let against = |shifts: &[(Vec<f64>, Matrix)]| -> Result<Vec<Test>> {
                 let tests = hypotheses.iter().zip(shifts).map(|(rows, (targets, error))| {
-                    self.job.check().map(|()| test(&response, fit, rows, targets, error))
+                    self.job.check().map(|()| likelihood_ratio(&regression, fit, Hypothesis { rows, targets }, error))
                 });
                 tests.collect()
             };
-            let (tests, (residuals, pearson)) = (against(&shifts)?, response.residuals(fit));
+            let (tests, (residuals, pearson)) = (against(&shifts)?, F::residuals(&regression, fit));
             let uncentred_tests = if centring.is_some() { against(&zeros)? } else { tests.clone() };
             Ok(FeatureTests { tests, uncentred_tests, coefficients: fit.coefficients.clone(), residuals, pearson })
         })?;
         Ok((features, shift))
     }
 
-    fn response(&self, index: usize, dispersion: Option<f64>) -> Response<'_> {
-        Response::new(&self.design, self.design.arrange(self.table.row(index)), dispersion)
+    fn regression<F: ResponseFamily>(&self, index: usize, family: F) -> Regression<'_, F> {
+        Regression::new(&self.design, family, self.table.row(index))
     }
+}
+
+/// `Σ [(y − μ)² − μ] / Σ μ²`.
+fn moment_dispersion(counts: &[f64], means: &[f64]) -> f64 {
+    let excess: f64 = counts.iter().zip(means).map(|(count, mean)| (count - mean).powi(2) - mean).sum();
+    (excess / dot(means, means)).clamp(MOMENT_DISPERSIONS.0, MOMENT_DISPERSIONS.1)
 }
 
 fn check_dispersions(dispersions: &[f64]) -> Result<()> {
     require(dispersions.iter().all(|value| (1e-10..=1e6).contains(value)), "dispersions must be from 1e-10 to 1e6")
 }
 
-fn test(response: &Response, fit: &Fit, rows: &Matrix, targets: &[f64], error: &Matrix) -> Test {
-    let null = response.fit(Some((fit, Some((rows, targets)))));
+/// The targets have an error with the covariance `error`. The statistic falls by the factor by which that error
+/// lowers Wald's.
+fn likelihood_ratio<F: ResponseFamily>(
+    regression: &Regression<F>,
+    fit: &Fit,
+    hypothesis: Hypothesis,
+    error: &Matrix,
+) -> Test {
+    let (Hypothesis { rows, targets }, null) = (hypothesis, regression.fit_under(hypothesis, fit));
     let distances: Vec<f64> = rows.times(&fit.coefficients).iter().zip(targets).map(|(a, b)| a - b).collect();
     let own = fit.covariance(rows);
     let both = Matrix::from_fn(rows.height(), rows.height(), |i, j| own.row(i)[j] + error.row(i)[j]);
     let estimate = Estimate { value: distances[0], variance: both.row(0)[0] };
-    let [sure, unsure] =
+    let [wald, wald_with_error] =
         [own, both].map(|covariance| dot(&distances, &Cholesky::new(covariance).solve(distances.clone())));
-    let statistic = 2.0 * (fit.height - null.height).max(0.0) * unsure / sure.max(1e-300);
-    Test { estimate, statistic }
+    let ratio = 2.0 * (fit.penalised_ln_likelihood - null.penalised_ln_likelihood).max(0.0);
+    Test { estimate, statistic: ratio * wald_with_error / wald.max(1e-300) }
 }

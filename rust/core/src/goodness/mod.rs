@@ -1,27 +1,38 @@
 //! Whether each feature's counts could come from a count model, by simulating from its fit and fitting again.
 //!
+//! ```text
+//! T = (zeros − Σ p_j)² / (Σ p_j (1 − p_j) + ¼) + A²,   p_j = P(y_j = 0) under the fit
+//! ```
+//!
 //! The statistic has two parts, each with a mean of about 1 when nothing is fitted: the squared standardised number
 //! of zeros, and the Anderson-Darling distance from uniform of the positive counts' randomised quantiles, given that
 //! they are positive. Left among the zeros of a sparse feature, its few positive counts would hardly register.
 
-mod cells;
 mod fit;
-mod lognormal;
 
 use rand::RngExt;
-use rand_distr::{Distribution, Exp1, Gamma, Poisson, StandardNormal};
 
-use self::cells::Observed;
 use self::fit::{Fit, Regression};
-use crate::counts::MAX_COUNT;
+use crate::anderson_darling::anderson_darling;
 use crate::error::require;
-use crate::gamma::ln;
-use crate::random::{Purpose, Stream, stream};
+use crate::families::{
+    CountDistribution, MixingDistribution, NegativeBinomial, Observed, Poisson, PoissonLognormal, ZeroInflation,
+};
+use crate::random::{Purpose, Stream, variant_stream};
 use crate::{Counts, Job, Matrix, Result};
 
 /// The fewest positive counts of a tested feature, and so of a simulation.
 pub const FEWEST_POSITIVE: usize = 2;
+/// A simulation with fewer is drawn again, at most this often. A judgement.
 const MOST_REDRAWS: usize = 100;
+/// The refits that measure the bias of a dispersion, and the largest correction that they may make. Both are judgements.
+const PILOTS: usize = 12;
+const LARGEST_CORRECTION: f64 = 2.0;
+/// Statistics this close are tied. A judgement of the precision of a refit.
+const TIE: f64 = 1e-6;
+/// Added to the variance of the number of zeros. Half a zero of slack keeps one unlikely zero from being a rejection
+/// on a fit's noise. A judgement.
+const ZERO_SLACK: f64 = 0.5 * 0.5;
 
 /// A distribution of counts around a log-linear predictor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,7 +72,7 @@ pub struct Goodness {
     /// The maximum of the log likelihood.
     pub log_likelihood: f64,
     /// The variance of the gamma factor, or of the log mean.
-    pub spread: f64,
+    pub dispersion: f64,
     /// The probability of an added zero.
     pub inflation: f64,
     /// The number of zeros that the fit expects.
@@ -88,16 +99,26 @@ pub fn test(counts: &Counts, settings: &Settings, job: &Job) -> Result<Vec<Goodn
         counts.row(row).for_each(|(sample, count)| dense[sample] = count);
         let observed = Observed::new(&dense);
         require(observed.positives().len() >= FEWEST_POSITIVE, "a tested feature needs two positive counts")?;
-        let random = stream(settings.seed, Purpose::Goodness, 4 * (settings.first_row + row) + model as usize);
-        test_one(&Regression::new(model, design, offsets, &observed, job), &observed, settings, random)
+        let random = variant_stream(settings.seed, Purpose::Goodness, settings.first_row + row, model as u8);
+        let test = match model {
+            Model::Poisson => test_one::<Poisson>,
+            Model::NegativeBinomial | Model::ZeroInflated => test_one::<NegativeBinomial>,
+            Model::PoissonLognormal => test_one::<PoissonLognormal>,
+        };
+        test(&Regression::new(model, design, offsets, &observed, job), &observed, settings, random)
     })
 }
 
-fn test_one(regression: &Regression, observed: &Observed, settings: &Settings, mut random: Stream) -> Result<Goodness> {
-    let fit = regression.fit(observed)?;
-    let misfit = Misfit::of(regression.model, observed, &fit, &mut random);
-    let spread = unbiased_spread(regression, observed, &fit, &mut random)?;
-    let simulator = Simulator::new(regression.model, observed, &fit, spread);
+fn test_one<D: CountDistribution>(
+    regression: &Regression,
+    observed: &Observed,
+    settings: &Settings,
+    mut random: Stream,
+) -> Result<Goodness> {
+    let fit = regression.fit::<D>(observed)?;
+    let misfit = Misfit::of(observed, &fit, &mut random);
+    let dispersion = unbiased_dispersion(regression, observed, &fit, &mut random)?;
+    let simulator = Simulator::new(observed, &fit, dispersion);
     let mut overall = Tally::new(misfit.statistic, settings.enough);
     // There is no excess to test without zeros, nor in the model that fits their number.
     let has_excess = observed.zeros > 0 && regression.model != Model::ZeroInflated;
@@ -106,15 +127,15 @@ fn test_one(regression: &Regression, observed: &Observed, settings: &Settings, m
     while simulations < settings.simulations && !(overall.is_done() && zeros.is_done()) {
         let simulated = simulator.draw(&mut random);
         let refit = regression.refit(&simulated, &fit)?;
-        let misfit = Misfit::of(regression.model, &simulated, &refit, &mut random);
+        let misfit = Misfit::of(&simulated, &refit, &mut random);
         overall.add(misfit.statistic);
         zeros.add(misfit.excess_zeros);
         simulations += 1;
     }
     Ok(Goodness {
         log_likelihood: fit.log_likelihood,
-        spread: fit.spread,
-        inflation: fit.inflation,
+        dispersion: fit.dispersion,
+        inflation: fit.inflation.probability,
         expected_zeros: misfit.expected_zeros,
         statistic: misfit.statistic,
         p_value: overall.p_value(),
@@ -123,17 +144,21 @@ fn test_one(regression: &Regression, observed: &Observed, settings: &Settings, m
     })
 }
 
-/// A fit to few counts underestimates their spread, and simulations from it would make the test timid. A few
-/// refits show by how much.
-fn unbiased_spread(regression: &Regression, observed: &Observed, fit: &Fit, random: &mut Stream) -> Result<f64> {
-    const PILOTS: usize = 12;
+/// A fit to few counts underestimates their dispersion, and simulations from it would make the test conservative. A
+/// few refits show by how much.
+fn unbiased_dispersion<D: CountDistribution>(
+    regression: &Regression,
+    observed: &Observed,
+    fit: &Fit<D>,
+    random: &mut Stream,
+) -> Result<f64> {
     if regression.model == Model::Poisson {
-        return Ok(fit.spread);
+        return Ok(fit.dispersion);
     }
-    let simulator = Simulator::new(regression.model, observed, fit, fit.spread);
-    let refits = (0..PILOTS).map(|_| Ok(regression.refit(&simulator.draw(random), fit)?.spread));
+    let simulator = Simulator::new(observed, fit, fit.dispersion);
+    let refits = (0..PILOTS).map(|_| Ok(regression.refit(&simulator.draw(random), fit)?.dispersion));
     let mean = refits.sum::<Result<f64>>()? / PILOTS as f64;
-    Ok(fit.spread * (fit.spread / mean.max(1e-300)).clamp(1.0, 2.0))
+    Ok(fit.dispersion * (fit.dispersion / mean.max(1e-300)).clamp(1.0, LARGEST_CORRECTION))
 }
 
 /// A sequential Monte Carlo test.
@@ -156,8 +181,7 @@ impl Tally {
     fn add(&mut self, simulated: f64) {
         if !self.is_done() {
             self.seen += 1;
-            // Ties count, within the precision of a refit.
-            self.extreme += usize::from(simulated >= self.observed - 1e-6);
+            self.extreme += usize::from(simulated >= self.observed - TIE);
         }
     }
 
@@ -175,110 +199,61 @@ struct Misfit {
 }
 
 impl Misfit {
-    fn of(model: Model, observed: &Observed, fit: &Fit, random: &mut Stream) -> Self {
+    fn of<D: CountDistribution>(observed: &Observed, fit: &Fit<D>, random: &mut Stream) -> Self {
         const TINY: f64 = 1e-10;
-        let (zero_cells, positive_cells) = fit.cells.split_at(observed.zeros);
+        let (zeros, positives) = fit.ln_probabilities.split_at(observed.zeros);
         let predictors = &fit.predictors[observed.zeros..];
-        let none = model.zero_chances(predictors, fit.spread);
+        let of_zero = fit.distribution.zero_probabilities(predictors);
         let (mut expected_zeros, mut variance) = (0.0, TINY);
-        for chance in zero_cells.iter().map(|cell| cell.value.exp()).chain(none.iter().copied()) {
-            let chance = (fit.inflation + (1.0 - fit.inflation) * chance).min(1.0);
-            expected_zeros += chance;
-            variance += chance * (1.0 - chance);
+        for uninflated in zeros.iter().map(|zero| zero.value.exp()).chain(of_zero.iter().copied()) {
+            let probability = fit.inflation.zero_probability(uninflated);
+            expected_zeros += probability;
+            variance += probability * (1.0 - probability);
         }
-        let surplus = observed.zeros as f64 - expected_zeros;
-        // Half a zero of slack keeps one unlikely zero from being a rejection on a fit's noise.
-        let excess_zeros = surplus / (variance + 0.25).sqrt();
+        let excess_zeros = (observed.zeros as f64 - expected_zeros) / (variance + ZERO_SLACK).sqrt();
 
-        let mut tails = model.upper_tails(observed.positives(), predictors, fit.spread, positive_cells, &none);
-        for ((tail, cell), none) in tails.iter_mut().zip(positive_cells).zip(&none) {
-            let randomised = *tail - random.random::<f64>() * cell.value.exp();
-            *tail = (randomised / (1.0 - none).max(*tail).max(f64::MIN_POSITIVE)).clamp(TINY, 1.0 - TINY);
+        let mut tails = fit.distribution.upper_tails(observed.positives(), predictors, positives, &of_zero);
+        for ((tail, own), of_zero) in tails.iter_mut().zip(positives).zip(&of_zero) {
+            let randomised = *tail - random.random::<f64>() * own.value.exp();
+            *tail = (randomised / (1.0 - of_zero).max(*tail).max(f64::MIN_POSITIVE)).clamp(TINY, 1.0 - TINY);
         }
         Self { statistic: anderson_darling(&mut tails) + excess_zeros.powi(2), expected_zeros, excess_zeros }
     }
 }
 
-fn anderson_darling(uniforms: &mut [f64]) -> f64 {
-    uniforms.sort_unstable_by_key(|uniform| uniform.to_bits());
-    let pairs = uniforms.iter().zip(uniforms.iter().rev()).enumerate();
-    let sum: f64 = pairs.map(|(rank, (low, high))| (2 * rank + 1) as f64 * ln(low * (1.0 - high))).sum();
-    -(uniforms.len() as f64) - sum / uniforms.len().max(1) as f64
-}
-
 /// Draws a feature's counts from its fit.
 struct Simulator {
     scales: Vec<f64>,
-    factor: Factor,
-    inflation: f64,
-}
-
-enum Factor {
-    One,
-    Gamma(Gamma<f64>),
-    Lognormal(f64),
+    mixing: MixingDistribution,
+    inflation: ZeroInflation,
 }
 
 impl Simulator {
-    fn new(model: Model, observed: &Observed, fit: &Fit, spread: f64) -> Self {
+    fn new<D: CountDistribution>(observed: &Observed, fit: &Fit<D>, dispersion: f64) -> Self {
         let mut scales = vec![0.0; fit.predictors.len()];
         observed.samples.iter().zip(&fit.predictors).for_each(|(&sample, predictor)| scales[sample] = predictor.exp());
-        let factor = match model {
-            Model::Poisson => Factor::One,
-            Model::PoissonLognormal => Factor::Lognormal(spread.sqrt()),
-            _ => Gamma::new(1.0 / spread, spread).map_or(Factor::One, Factor::Gamma),
-        };
-        Self { scales, factor, inflation: fit.inflation }
+        Self { scales, mixing: D::with_dispersion(dispersion).mixing(), inflation: fit.inflation }
     }
 
     /// The data had to have positive counts to be tested, and so do the simulations.
     fn draw(&self, random: &mut Stream) -> Observed {
         let mut counts = vec![0.0; self.scales.len()];
         for _ in 0..MOST_REDRAWS {
-            counts.iter_mut().zip(&self.scales).for_each(|(count, &scale)| *count = self.count(scale, random));
+            for (count, &scale) in counts.iter_mut().zip(&self.scales) {
+                *count = if self.inflation.draw(random) { 0.0 } else { self.mixing.count(scale, random) };
+            }
             if counts.iter().filter(|&&count| count > 0.0).count() >= FEWEST_POSITIVE {
                 break;
             }
         }
         Observed::new(&counts)
     }
-
-    fn count(&self, scale: f64, random: &mut Stream) -> f64 {
-        if self.inflation > 0.0 && random.random::<f64>() < self.inflation {
-            return 0.0;
-        }
-        let factor = match &self.factor {
-            Factor::One => 1.0,
-            Factor::Gamma(gamma) => gamma.sample(random),
-            Factor::Lognormal(sd) => (sd * random.sample::<f64, _>(StandardNormal)).exp(),
-        };
-        let mean = (scale * factor).min(MAX_COUNT);
-        if mean >= 1.0 {
-            return Poisson::new(mean).map_or(0.0, |poisson| poisson.sample(random));
-        }
-        // Most cells of a sparse feature end at the first exponential waiting time, which needs no set-up.
-        let (mut left, mut count) = (mean - random.sample::<f64, _>(Exp1), 0.0);
-        while left > 0.0 {
-            (left, count) = (left - random.sample::<f64, _>(Exp1), count + 1.0);
-        }
-        count
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_anderson_darling_distance_is_its_integral() {
-        let mut uniforms = [0.7, 0.05, 0.31, 0.33];
-        let integrand = |u: f64| {
-            let below = uniforms.iter().filter(|&&uniform| uniform <= u).count() as f64 / 4.0;
-            4.0 * (below - u).powi(2) / (u * (1.0 - u))
-        };
-        let integral: f64 = (0..100_000).map(|step| integrand((f64::from(step) + 0.5) * 1e-5) * 1e-5).sum();
-        assert!((anderson_darling(&mut uniforms) - integral).abs() < 1e-6);
-    }
+    use crate::random::stream;
 
     #[test]
     fn a_sequential_p_value_is_exact_at_each_of_its_values() {

@@ -2,14 +2,15 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::{
-    BATCH, CURVATURE, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods, poisson_likelihood,
-};
 use super::laplace::Laplace;
 use super::nested::Spread;
 use super::presence::{Presence, PresenceFactor};
 use super::{Model, VariancePrior};
 use crate::design::Design;
+use crate::families::poisson_lognormal::laplace::{
+    BATCH, CURVATURE, Cell, GRADIENT, GroupSums, Mode, Totals, Variance, add_likelihoods,
+};
+use crate::families::{Likelihood, Point, Poisson};
 use crate::residuals::{Observation, Residuals, residuals};
 use crate::simd::*;
 use crate::{Job, Result};
@@ -18,6 +19,8 @@ use crate::{Job, Result};
 const POOLED_COUNTS: usize = 4;
 /// Offsets this close are replaced by a two-point Gauss rule, whose relative error is then under 1e-4.
 const POOLED_SPAN: f64 = 0.8;
+/// A Poisson mean is held below its count times the exponential of this, so that its information fits an `f32`.
+const LARGEST_LN_RATIO: f64 = 40.0;
 
 /// What the features of one fit share.
 pub struct Shared {
@@ -294,16 +297,21 @@ impl<'a> Feature<'a> {
         }
     }
 
-    /// Without overdispersion a group's total is sufficient.
+    /// Without overdispersion a group's total is sufficient. Its log likelihood, score and information are taken in
+    /// `f64`, because overdispersed counts lie millions of log units from this model.
     #[simd]
     #[inline(never)]
     fn poisson<S: Simd>(&self, simd: S, index: usize, coefficients: &[Lanes<S>]) -> [Wide<S>; 3] {
         let (group, row) = (&self.groups[index], self.shared.design.rows.row(index));
         let mut parts = [[0.0; LANES]; 3];
+        let scale = group.total_count.max(1.0);
+        let ln_scale = scale.ln();
         for lane in 0..LANES {
-            let predictor = coefficients.iter().zip(row).map(|(lanes, entry)| f64::from(lanes[lane]) * entry).sum();
-            let term = poisson_likelihood(group.total_count, group.ln_total_at_anchor, predictor);
-            parts.iter_mut().zip(term).for_each(|(part, value)| part[lane] = value);
+            let predictor: f64 =
+                coefficients.iter().zip(row).map(|(lanes, entry)| f64::from(lanes[lane]) * entry).sum();
+            let ln_ratio = (predictor + group.ln_total_at_anchor - ln_scale).min(LARGEST_LN_RATIO);
+            let own = Poisson.at(Point { response: group.total_count, mean: scale * ln_ratio.exp(), ln_ratio });
+            [parts[0][lane], parts[1][lane], parts[2][lane]] = [own.value, own.score, own.information];
         }
         [Wide::load(simd, &parts[0]), Wide::load(simd, &parts[1]), Wide::load(simd, &parts[2])]
     }

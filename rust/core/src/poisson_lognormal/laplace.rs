@@ -3,10 +3,10 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::CURVATURE;
 use super::curve::Curve;
 use super::feature::{Evaluation, Feature};
 use super::nested::{Intercepts, Spread};
+use crate::families::poisson_lognormal::laplace::CURVATURE;
 use crate::simd::*;
 use crate::special::{ln_chi_square_tail, ln_normal_cdf};
 use crate::{Matrix, Result};

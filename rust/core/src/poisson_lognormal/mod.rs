@@ -25,10 +25,7 @@
 //! # Ok::<(), polyurn_core::Error>(())
 //! ```
 
-mod cell;
-mod correction;
 mod curve;
-
 mod families;
 mod feature;
 mod hierarchy;

@@ -7,10 +7,10 @@
 use fearless_simd_macros::simd;
 use rand_distr::{Distribution, StandardNormal};
 
-use super::cell::Term;
 use super::curve::{Curve, evenly};
 use super::marginal::{HIGHEST, TabulatedPrior};
 use crate::design::Design;
+use crate::families::poisson_lognormal::laplace::Term;
 use crate::random::{Purpose, stream};
 use crate::simd::*;
 use crate::special::ln_sum_exp;

@@ -6,13 +6,13 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::VALUE;
 use super::curve::Curve;
 use super::feature::{Evaluation, Feature};
 use super::laplace::{Accuracy, Hypothesis, Laplace};
 use super::marginal::{Marginal, TabulatedPrior};
 use super::transport::Transport;
 use crate::Result;
+use crate::families::poisson_lognormal::laplace::VALUE;
 use crate::random::LaneRandom;
 use crate::simd::*;
 use crate::special::ln_sum_exp;

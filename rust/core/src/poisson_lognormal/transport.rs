@@ -6,13 +6,13 @@
 
 use fearless_simd_macros::simd;
 
-use super::cell::{GRADIENT, VALUE};
 use super::feature::{Evaluation, Feature};
 use super::laplace::Laplace;
 use super::marginal::{Marginal, TabulatedPrior};
 use super::sampler::{Coordinates, State};
 use super::warp::{PROFILE, Warp, Warped};
 use crate::Result;
+use crate::families::poisson_lognormal::laplace::{GRADIENT, VALUE};
 use crate::linalg::{add_scaled, dot as dot_product};
 use crate::simd::*;
 

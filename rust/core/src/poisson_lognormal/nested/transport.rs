@@ -9,7 +9,7 @@ use fearless_simd_macros::simd;
 use super::Spread;
 use super::surface::{RATIO, SCALE, Surveyor, Whole};
 use crate::Result;
-use crate::poisson_lognormal::cell::{GRADIENT, Product};
+use crate::families::poisson_lognormal::laplace::{GRADIENT, Product};
 use crate::poisson_lognormal::feature::Evaluation;
 use crate::poisson_lognormal::marginal::HIGHEST;
 use crate::poisson_lognormal::sampler::{Coordinates, State};

@@ -69,11 +69,11 @@ impl<S: Simd> CorrectionRows<S> {
         let square = v.mul_add(uuv, uu);
         let per_ln_w = squeeze * squeeze * (1.0 / STEP);
         let by_ln_w = (u + u).mul_add(square, linear) * per_ln_w;
-        let squeeze_bend = ln_w.simd_lt(0.0).select(squeeze * (2.0 / SQUEEZE), splat(v.token(), 0.0));
+        let squeeze_curvature = ln_w.simd_lt(0.0).select(squeeze * (2.0 / SQUEEZE), splat(v.token(), 0.0));
         Correction {
             value: u.mul_add(u.mul_add(square, linear), v.mul_add(v.mul_add(vv, by_v), one)),
             by_ln_w,
-            by_ln_w_twice: by_ln_w.mul_add(squeeze_bend, (square + square) * per_ln_w * per_ln_w),
+            by_ln_w_twice: by_ln_w.mul_add(squeeze_curvature, (square + square) * per_ln_w * per_ln_w),
             by_ln_variance: (v + v).mul_add(u.mul_add(uvv, vv), u.mul_add(u.mul_add(uuv, uv), by_v)) * (1.0 / STEP),
         }
     }

@@ -1,18 +1,27 @@
-//! The Poisson-lognormal likelihood of counts, with their latent abundances integrated out.
+//! The Poisson-lognormal likelihood at sixteen predictors and variances, up to a constant of each count.
 //!
-//! Each integral is Laplace's approximation at the latent mode, times an exact correction. Throughout,
-//! `w` is σ² times the rate at that mode, and `pull` is the mode's distance from its mean over σ².
+//! ```text
+//! ln P(y) = ln Poisson(y; e^ẑ) − (ẑ − η)² / 2σ² − ½ ln(1 + w) + correction(w, σ²),   w = σ² e^ẑ
+//! ```
+//!
+//! That is Laplace's approximation at the latent mode `ẑ`, made exact by a tabulated correction. Throughout,
+//! `score` is `(ẑ − η) / σ²`, which at the mode equals the Poisson score `y − e^ẑ`.
 
 use fearless_simd::i32x16;
 
 use super::correction::CorrectionRows;
 use crate::simd::*;
 
-/// Cells are worked through, and summed in `f32`, this many at a time.
+/// Cells are worked through, and summed in `f32`, this many at a time. A judgement between rounding and overhead.
 pub const BATCH: usize = 32;
 /// From this count on, and while the mode is this close to the count, short series give the likelihood.
+/// Judgements; a test holds the error to 1e-4 of the log likelihood.
 const SERIES_COUNT: f32 = 10.0;
 const CLOSE: f32 = 0.3;
+/// Wright's omega function from −5 to [`OMEGA_FITTED_TO`] is about `x²` times this polynomial in `x`, the distance from
+/// −5. It only has to start Halley's method.
+const OMEGA: [f32; 6] = [0.031_096_93, -0.020_962_58, 0.007_376_496, -9.422_744e-4, 5.348_287e-5, -1.147_453e-6];
+const OMEGA_FITTED_TO: f32 = 8.0;
 
 /// One count, or several like it. Log rates are measured from the count's own log, so that counts in the
 /// millions keep their precision in `f32`.
@@ -97,16 +106,15 @@ impl<S: Simd> Totals<S> {
 pub struct Mode<S: Simd> {
     cell: usize,
     ln_rate: Lanes<S>,
-    pull: Lanes<S>,
+    score: Lanes<S>,
     rate: Lanes<S>,
-    /// The log of the integrand.
-    height: Lanes<S>,
+    ln_integrand: Lanes<S>,
 }
 
 impl<S: Simd> Mode<S> {
     #[inline(always)]
     pub fn blank(zero: Lanes<S>) -> Self {
-        Self { cell: 0, ln_rate: zero, pull: zero, rate: zero, height: zero }
+        Self { cell: 0, ln_rate: zero, score: zero, rate: zero, ln_integrand: zero }
     }
 }
 
@@ -142,7 +150,7 @@ pub fn add_likelihoods<S: Simd, const ORDER: usize>(
         cell.approach(groups[cell.group as usize].predictor, variance, mode);
     }
     for mode in &mut *modes {
-        cells[mode.cell].reach(variance, mode);
+        cells[mode.cell].refine(variance, mode);
     }
     for mode in &*modes {
         let cell = &cells[mode.cell];
@@ -184,7 +192,7 @@ impl Cell {
         Self { count, scale, ln_scale, offset, weight, group: group as u32 }
     }
 
-    /// The log likelihood without its `−ln(1 + w) / 2`, and `1 + w`, if every lane is within the series' reach.
+    /// The log likelihood without its `−ln(1 + w) / 2`, and `1 + w`, if every lane is close enough for the series.
     #[inline(always)]
     fn by_series<S: Simd>(&self, predictor: Lanes<S>, variance: &Variance<S>) -> Option<(Term<S>, Lanes<S>)> {
         if self.count < SERIES_COUNT {
@@ -197,26 +205,29 @@ impl Cell {
             return None;
         }
         // The rate at the mode is count × (1 + excess), where u = excess + b (ln(1 + excess) − excess).
-        // Inverting that gives a series in u, and integrating it gives the height.
+        // Inverting that gives a series in u, and integrating it gives the log of the integrand.
         let (second, third) = (b.mul_sub(0.5, 1.0 / 3.0), b.mul_add(b.mul_sub(0.625, 5.0 / 6.0), 0.25));
         let bent = u * b;
         let excess = (u * bent).mul_add(u.mul_add(u.mul_add(third, second), 0.5), u);
         let area = bent.mul_add(u.mul_add(u.mul_add(third * 0.2, second * 0.25), 1.0 / 6.0), 0.5);
-        let (pull, w) = (excess * -self.count, w_at_count.mul_add(excess, w_at_count));
+        let (score, w) = (excess * -self.count, w_at_count.mul_add(excess, w_at_count));
         let one_plus_w = w + 1.0;
         let rest = 1.0 / one_plus_w;
-        let share = w * rest;
+        // The weight of the count, against the predictor, in the latent mode.
+        let reliability = w * rest;
         // The correction's first term in the Laplace variance σ² / (1 + w).
-        let size = variance.value * rest * share;
-        let correction = size * share.mul_sub(5.0 / 24.0, 0.125);
-        let through_w = size.mul_sub(share.mul_add(share.mul_add(-0.625, 2.0 / 3.0), -0.125), share * 0.5) * rest;
+        let size = variance.value * rest * reliability;
+        let correction = size * reliability.mul_sub(5.0 / 24.0, 0.125);
+        let through_w =
+            size.mul_sub(reliability.mul_add(reliability.mul_add(-0.625, 2.0 / 3.0), -0.125), reliability * 0.5) * rest;
         let term = Term {
             value: (mean * u).mul_add(area * -self.count, correction),
-            slope: pull + through_w,
+            slope: score + through_w,
             curvature: rest
-                * (share * rest).mul_add(rest.mul_sub(0.5, share * 0.5), excess.mul_add(self.count, self.count)),
+                * (reliability * rest)
+                    .mul_add(rest.mul_sub(0.5, reliability * 0.5), excess.mul_add(self.count, self.count)),
             by_ln_variance: through_w
-                .mul_add(w_at_count + 1.0, (pull * pull).mul_add(variance.value * 0.5, correction)),
+                .mul_add(w_at_count + 1.0, (score * score).mul_add(variance.value * 0.5, correction)),
         };
         Some((term, one_plus_w))
     }
@@ -229,39 +240,38 @@ impl Cell {
         let ln_w_at_mean = variance.ln + (mean + self.ln_scale);
         let level = ln_w_at_mean + lifted;
         let rise = (level + 5.0).max(0.0);
-        let omega = [0.031_096_93, -0.020_962_58, 0.007_376_496, -9.422_744e-4, 5.348_287e-5, -1.147_453e-6];
-        let mut distance = (rise * rise).mul_add(-polynomial(rise, omega), lifted);
-        let low = level.simd_lt(8.0);
+        let mut distance = (rise * rise).mul_add(-polynomial(rise, OMEGA), lifted);
+        let low = level.simd_lt(OMEGA_FITTED_TO);
         if !low.all_true() {
-            let high = level.max(8.0);
+            let high = level.max(OMEGA_FITTED_TO);
             distance = low.select(distance, ln(high - rough_ln(high) + 0.2) - ln_w_at_mean);
         }
-        (mode.ln_rate, mode.pull) = (mean + distance, distance * variance.inverse);
+        (mode.ln_rate, mode.score) = (mean + distance, distance * variance.inverse);
         if self.count >= SERIES_COUNT {
             // A large count needs its mode far more exactly, and near the count a parabola gives that.
-            let pull = mean * -self.count / (lifted + 1.0);
-            let ln_rate = pull.mul_add(variance.value, mean);
+            let score = mean * -self.count / (lifted + 1.0);
+            let ln_rate = score.mul_add(variance.value, mean);
             let close = ln_rate.abs().simd_lt(CLOSE / 2.0);
-            (mode.ln_rate, mode.pull) = (close.select(ln_rate, mode.ln_rate), close.select(pull, mode.pull));
+            (mode.ln_rate, mode.score) = (close.select(ln_rate, mode.ln_rate), close.select(score, mode.score));
         }
     }
 
     /// One Halley step finishes the mode; the cubic Taylor series gives what it gains.
     #[inline(always)]
-    fn reach<S: Simd>(&self, variance: &Variance<S>, mode: &mut Mode<S>) {
-        let (start, pull) = (mode.ln_rate, mode.pull);
+    fn refine<S: Simd>(&self, variance: &Variance<S>, mode: &mut Mode<S>) {
+        let (start, score) = (mode.ln_rate, mode.score);
         let (growth, excess) = (Exponential::of(start), self.count - self.scale);
         let rate = growth.value * self.scale;
-        let slope = growth.minus_one.mul_add(-self.scale, excess) - pull;
+        let slope = growth.minus_one.mul_add(-self.scale, excess) - score;
         let damping = 1.0 / rate.mul_add(variance.value, 1.0);
         let damped = slope * damping;
         let newton = damped * variance.value;
         let gain = newton * (rate * newton).mul_add(newton * (-1.0 / 6.0), slope * 0.5);
-        let pull_step = damped * damping.mul_sub(0.5, 0.5).mul_add(newton, 1.0);
-        let step = pull_step * variance.value;
-        let fall = (pull * pull).mul_add(variance.value * 0.5, growth.minus_linear * self.scale);
-        mode.height = start.mul_add(excess, gain - fall);
-        (mode.ln_rate, mode.pull) = (start + step, pull + pull_step);
+        let score_step = damped * damping.mul_sub(0.5, 0.5).mul_add(newton, 1.0);
+        let step = score_step * variance.value;
+        let fall = (score * score).mul_add(variance.value * 0.5, growth.minus_linear * self.scale);
+        mode.ln_integrand = start.mul_add(excess, gain - fall);
+        (mode.ln_rate, mode.score) = (start + step, score + score_step);
         mode.rate = rate * step.mul_add(step.mul_add(0.5, 1.0), 1.0);
     }
 
@@ -270,38 +280,43 @@ impl Cell {
         let correction = variance.corrections.at(variance.ln + (mode.ln_rate + self.ln_scale));
         let one_plus_w = mode.rate.mul_add(variance.value, 1.0);
         let rest = 1.0 / one_plus_w;
-        let share = 1.0 - rest;
-        let by_ln_w = share.mul_add(-0.5, correction.by_ln_w);
-        let by_ln_w_twice = (share * rest).mul_add(-0.5, correction.by_ln_w_twice);
+        let reliability = 1.0 - rest;
+        let by_ln_w = reliability.mul_add(-0.5, correction.by_ln_w);
+        let by_ln_w_twice = (reliability * rest).mul_add(-0.5, correction.by_ln_w_twice);
         let through_w = by_ln_w * rest;
         Term {
-            value: ln(one_plus_w).mul_add(-0.5, mode.height + correction.value),
-            slope: mode.pull + through_w,
-            curvature: rest * rest.mul_add(by_ln_w.mul_sub(share, by_ln_w_twice), mode.rate),
+            value: ln(one_plus_w).mul_add(-0.5, mode.ln_integrand + correction.value),
+            slope: mode.score + through_w,
+            curvature: rest * rest.mul_add(by_ln_w.mul_sub(reliability, by_ln_w_twice), mode.rate),
             by_ln_variance: through_w.mul_add(
                 variance.value.mul_add(self.count, 1.0),
-                (mode.pull * mode.pull).mul_add(variance.value * 0.5, correction.by_ln_variance),
+                (mode.score * mode.score).mul_add(variance.value * 0.5, correction.by_ln_variance),
             ),
         }
     }
 }
 
-/// The Poisson log likelihood of a count whose log mean is `predictor + offset`. It is taken in `f64`
-/// because overdispersed counts miss this model by millions of log units.
-pub fn poisson_likelihood(count: f64, offset: f64, predictor: f64) -> [f64; 3] {
-    let scale = count.max(1.0);
-    let ln_ratio = (predictor + offset - scale.ln()).min(40.0);
-    let excess = scale * ln_ratio.exp_m1();
-    [count * ln_ratio - excess, count - scale - excess, scale + excess]
-}
-
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
     use crate::simd::testing::on_every_level;
     use crate::special::ln_sum_exp;
+
+    /// The log likelihood, its slope and curvature in the predictor, and its slope in the log variance.
+    pub fn one_cell(count: f64, ln_mean: f64, ln_variance: f64) -> [f64; 4] {
+        dispatch!(simd => {
+                let variance = Variance::new(splat(simd, ln_variance as f32));
+                let (zero, cells) = (splat(simd, 0.0), [Cell::new(count, ln_mean, 1.0, 0)]);
+                let mut groups = [GroupSums { predictor: zero, slope: zero, curvature: zero }; 2];
+                let (modes, mut totals) = (&mut [Mode::blank(zero)], [Totals { value: zero, by_ln_variance: zero }; 2]);
+                add_likelihoods::<_, GRADIENT>(&cells, &variance, &mut groups[..1], modes, &mut totals[0]);
+                add_likelihoods::<_, CURVATURE>(&cells, &variance, &mut groups[1..], modes, &mut totals[1]);
+                [totals[0].value, groups[0].slope, groups[1].curvature, totals[0].by_ln_variance]
+                    .map(|lanes| f64::from(lanes[7]))
+        })
+    }
 
     /// The same log likelihood by bisection for the mode and a fine trapezoid rule around it.
     fn by_quadrature(count: f64, ln_mean: f64, ln_variance: f64) -> f64 {
@@ -314,8 +329,8 @@ mod tests {
         }
         let width = (scale * low.exp() + 1.0 / variance).sqrt().recip();
         let step = (width / 4.0).min(0.2);
-        let reach = (40.0 * width / step) as i32;
-        let terms: Vec<f64> = (-reach..=reach)
+        let nodes = (40.0 * width / step) as i32;
+        let terms: Vec<f64> = (-nodes..=nodes)
             .map(|k| low + f64::from(k) * step)
             .map(|t| count * t - scale * t.exp_m1() - (t - mean).powi(2) / (2.0 * variance))
             .collect();
@@ -331,30 +346,22 @@ mod tests {
             distance in -6.0..6.0f64,
         ) {
             let ln_variance = f64::from(ln_variance as f32);
-            let spread = (ln_variance.exp() + 1.0 / f64::max(count, 1.0)).sqrt();
-            let ln_mean = f64::max(count, 1.0).ln() + (distance * spread).min(4.0 + 4.0 * ln_variance.exp().sqrt());
+            let sd = (ln_variance.exp() + 1.0 / f64::max(count, 1.0)).sqrt();
+            let ln_mean = f64::max(count, 1.0).ln() + (distance * sd).min(4.0 + 4.0 * ln_variance.exp().sqrt());
             let exact = by_quadrature(count, ln_mean, ln_variance);
-            let nudge = 0.01 * spread;
+            let nudge = 0.01 * sd;
             let [below, above] = [-nudge, nudge].map(|by| by_quadrature(count, ln_mean + by, ln_variance));
             let [narrower, wider] = [-0.01, 0.01].map(|by| by_quadrature(count, ln_mean, ln_variance + by));
             let size = 1.0 + exact.abs();
-            for [value, slope, curvature, by_ln_variance] in on_every_level(|| dispatch!(simd => {
-                let variance = Variance::new(splat(simd, ln_variance as f32));
-                let (zero, cells) = (splat(simd, 0.0), [Cell::new(count, ln_mean, 1.0, 0)]);
-                let mut groups = [GroupSums { predictor: zero, slope: zero, curvature: zero }; 2];
-                let (modes, mut totals) = (&mut [Mode::blank(zero)], [Totals { value: zero, by_ln_variance: zero }; 2]);
-                add_likelihoods::<_, GRADIENT>(&cells, &variance, &mut groups[..1], modes, &mut totals[0]);
-                add_likelihoods::<_, CURVATURE>(&cells, &variance, &mut groups[1..], modes, &mut totals[1]);
-                [totals[0].value, groups[0].slope, groups[1].curvature, totals[0].by_ln_variance].map(|lanes| f64::from(lanes[7]))
-            })) {
+            for [value, slope, curvature, by_ln_variance] in on_every_level(|| one_cell(count, ln_mean, ln_variance)) {
                 // Only a σ above 20 reaches the coarse end of the table.
                 let loose = if ln_variance > 6.0 { 20.0 } else { 1.0 };
                 prop_assert!((value - exact).abs() < 1e-4 * size * loose, "{value} {exact}");
-                prop_assert!((slope - (above - below) / (2.0 * nudge)).abs() * spread < 3e-3 * size * loose);
+                prop_assert!((slope - (above - below) / (2.0 * nudge)).abs() * sd < 3e-3 * size * loose);
                 prop_assert!((by_ln_variance - (wider - narrower) / 0.02).abs() < 3e-3 * size * loose);
-                let bend = (2.0 * exact - above - below) / (nudge * nudge);
+                let difference = (2.0 * exact - above - below) / (nudge * nudge);
                 // The curvature only places proposals, and the table's quadratic patches resolve it to about 2e-3.
-                prop_assert!((curvature - bend).abs() < 0.05 * size / (spread * spread) + 2e-3, "{curvature} {bend}");
+                prop_assert!((curvature - difference).abs() < 0.05 * size / (sd * sd) + 2e-3, "{curvature} {difference}");
             }
         }
     }
