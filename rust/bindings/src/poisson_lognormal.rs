@@ -96,7 +96,7 @@ pub fn poisson_lognormal_fit<'py>(
     set_rows(&out, "r_hat", &features, |one| one.effects.iter().map(|effect| effect.mixing.r_hat).collect())?;
     set_rows(&out, "coefficients", &features, |one| one.coefficients.clone())?;
     set_rows(&out, "variance", &features, |one| vec![one.variance])?;
-    set_rows(&out, "unit_share", &features, |one| vec![one.unit_share])?;
+    set_rows(&out, "unit_share", &features, |one| vec![one.unit_correlation])?;
     set_shift_and_residuals(&out, shift, clusters, features.iter().map(|one| &one.residuals[..]))?;
     out.set_item("lengths", features.iter().map(|one| one.length).collect::<Vec<_>>())?;
     out.set_item("hyperparameters", sampled(py, hyperparameters)?)?;

@@ -4,6 +4,25 @@ use crate::Result;
 use crate::simd::LANES;
 use crate::special::largest;
 
+/// A survey measures again at most this often, and this many intervals each way from the coarse one nearest the top.
+/// Judgements; a test holds them to the peak of 2 to 60,000 samples.
+const MOST_REFINEMENTS: usize = 4;
+const REFINED_INTERVALS: usize = 4;
+
+/// How finely a survey measures.
+#[derive(Clone, Copy)]
+pub struct Resolution {
+    /// The interpolation error that is allowed at the top of the curve.
+    pub tolerance: f64,
+    /// How far below the top the error matters.
+    pub depth: f64,
+}
+
+impl Resolution {
+    /// For tail probabilities, of which it allows an error of about 5%. A judgement.
+    pub const TAILS: Self = Self { tolerance: 0.05, depth: 7.0 };
+}
+
 /// Values at rising nodes, each with the coefficients at which it was found. Level beyond its ends.
 #[derive(Clone, Default)]
 pub struct Curve {
@@ -28,11 +47,11 @@ impl Curve {
         (low, high): (f64, f64),
         start: &Self,
         ln_weight: impl Fn(f64) -> f64,
-        (tolerance, depth): (f64, f64),
+        Resolution { tolerance, depth }: Resolution,
         mut measure: impl FnMut(&[f64; LANES], &Self) -> Result<Self>,
     ) -> Result<Self> {
         let mut curve = measure(&evenly(low, high), start)?;
-        for _ in 0..4 {
+        for _ in 0..MOST_REFINEMENTS {
             let Some((first, last)) = curve.coarse_stretch(&ln_weight, tolerance, depth) else { break };
             let margin = (curve.nodes[last] - curve.nodes[first]) / (LANES + 1) as f64;
             let finer = measure(&evenly(curve.nodes[first] + margin, curve.nodes[last] - margin), &curve)?;
@@ -46,16 +65,20 @@ impl Curve {
 
     /// The first and last node of the stretch that most needs more nodes.
     fn coarse_stretch(&self, ln_weight: impl Fn(f64) -> f64, tolerance: f64, depth: f64) -> Option<(usize, usize)> {
-        let heights: Vec<f64> = self.nodes.iter().zip(&self.values).map(|(&at, value)| value + ln_weight(at)).collect();
-        let top = largest(&heights);
-        let below_top = |interval: usize| top - heights[interval].max(heights[interval + 1]);
+        let ln_densities: Vec<f64> =
+            self.nodes.iter().zip(&self.values).map(|(&at, value)| value + ln_weight(at)).collect();
+        let top = largest(&ln_densities);
+        let below_top = |interval: usize| top - ln_densities[interval].max(ln_densities[interval + 1]);
         let is_coarse = |&interval: &usize| {
             let below = below_top(interval);
             below < depth && self.interpolation_error(interval) > tolerance * (1.0 + below * below)
         };
         let coarse: Vec<usize> = (0..self.nodes.len() - 1).filter(is_coarse).collect();
         let highest = *coarse.iter().min_by(|&&a, &&b| below_top(a).total_cmp(&below_top(b)))?;
-        Some((coarse[0].max(highest.saturating_sub(4)), coarse[coarse.len() - 1].min(highest + 4) + 1))
+        Some((
+            coarse[0].max(highest.saturating_sub(REFINED_INTERVALS)),
+            coarse[coarse.len() - 1].min(highest + REFINED_INTERVALS) + 1,
+        ))
     }
 
     /// The first of `N` nodes around an interval, and their divided differences.
@@ -118,10 +141,10 @@ impl Curve {
         for (lane, &at) in nodes.iter().enumerate().filter(|_| !self.points.is_empty()) {
             let interval = self.interval(at);
             let (left, right) = (self.nodes[interval], self.nodes[interval + 1]);
-            let share = if right > left { ((at - left) / (right - left)).clamp(0.0, 1.0) } else { 0.0 };
+            let fraction = if right > left { ((at - left) / (right - left)).clamp(0.0, 1.0) } else { 0.0 };
             let (before, after) = self.points[interval * width..][..2 * width].split_at(width);
             for ((point, &before), &after) in points.iter_mut().zip(before).zip(after) {
-                point[lane] = f64::from(before) + share * f64::from(after - before);
+                point[lane] = f64::from(before) + fraction * f64::from(after - before);
             }
         }
         points
@@ -138,7 +161,14 @@ mod tests {
             let exact = |at: f64| -samples / 2.0 * (at + (-1.3 - at).exp());
             let measure =
                 |nodes: &[f64; LANES], _: &Curve| Ok(Curve::new(nodes.into(), nodes.map(exact).into(), vec![]));
-            let curve = Curve::survey((-20.0, 9.0), &Curve::default(), |_| 0.0, (0.02, 12.0), measure).unwrap();
+            let curve = Curve::survey(
+                (-20.0, 9.0),
+                &Curve::default(),
+                |_| 0.0,
+                Resolution { tolerance: 0.02, depth: 12.0 },
+                measure,
+            )
+            .unwrap();
             for (k, value) in curve.on_grid(-20.0, 0.01, 2900).into_iter().enumerate() {
                 let truth = exact(-20.0 + 0.01 * k as f64);
                 let below = exact(-1.3) - truth;

@@ -2,9 +2,9 @@
 
 use fearless_simd_macros::simd;
 
-use super::laplace::Laplace;
-use super::nested::Spread;
+use super::laplace::{Laplace, MIDDLE};
 use super::presence::{Presence, PresenceFactor};
+use super::variance_prior::LOWEST;
 use super::{Model, VariancePrior};
 use crate::design::Design;
 use crate::families::poisson_lognormal::laplace::{
@@ -15,12 +15,15 @@ use crate::residuals::{Observation, Residuals, residuals};
 use crate::simd::*;
 use crate::{Job, Result};
 
-/// Equal counts below this are pooled when their offsets are close.
+/// Equal counts below this are pooled when their offsets are close. A judgement.
 const POOLED_COUNTS: usize = 4;
 /// Offsets this close are replaced by a two-point Gauss rule, whose relative error is then under 1e-4.
 const POOLED_SPAN: f64 = 0.8;
 /// A Poisson mean is held below its count times the exponential of this, so that its information fits an `f32`.
 const LARGEST_LN_RATIO: f64 = 40.0;
+/// The likelihood is taken as Poisson once `ln σ²` is this far below minus the log of the total count, where σ² changes
+/// the log likelihood of Poisson counts by about 0.01 at most. A judgement.
+const POISSON_MARGIN: f64 = 4.0;
 
 /// What the features of one fit share.
 pub struct Shared {
@@ -34,6 +37,23 @@ impl Shared {
         let design = Design::new(&model.design, &model.offsets, units);
         let presence_factor = model.presence_factor.then(|| dispatch!(simd => PresenceFactor::new(simd, &design)));
         Self { design, overdispersed: model.prior != VariancePrior::Poisson, presence_factor }
+    }
+}
+
+/// The logs of σ², of τ² and of their sum in each lane.
+#[derive(Clone, Copy)]
+pub struct VarianceComponents<S: Simd> {
+    pub ln_within: Lanes<S>,
+    pub ln_between: Lanes<S>,
+    pub ln_total: Lanes<S>,
+}
+
+impl<S: Simd> VarianceComponents<S> {
+    /// For independent samples.
+    #[inline(always)]
+    pub fn plain(ln_variance: Lanes<S>) -> Self {
+        let ln_between = splat(ln_variance.token(), LOWEST as f32);
+        Self { ln_within: ln_variance, ln_between, ln_total: ln_variance }
     }
 }
 
@@ -117,7 +137,7 @@ impl<'a> Feature<'a> {
         }
         // Like cells take like branches.
         cells.sort_by(|a, b| a.count.total_cmp(&b.count));
-        let poisson_below = -(counts.iter().sum::<f64>() + 1.0).ln() - 4.0;
+        let poisson_below = -(counts.iter().sum::<f64>() + 1.0).ln() - POISSON_MARGIN;
         let poisson_variance =
             (counts.iter().map(|count| 1.0 / (count + 0.5)).sum::<f64>() / counts.len() as f64) as f32;
         Self { shared, job, anchor, poisson_below, poisson_variance, cells, groups }
@@ -129,80 +149,54 @@ impl<'a> Feature<'a> {
         self.anchor.len()
     }
 
-    /// Fills `out` for each lane's coefficients and log variance, with `ORDER` derivatives.
+    /// Fills `out` at each lane's point and variances, with `ORDER` derivatives. Any units' intercepts follow the
+    /// coefficients, in `point` and in the gradient. The intercepts' own prior is left to the caller.
     #[simd]
     pub fn evaluate<S: Simd, const ORDER: usize>(
         &self,
         simd: S,
-        coefficients: &[Lanes<S>],
-        ln_variance: Lanes<S>,
+        point: &[Lanes<S>],
+        variances: &VarianceComponents<S>,
         out: &mut Evaluation<S>,
     ) -> Result<()> {
         self.job.check()?;
-        let variance = Variance::new(ln_variance);
-        self.start_with_prior::<S, ORDER>(simd, coefficients, (ln_variance, variance.value), out);
+        let (coefficients, intercepts) = point.split_at(self.width());
+        let (within, has_units) = (Variance::new(variances.ln_within), !self.shared.design.units.is_empty());
+        let total = if has_units { exp(variances.ln_total) } else { within.value };
+        self.start_with_prior::<S, ORDER>(simd, coefficients, (variances.ln_total, total), out);
+        if has_units {
+            self.add_intercepts(simd, intercepts, out);
+        }
         if self.shared.overdispersed {
-            self.add_cells::<S, ORDER>(simd, &variance, out);
+            self.add_cells::<S, ORDER>(simd, &within, out);
         } else {
             for (index, sums) in out.groups.iter_mut().enumerate() {
-                let [height, slope, curvature] = self.poisson(simd, index, coefficients);
-                out.value += height;
+                let [ln_likelihood, slope, curvature] = self.poisson(simd, index, coefficients);
+                out.value += ln_likelihood;
                 (sums.slope, sums.curvature) = (sums.slope + slope.narrow(), sums.curvature + curvature.narrow());
             }
         }
         if ORDER >= GRADIENT {
-            self.fill_gradient(coefficients, out);
+            self.fill_gradient(simd, coefficients, out);
         }
         Ok(())
     }
 
-    /// The same with units, whose intercepts follow the coefficients in `point` and in the gradient. The
-    /// intercepts' own prior is left to the caller.
+    /// What the mode at the middle variance leaves in each cluster of the design; nothing in the Poisson model.
     #[simd]
-    pub fn evaluate_nested<S: Simd, const ORDER: usize>(
-        &self,
-        simd: S,
-        point: &[Lanes<S>],
-        spread: &Spread<S>,
-        out: &mut Evaluation<S>,
-    ) -> Result<()> {
-        self.job.check()?;
-        let (units, zero) = (&self.shared.design.units, splat(simd, 0.0));
-        let (coefficients, intercepts) = point.split_at(self.width());
-        self.start_with_prior::<S, ORDER>(simd, coefficients, (spread.ln_total, exp(spread.ln_total)), out);
-        out.by_ln_total = std::mem::replace(&mut out.by_ln_variance, zero);
-        out.prior_sums.clone_from(&out.groups);
-        for (unit, &intercept) in units.iter().zip(intercepts) {
-            for sums in &mut out.groups[unit.clone()] {
-                sums.predictor += intercept;
-            }
-        }
-        self.add_cells::<S, ORDER>(simd, &Variance::new(spread.ln_within), out);
-        self.fill_gradient(coefficients, out);
-        for (unit, slope) in units.iter().zip(&mut out.gradient[self.width()..]) {
-            *slope = zero;
-            for group in unit.clone() {
-                *slope += out.groups[group].slope - out.prior_sums[group].slope;
-            }
-        }
-        Ok(())
-    }
-
-    /// What the mode in one lane of `fit` leaves in each cluster of the design; nothing in the Poisson model.
-    #[simd]
-    pub fn residuals<S: Simd>(&self, simd: S, fit: &Laplace<S>, lane: usize) -> Vec<Residuals> {
+    pub fn residuals<S: Simd>(&self, simd: S, fit: &Laplace<S>) -> Vec<Residuals> {
         if !self.shared.overdispersed {
             return Vec::new();
         }
         let (design, zero) = (&self.shared.design, splat(simd, 0.0));
-        let point: Vec<f64> = fit.best.iter().map(|best| best.lane(lane)).collect();
+        let point: Vec<f64> = fit.best.iter().map(|best| best.lane(MIDDLE)).collect();
         let (coefficients, intercepts) = point.split_at(self.width());
         let mut predictors = design.rows.times(coefficients);
         for (unit, intercept) in design.units.iter().zip(intercepts) {
             predictors[unit.clone()].iter_mut().for_each(|predictor| *predictor += intercept);
         }
 
-        let variance = Variance::new(splat(simd, fit.ln_variance[lane]));
+        let variance = Variance::new(splat(simd, fit.ln_variance[MIDDLE]));
         let mut cells = Vec::with_capacity(self.cells.len());
         for cell in &self.cells {
             let group = cell.group as usize;
@@ -226,7 +220,7 @@ impl<'a> Feature<'a> {
             unit.information += cell.weight * cell.information;
         }
         for unit in &mut units {
-            unit.information /= 1.0 + unit.information / fit.intercepts.precision.lane(lane);
+            unit.information /= 1.0 + unit.information / fit.intercepts.precision.lane(MIDDLE);
         }
         residuals(&units, &design.unit_rows())
     }
@@ -275,6 +269,18 @@ impl<'a> Feature<'a> {
         (out.value, out.by_ln_variance) = (Wide::widen(totals.value), totals.by_ln_variance);
     }
 
+    /// Sets aside the prior's sums, which the intercepts do not enter, and adds the intercepts to the predictors.
+    #[inline(always)]
+    fn add_intercepts<S: Simd>(&self, simd: S, intercepts: &[Lanes<S>], out: &mut Evaluation<S>) {
+        out.by_ln_total = std::mem::replace(&mut out.by_ln_variance, splat(simd, 0.0));
+        out.prior_sums.clone_from(&out.groups);
+        for (unit, &intercept) in self.shared.design.units.iter().zip(intercepts) {
+            for sums in &mut out.groups[unit.clone()] {
+                sums.predictor += intercept;
+            }
+        }
+    }
+
     #[inline(always)]
     fn add_cells<S: Simd, const ORDER: usize>(&self, simd: S, variance: &Variance<S>, out: &mut Evaluation<S>) {
         let mut totals = Totals { value: splat(simd, 0.0), by_ln_variance: out.by_ln_variance };
@@ -287,13 +293,19 @@ impl<'a> Feature<'a> {
     }
 
     #[inline(always)]
-    fn fill_gradient<S: Simd>(&self, coefficients: &[Lanes<S>], out: &mut Evaluation<S>) {
+    fn fill_gradient<S: Simd>(&self, simd: S, coefficients: &[Lanes<S>], out: &mut Evaluation<S>) {
         for (k, (slope, &coefficient)) in out.gradient.iter_mut().zip(coefficients).enumerate() {
             let mut sum = -(coefficient + self.anchor[k] as f32);
             for (sums, row) in out.groups.iter().zip(self.shared.design.narrow_rows.chunks_exact(self.width())) {
                 sum = sums.slope.mul_add(row[k], sum);
             }
             *slope = sum;
+        }
+        for (unit, slope) in self.shared.design.units.iter().zip(&mut out.gradient[self.width()..]) {
+            *slope = splat(simd, 0.0);
+            for group in unit.clone() {
+                *slope += out.groups[group].slope - out.prior_sums[group].slope;
+            }
         }
     }
 
@@ -331,9 +343,9 @@ fn pool_offsets(mut offsets: &[f64], mut add: impl FnMut(f64, f64)) {
             add(mean, size);
             continue;
         }
-        let lean = moment(3) / (2.0 * variance);
-        let reach = (lean * lean + variance).sqrt();
-        add(mean + lean - reach, size * (reach + lean) / (2.0 * reach));
-        add(mean + lean + reach, size * (reach - lean) / (2.0 * reach));
+        let middle = moment(3) / (2.0 * variance);
+        let half_gap = (middle * middle + variance).sqrt();
+        add(mean + middle - half_gap, size * (half_gap + middle) / (2.0 * half_gap));
+        add(mean + middle + half_gap, size * (half_gap - middle) / (2.0 * half_gap));
     }
 }

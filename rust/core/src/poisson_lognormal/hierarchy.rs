@@ -7,16 +7,29 @@
 use fearless_simd_macros::simd;
 
 use super::curve::Curve;
-use super::families::{Family, LOWEST, STEP, scaled_exp};
 use super::hyper_sampler::{HYPER_CHAINS, Target};
 use super::marginal::{GRID, HIGHEST, TabulatedPrior};
+use super::variance_prior::{Family, LOWEST, STEP, scaled_exp};
 use crate::diagnostics::Mixing;
 use crate::simd::*;
 use crate::special::largest;
 use crate::{Job, Result};
 
+// The constants of this file are all judgements.
+
 /// The trend is evaluated at this many abundances, and each feature takes the nearest.
 const ABUNDANCES: usize = 40;
+/// Tabulating one prior costs about as much as the evidence of this many features.
+const TABLE_COST: usize = 20;
+/// The features' priors are mixed from as many draws as this budget pays for, and at least from the fewest. Few
+/// features leave the hyperparameters vague, and then many draws are both needed and cheap.
+const MIXING_BUDGET: usize = 100_000;
+const FEWEST_MIXED: usize = 48;
+/// A likelihood with fewer than this many nodes within this depth of its top is narrower than the grid, and is
+/// averaged over this many points around each node.
+const FEWEST_NODES: usize = 5;
+const PEAK_DEPTH: f64 = 4.0;
+const POINTS_A_NODE: usize = 8;
 
 /// The posterior of one parameter of the shared prior.
 #[derive(Debug, Clone)]
@@ -32,7 +45,7 @@ pub struct Hyperparameter {
 }
 
 /// A fitted shared prior.
-pub struct Sharing {
+pub struct SharedPrior {
     /// Each feature's prior, as the other features give it.
     pub priors: Vec<TabulatedPrior>,
     /// Each feature's log likelihood under that prior, up to a constant of its own.
@@ -46,25 +59,30 @@ struct Hierarchy {
     likelihoods: Vec<[f32; GRID]>,
     /// Each feature's row in a table of priors.
     rows: Vec<usize>,
-    table_height: usize,
+    table_rows: usize,
 }
 
 /// Samples the hyperparameters.
-pub fn share(family: Family, curves: &[Curve], ln_abundances: &[f64], seed: u64, job: &Job) -> Result<Sharing> {
+pub fn fit_shared_prior(
+    family: Family,
+    curves: &[Curve],
+    ln_abundances: &[f64],
+    seed: u64,
+    job: &Job,
+) -> Result<SharedPrior> {
     let trended = family == Family::Trend;
     let hierarchy = Hierarchy {
         family,
         likelihoods: job.map(curves.len(), |feature| Ok(dispatch!(simd => on_grid(simd, &curves[feature]))))?,
         rows: if trended { abundance_rows(ln_abundances) } else { vec![0; curves.len()] },
-        table_height: if trended { ABUNDANCES } else { 1 },
+        table_rows: if trended { ABUNDANCES } else { 1 },
     };
     let ln_evidence = |free: &[f64]| dispatch!(simd => hierarchy.ln_evidence(simd, free));
-    let cost = curves.len() + 20 * hierarchy.table_height;
+    let cost = curves.len() + TABLE_COST * hierarchy.table_rows;
     let target = Target { ln_evidence: &ln_evidence, ln_prior: &|free| family.ln_hyperprior(free), job };
     let draws = target.sample(family.start(), cost, seed)?;
 
-    // Few features leave the hyperparameters vague, and then many draws are both needed and cheap.
-    let kept = (100_000 / cost).clamp(48, draws.len());
+    let kept = (MIXING_BUDGET / cost).clamp(FEWEST_MIXED, draws.len());
     let thinned = |k: usize| &draws[(k * draws.len() / kept / HYPER_CHAINS) * HYPER_CHAINS + k % HYPER_CHAINS];
     let tables = job.map(kept, |k| Ok(dispatch!(simd => hierarchy.table(simd, thinned(k)))))?;
     let priors = job.map(curves.len(), |feature| Ok(dispatch!(simd => hierarchy.prior_of(simd, feature, &tables))))?;
@@ -77,14 +95,14 @@ pub fn share(family: Family, curves: &[Curve], ln_abundances: &[f64], seed: u64,
         Ok(Hyperparameter { name, mixing: Mixing::of(&draws, HYPER_CHAINS)?, draws, chains: HYPER_CHAINS })
     };
     let hyperparameters = family.names().into_iter().enumerate().map(describe).collect::<Result<_>>()?;
-    Ok(Sharing { priors, ln_predictions, hyperparameters })
+    Ok(SharedPrior { priors, ln_predictions, hyperparameters })
 }
 
 impl Hierarchy {
     #[simd]
     fn table<S: Simd>(&self, simd: S, free: &[f64]) -> Vec<[f32; GRID]> {
         let parameters = self.family.parameters(free);
-        let mut table = vec![[0.0; GRID]; self.table_height];
+        let mut table = vec![[0.0; GRID]; self.table_rows];
         for (row, masses) in table.iter_mut().enumerate() {
             self.family.tabulate(simd, &parameters, 2.0 * row as f64 / (ABUNDANCES - 1) as f64 - 1.0, masses);
         }
@@ -117,12 +135,13 @@ impl Hierarchy {
     }
 }
 
-/// A likelihood at the nodes of the grid. One that is narrower than the grid is averaged around each node.
+/// A likelihood at the nodes of the grid.
 #[simd]
 fn on_grid<S: Simd>(simd: S, curve: &Curve) -> [f32; GRID] {
     let mut values = curve.on_grid(LOWEST, STEP, GRID);
     let top = largest(&values);
-    let parts = if values.iter().filter(|&&value| value > top - 4.0).count() < 5 { 8 } else { 1 };
+    let parts =
+        if values.iter().filter(|&&value| value > top - PEAK_DEPTH).count() < FEWEST_NODES { POINTS_A_NODE } else { 1 };
     if parts > 1 {
         let step = STEP / parts as f64;
         values = curve.on_grid(LOWEST - (STEP - step) / 2.0, step, GRID * parts);

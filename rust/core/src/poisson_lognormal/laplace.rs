@@ -4,14 +4,31 @@
 use fearless_simd_macros::simd;
 
 use super::curve::Curve;
-use super::feature::{Evaluation, Feature};
-use super::nested::{Intercepts, Spread};
+use super::feature::{Evaluation, Feature, VarianceComponents};
+use super::nested::Intercepts;
+use crate::centring::Estimate;
 use crate::families::poisson_lognormal::laplace::CURVATURE;
 use crate::simd::*;
 use crate::special::{ln_chi_square_tail, ln_normal_cdf};
 use crate::{Matrix, Result};
 
+/// The lane that holds the middle variance, in a fit at sixteen equally likely ones.
+pub const MIDDLE: usize = LANES / 2;
+
+// The constants below are all judgements.
+
 const MOST_STEPS: usize = 60;
+/// A step changes a linear predictor by at most this much, and by this much more for each unit of σ. Beside the wall
+/// of an exponential a full step overshoots, and the wall softens as σ grows.
+const LONGEST_STEP: f32 = 2.5;
+const LONGER_PER_SD: f32 = 2.0;
+/// After this many steps that limit shrinks by this factor each time, which ends a cycle.
+const UNDAMPED_STEPS: usize = 12;
+const DAMPING: f32 = 0.85;
+/// For the nodes of a curve of tail probabilities, of which only those near the top matter.
+pub const SURVEY: Accuracy = Accuracy { gain: 0.02, depth: 15.0 };
+/// For equally likely variances, which all matter.
+pub const STRATA: Accuracy = Accuracy { gain: 0.05, depth: f64::INFINITY };
 
 /// That `rows × coefficients = target`, where the target is itself normal with this covariance.
 pub struct Hypothesis<'a> {
@@ -35,7 +52,7 @@ pub struct Laplace<S: Simd> {
     /// The mode; under a hypothesis, the best point that satisfies it. Any units' intercepts come last.
     pub best: Vec<Wide<S>>,
     /// The log density at `best`, with any intercepts integrated out.
-    pub height: Wide<S>,
+    pub ln_density: Wide<S>,
     /// The Cholesky factor `L` of minus the Hessian, and the log of its determinant.
     pub precision: LaneCholesky<S>,
     pub ln_determinant: Wide<S>,
@@ -46,7 +63,7 @@ pub struct Laplace<S: Simd> {
     /// Under a hypothesis: the whitened distance from its target to the expansion's own peak.
     pub distances: Vec<Wide<S>>,
     /// Under a hypothesis: the Cholesky factor of that distance's covariance.
-    pub spread: LaneCholesky<S>,
+    pub distance_covariance: LaneCholesky<S>,
     pub intercepts: Intercepts<S>,
 }
 
@@ -63,9 +80,11 @@ impl<S: Simd> Laplace<S> {
         ln_weights: &[f64; LANES],
         accuracy: Accuracy,
     ) -> Result<Self> {
-        let (spread, start) =
-            (Spread::plain(Wide::load(simd, ln_variances).narrow()), start.points_at(ln_variances, feature.width()));
-        Self::fit_from(simd, feature, &spread, &start, hypothesis, ln_weights, accuracy)
+        let (variances, start) = (
+            VarianceComponents::plain(Wide::load(simd, ln_variances).narrow()),
+            start.points_at(ln_variances, feature.width()),
+        );
+        Self::fit_from(simd, feature, &variances, &start, hypothesis, ln_weights, accuracy)
     }
 
     /// The same for a feature with or without units, from each lane's own point.
@@ -73,7 +92,7 @@ impl<S: Simd> Laplace<S> {
     pub fn fit_from(
         simd: S,
         feature: &Feature,
-        spread: &Spread<S>,
+        variances: &VarianceComponents<S>,
         start: &[[f64; LANES]],
         hypothesis: Option<&Hypothesis>,
         ln_weights: &[f64; LANES],
@@ -82,36 +101,31 @@ impl<S: Simd> Laplace<S> {
         let (width, zero) = (feature.width(), Wide::splat(simd, 0.0));
         let constraints = hypothesis.map_or(0, |hypothesis| hypothesis.target.len());
         let mut fit = Self {
-            ln_variance: spread.ln_within,
-            intercepts: Intercepts::new(simd, feature, spread),
+            ln_variance: variances.ln_within,
+            intercepts: Intercepts::new(simd, feature, variances),
             best: vec![zero; start.len()],
-            height: zero,
+            ln_density: zero,
             precision: LaneCholesky::new(simd, width),
             ln_determinant: zero,
             curvatures: vec![splat(simd, 0.0); feature.shared.design.groups.len()],
             directions: vec![zero; constraints * width],
             distances: vec![zero; constraints],
-            spread: LaneCholesky::new(simd, constraints),
+            distance_covariance: LaneCholesky::new(simd, constraints),
         };
         for (best, lanes) in fit.best.iter_mut().zip(start) {
             *best = Wide::load(simd, lanes);
         }
         let mut evaluation = Evaluation::new(simd, feature);
         let (mut point, mut step) = (vec![splat(simd, 0.0); start.len()], vec![zero; start.len()]);
-        // Beside the wall of an exponential a full step overshoots; the wall softens as σ grows.
         let sd = if feature.shared.overdispersed { exp(fit.ln_variance * 0.5) } else { splat(simd, 0.0) };
-        let reach = sd.mul_add(2.0, 2.5);
+        let longest = sd.mul_add(LONGER_PER_SD, LONGEST_STEP);
         let mut damping = 1.0;
         for iteration in 0..MOST_STEPS {
             for (narrow, best) in point.iter_mut().zip(&mut fit.best) {
                 *narrow = best.narrow();
                 *best = Wide::widen(*narrow);
             }
-            if start.len() == width {
-                feature.evaluate::<S, CURVATURE>(simd, &point, fit.ln_variance, &mut evaluation)?;
-            } else {
-                feature.evaluate_nested::<S, CURVATURE>(simd, &point, spread, &mut evaluation)?;
-            }
+            feature.evaluate::<S, CURVATURE>(simd, &point, variances, &mut evaluation)?;
             let own_gain = fit.expand(simd, feature, &evaluation, &mut step);
             let (fixed, random) = step.split_at_mut(width);
             if let Some(hypothesis) = hypothesis {
@@ -120,22 +134,23 @@ impl<S: Simd> Laplace<S> {
             let gain = wide_dot(simd, fixed, fixed).scale_add(0.5, own_gain);
             fit.precision.backward(simd, fixed);
             fit.intercepts.follow(simd, fixed, random);
-            let shortening = Wide::widen((damping / overreach(simd, feature, &evaluation, &step, reach)).min(1.0));
+            let shortening =
+                Wide::widen((damping / relative_length(simd, feature, &evaluation, &step, longest)).min(1.0));
             for (best, change) in fit.best.iter_mut().zip(&step) {
                 *best = change.mul_add(shortening, *best);
             }
-            let standing = fit.ln_mass() + Wide::load(simd, ln_weights);
-            let floor = crate::special::largest(&(standing - gain).to_array()) - accuracy.depth;
-            let mut lanes = gain.to_array().into_iter().zip((standing + gain).to_array());
-            if !lanes.any(|(gain, hope)| gain > accuracy.gain && hope > floor) {
+            let ln_masses = fit.ln_mass() + Wide::load(simd, ln_weights);
+            let floor = crate::special::largest(&(ln_masses - gain).to_array()) - accuracy.depth;
+            let mut lanes = gain.to_array().into_iter().zip((ln_masses + gain).to_array());
+            if !lanes.any(|(gain, attainable)| gain > accuracy.gain && attainable > floor) {
                 break;
             }
-            if iteration >= 12 {
-                damping *= 0.85;
+            if iteration >= UNDAMPED_STEPS {
+                damping *= DAMPING;
             }
             if iteration + 1 == MOST_STEPS {
                 // Far from its peak an expansion can promise millions, and that lane would pass for the likeliest.
-                fit.height -= gain;
+                fit.ln_density -= gain;
             }
         }
         Ok(fit)
@@ -173,7 +188,7 @@ impl<S: Simd> Laplace<S> {
         );
         self.ln_determinant = self.precision.factorise(simd);
         self.precision.forward(simd, step);
-        self.height = wide_dot(simd, step, step).scale_add(0.5, evaluation.value + ln_integral);
+        self.ln_density = wide_dot(simd, step, step).scale_add(0.5, evaluation.value + ln_integral);
         gain
     }
 
@@ -190,14 +205,15 @@ impl<S: Simd> Laplace<S> {
             self.precision.forward(simd, direction);
             self.distances[i] = now + wide_dot(simd, direction, step);
             for (j, other) in earlier.chunks_exact(width).chain([&*direction]).enumerate() {
-                self.spread.row_mut(i)[j] = wide_dot(simd, direction, other) + hypothesis.covariance.row(i)[j];
+                self.distance_covariance.row_mut(i)[j] =
+                    wide_dot(simd, direction, other) + hypothesis.covariance.row(i)[j];
             }
         }
-        self.spread.factorise(simd);
-        self.spread.forward(simd, &mut self.distances);
-        self.height -= wide_dot(simd, &self.distances, &self.distances) * 0.5;
+        self.distance_covariance.factorise(simd);
+        self.distance_covariance.forward(simd, &mut self.distances);
+        self.ln_density -= wide_dot(simd, &self.distances, &self.distances) * 0.5;
         let mut multipliers = self.distances.clone();
-        self.spread.backward(simd, &mut multipliers);
+        self.distance_covariance.backward(simd, &mut multipliers);
         for (direction, multiplier) in self.directions.chunks_exact(width).zip(multipliers) {
             for (step, &entry) in step.iter_mut().zip(direction) {
                 *step -= entry * multiplier;
@@ -208,7 +224,7 @@ impl<S: Simd> Laplace<S> {
     /// The log of the density's integral over the coefficients, were its peak at `best`.
     #[inline(always)]
     pub fn ln_mass(&self) -> Wide<S> {
-        self.height - self.ln_determinant
+        self.ln_density - self.ln_determinant
     }
 
     /// The curve of `values` over this fit's log variances, which remembers the best points.
@@ -228,22 +244,53 @@ impl<S: Simd> Laplace<S> {
         self.distances[0].to_array().map(|distance| ln_normal_cdf(-side * distance) + distance * distance / 2.0)
     }
 
+    /// The log of the density's integral beyond a hypothesis of one row, from the fit under that hypothesis.
+    #[inline(always)]
+    pub fn ln_mass_beyond(&self, simd: S, side: f64) -> Wide<S> {
+        self.ln_mass() + Wide::load(simd, &self.ln_mills(side))
+    }
+
     /// In each lane, the log χ² tail of the likelihood ratio against the fit under a hypothesis.
     #[inline(always)]
     pub fn ln_ratio_tails(&self, null: &Self) -> [f64; LANES] {
-        (self.height - null.height).to_array().map(|drop| ln_chi_square_tail(2.0 * drop, null.distances.len()))
+        let ln_ratios = (self.ln_density - null.ln_density).to_array();
+        ln_ratios.map(|ln_ratio| ln_chi_square_tail(2.0 * ln_ratio, null.distances.len()))
+    }
+
+    /// The log of the density's integral times that tail.
+    #[inline(always)]
+    pub fn ln_mass_times_tail(&self, simd: S, null: &Self) -> Wide<S> {
+        self.ln_mass() + Wide::load(simd, &self.ln_ratio_tails(null))
+    }
+
+    /// The mode and the variance of each row of `probes`, averaged over the lanes.
+    #[simd]
+    pub fn estimates(&self, simd: S, anchor: &[f64], probes: &Matrix) -> Vec<Estimate> {
+        let mut weights = self.best[..anchor.len()].to_vec();
+        let mut estimates = Vec::with_capacity(probes.height());
+        for (row, at_anchor) in probes.rows().zip(probes.times(anchor)) {
+            for (slot, &weight) in weights.iter_mut().zip(row) {
+                *slot = Wide::splat(simd, weight);
+            }
+            let mode = wide_dot(simd, &weights, &self.best);
+            self.precision.forward(simd, &mut weights);
+            let average = |lanes: Wide<S>| lanes.to_array().iter().sum::<f64>() / LANES as f64;
+            let variance = average(wide_dot(simd, &weights, &weights));
+            estimates.push(Estimate { value: at_anchor + average(mode), variance });
+        }
+        estimates
     }
 }
 
-/// The most that `step` changes any linear predictor or intercept, over how far that may move: by `reach`, and
+/// The most that `step` changes any linear predictor or intercept, over how far that may move: by `longest`, and
 /// further for a group far below its wall, which would otherwise hold back the slope of an outlying covariate.
 #[inline(always)]
-fn overreach<S: Simd>(
+fn relative_length<S: Simd>(
     simd: S,
     feature: &Feature,
     evaluation: &Evaluation<S>,
     step: &[Wide<S>],
-    reach: Lanes<S>,
+    longest: Lanes<S>,
 ) -> Lanes<S> {
     let mut largest = splat(simd, 1e-6);
     for (group, row) in feature.shared.design.rows.rows().enumerate() {
@@ -251,11 +298,11 @@ fn overreach<S: Simd>(
         for (step, &entry) in step.iter().zip(row) {
             change = step.scale_add(entry, change);
         }
-        let allowed = feature.depth_below_detection(simd, group, evaluation).mul_add(0.5, reach);
+        let allowed = feature.depth_below_detection(simd, group, evaluation).mul_add(0.5, longest);
         largest = largest.max(change.narrow().abs() / allowed);
     }
     for intercept in &step[feature.width()..] {
-        largest = largest.max(intercept.narrow().abs() / reach);
+        largest = largest.max(intercept.narrow().abs() / longest);
     }
     largest
 }

@@ -6,7 +6,7 @@ use super::curve::Curve;
 use crate::simd::*;
 use crate::special::largest;
 
-/// The nodes of a tabulated prior.
+/// The nodes of a tabulated prior: whole lanes, 0.17 apart in a shared prior. A judgement.
 pub const GRID: usize = 192;
 /// `ln σ²` at the largest σ, which is 100 as in the paper.
 pub const HIGHEST: f64 = 9.210_340_371_976_184;
@@ -56,8 +56,9 @@ impl TabulatedPrior {
     }
 }
 
-/// The slices of a [`Marginal`].
+/// The slices of a [`Marginal`], and how far its log density has fallen at their ends. Judgements.
 const SLICES: usize = 96;
+const DEPTH: f64 = 12.0;
 
 /// The density `exp(curve + prior)` of the log variance, cut into slices where it has mass.
 pub struct Marginal {
@@ -73,7 +74,7 @@ impl Marginal {
     pub fn new<S: Simd>(simd: S, curve: &Curve, prior: &TabulatedPrior) -> Self {
         let mut coarse = curve.on_grid(prior.low, prior.step(), GRID);
         coarse.iter_mut().zip(&prior.padded[1..]).for_each(|(value, &prior)| *value += f64::from(prior));
-        let (low, high) = support(&coarse, prior.low, prior.step(), 12.0);
+        let (low, high) = support(&coarse, prior.low, prior.step(), DEPTH);
         let width = (high - low) / SLICES as f64;
 
         let mut fine = curve.on_grid(low + width / 2.0, width, SLICES);

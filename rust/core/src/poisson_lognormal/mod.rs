@@ -6,7 +6,7 @@
 //!
 //! The latent `z` are integrated out cell by cell, so a feature has only its coefficients and one variance
 //! left to sample. The SIMD lanes hold sixteen points of one feature's posterior (chains, variances or
-//! importance draws), and the threads share out the features. Samples that share a unit also share a normal
+//! importance draws), and the threads divide the features. Samples that share a unit also share a normal
 //! intercept, which is sampled with the coefficients.
 //!
 //! ```
@@ -25,36 +25,37 @@
 //! # Ok::<(), polyurn_core::Error>(())
 //! ```
 
+mod axis;
 mod curve;
-mod families;
 mod feature;
+mod feature_posterior;
 mod hierarchy;
 mod hyper_sampler;
 mod laplace;
 mod marginal;
 mod nested;
 mod overdispersion;
+mod plain;
 mod presence;
 mod sampler;
 mod summary;
-mod tails;
-mod transport;
+mod variance_prior;
 mod variances;
 mod warp;
 
-pub use families::{Family, VariancePrior};
 use fearless_simd_macros::simd;
 use feature::{Feature, Shared};
+use feature_posterior::FeaturePosterior;
 pub use hierarchy::Hyperparameter;
-use laplace::Hypothesis;
 use nested::Units;
 pub use overdispersion::{FamilyFit, VarianceSummary};
+use plain::PlainPosterior;
 pub use summary::Effect;
 use summary::{Contrasts, Draws, effect, median};
-use tails::Whole;
+pub use variance_prior::{Family, VariancePrior};
 use variances::Variances;
 
-use crate::centring::{Centring, Estimate, Shift};
+use crate::centring::{Centring, Shift};
 use crate::error::require;
 use crate::random::{LaneRandom, Purpose, stream};
 use crate::residuals::Residuals;
@@ -69,11 +70,11 @@ pub const CHAINS: usize = LANES;
 pub struct Model {
     /// One row for each sample, scaled so that the coefficients' prior is the standard normal.
     pub design: Matrix,
-    /// Each sample's log size.
+    /// Each sample's log size factor.
     pub offsets: Vec<f64>,
     /// The model for the variances.
     pub prior: VariancePrior,
-    /// Whether the prior is multiplied, for each group, by a power of the chance to see the feature in a
+    /// Whether the prior is multiplied, for each group, by a power of the probability to see the feature in a
     /// sample. Without that, a wide prior makes rare features look significant.
     pub presence_factor: bool,
     /// Each sample's subject, pair or cage, which gets a random intercept; empty if they are independent.
@@ -108,8 +109,8 @@ pub struct FeatureSummary {
     pub residuals: Vec<Residuals>,
     /// The posterior median of σ², and with units of the sum of both variances.
     pub variance: f64,
-    /// The posterior median of the share of that sum that lies between units; zero without them.
-    pub unit_share: f64,
+    /// The posterior median of τ² / (σ² + τ²), the intraclass correlation; zero without them.
+    pub unit_correlation: f64,
     /// The draws in each chain.
     pub length: usize,
 }
@@ -125,28 +126,6 @@ pub struct Posterior<'a> {
     seed: u64,
     job: &'a Job,
 }
-
-/// Calls `$body` with `$whole` bound to a feature's posterior, with or without units.
-macro_rules! with_whole {
-    ($posterior:ident, $simd:ident, $index:ident, $whole:pat => $body:expr) => {{
-        let (counts, prior) = ($posterior.counts.row($index), &$posterior.variances.priors[$index]);
-        match &$posterior.units {
-            None => {
-                let feature = Feature::new(&$posterior.shared, $posterior.job, counts);
-                let random = $posterior.random($simd, Purpose::TailIntegrals, $index);
-                let $whole = Whole::new($simd, &feature, prior, &$posterior.variances.curves[$index], random)?;
-                $body
-            }
-            Some(units) => {
-                let feature = Feature::new(&units.shared, $posterior.job, counts);
-                let $whole = units.whole($simd, $index, &feature, prior)?;
-                $body
-            }
-        }
-    }};
-}
-
-use with_whole;
 
 impl<'a> Posterior<'a> {
     /// Samples the hyperparameters and finds the common shift. `counts` has one row for each feature.
@@ -172,7 +151,8 @@ impl<'a> Posterior<'a> {
         let mut posterior = Self { counts, variances, ln_abundances, units, shift, shared, seed, job };
         if let Some(centring) = &model.centring {
             posterior.check(&centring.probes)?;
-            let estimates = |index| dispatch!(simd => posterior.estimates(simd, index, &centring.probes));
+            let estimates =
+                |index| dispatch!(simd => Ok(posterior.of_feature(simd, index)?.estimates(simd, &centring.probes)));
             posterior.shift = centring.shift(&counts, estimates, job)?;
         }
         Ok(posterior)
@@ -238,23 +218,18 @@ impl<'a> Posterior<'a> {
         LaneRandom::new(simd, stream(self.seed, purpose, index))
     }
 
-    /// Each probe's mode and variance. They come from the normal expansions, so the shift needs no draws.
+    /// One feature's posterior, from the engine that the model needs.
     #[simd]
-    fn estimates<S: Simd>(&self, simd: S, index: usize, probes: &Matrix) -> Result<Vec<Estimate>> {
-        let (laplace, anchor) = with_whole!(self, simd, index, whole => (whole.laplace, whole.feature.anchor.clone()));
-        let mut weights = laplace.best[..anchor.len()].to_vec();
-        let mut estimates = Vec::with_capacity(probes.height());
-        for (row, at_anchor) in probes.rows().zip(probes.times(&anchor)) {
-            for (slot, &weight) in weights.iter_mut().zip(row) {
-                *slot = Wide::splat(simd, weight);
+    fn of_feature<S: Simd>(&self, simd: S, index: usize) -> Result<Box<dyn FeaturePosterior<S> + '_>> {
+        let prior = &self.variances.priors[index];
+        let feature = |shared| Feature::new(shared, self.job, self.counts.row(index));
+        Ok(match &self.units {
+            None => {
+                let (curve, random) = (&self.variances.curves[index], self.random(simd, Purpose::TailIntegrals, index));
+                Box::new(PlainPosterior::new(simd, feature(&self.shared), prior, curve, random)?)
             }
-            let mode = wide_dot(simd, &weights, &laplace.best);
-            laplace.precision.forward(simd, &mut weights);
-            let average = |lanes: Wide<S>| lanes.to_array().iter().sum::<f64>() / LANES as f64;
-            let variance = average(wide_dot(simd, &weights, &weights));
-            estimates.push(Estimate { value: at_anchor + average(mode), variance });
-        }
-        Ok(estimates)
+            Some(units) => Box::new(units.posterior(simd, index, feature(&units.shared), prior)?),
+        })
     }
 
     /// `questions` has the contrasts and the joint hypotheses: centred, and then uncentred if that differs.
@@ -266,58 +241,52 @@ impl<'a> Posterior<'a> {
         questions: &[(&[Contrasts], &[Contrasts])],
         length: RunLength,
     ) -> Result<FeatureSummary> {
-        with_whole!(self, simd, index, mut whole => {
-            let (anchor, random) = (&whole.feature.anchor, self.random(simd, Purpose::FeatureChains, index));
-            let mut draws = Draws::new(simd, whole.transport(simd)?, questions[0].0, random)?;
-            let ranked = match length {
-                RunLength::Ess(ess) => draws.run_until(simd, ess)?,
-                RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
-            };
-            let mut answers: Vec<(Vec<Effect>, Vec<f64>)> = Vec::with_capacity(questions.len());
-            for &(contrasts, joint) in questions {
-                let effects = contrasts.iter().zip(&ranked).map(|(contrast, ranked)| {
-                    let ln_tail = |null: &Hypothesis, side| whole.ln_tail(simd, null, side);
-                    effect(simd, &contrast.null(anchor), ranked, self.units.is_some(), ln_tail)
-                });
-                let effects = effects.collect::<Result<_>>()?;
-                let joint = joint.iter().map(|rows| whole.ln_joint_tail(simd, &rows.null(anchor)));
-                answers.push((effects, joint.collect::<Result<_>>()?));
-            }
-            let (uncentred_effects, uncentred_ln_joint_p_values) = answers[questions.len() - 1].clone();
-            let (effects, ln_joint_p_values) = answers.swap_remove(0);
-            let ln_variance = median(&mut draws.of_ln_variance).filter(|_| self.shared.overdispersed);
-            Ok(FeatureSummary {
-                effects,
-                ln_joint_p_values,
-                uncentred_effects,
-                uncentred_ln_joint_p_values,
-                coefficients: draws.means(anchor),
-                residuals: whole.feature.residuals(simd, &whole.laplace, LANES / 2),
-                variance: ln_variance.map_or(0.0, f64::exp),
-                unit_share: median(&mut draws.of_ln_ratio).map_or(0.0, |ln_ratio| 1.0 / (1.0 + (-ln_ratio).exp())),
-                length: draws.length(),
-            })
+        let posterior = &*self.of_feature(simd, index)?;
+        let (anchor, random) = (posterior.anchor(), self.random(simd, Purpose::FeatureChains, index));
+        let mut draws = Draws::new(simd, posterior, questions[0].0, random)?;
+        let ranked = match length {
+            RunLength::Ess(ess) => draws.run_until(simd, ess)?,
+            RunLength::Fixed(lengths) => draws.extend(simd, lengths[index]).map(|()| draws.rank(simd))?,
+        };
+        let mut answers: Vec<(Vec<Effect>, Vec<f64>)> = Vec::with_capacity(questions.len());
+        for &(contrasts, joint) in questions {
+            let effects =
+                contrasts.iter().zip(&ranked).map(|(rows, ranked)| effect(simd, posterior, &rows.null(anchor), ranked));
+            let joint = joint.iter().map(|rows| posterior.ln_joint_tail(simd, &rows.null(anchor)));
+            answers.push((effects.collect::<Result<_>>()?, joint.collect::<Result<_>>()?));
+        }
+        let (uncentred_effects, uncentred_ln_joint_p_values) = answers[questions.len() - 1].clone();
+        let (effects, ln_joint_p_values) = answers.swap_remove(0);
+        let ln_variance = median(&mut draws.of_ln_variance).filter(|_| self.shared.overdispersed);
+        Ok(FeatureSummary {
+            effects,
+            ln_joint_p_values,
+            uncentred_effects,
+            uncentred_ln_joint_p_values,
+            coefficients: draws.means(anchor),
+            residuals: posterior.residuals(simd),
+            variance: ln_variance.map_or(0.0, f64::exp),
+            unit_correlation: median(&mut draws.of_ln_ratio).map_or(0.0, |ln_ratio| 1.0 / (1.0 + (-ln_ratio).exp())),
+            length: draws.length(),
         })
     }
 
     #[simd]
     fn draws_of<S: Simd>(&self, simd: S, index: usize, contrasts: &[Contrasts], errors: &Matrix) -> Result<Vec<f32>> {
         let (length, random) = (errors.height() / CHAINS, self.random(simd, Purpose::FeatureChains, index));
-        let (of_contrasts, of_ln_variance, anchor) = with_whole!(self, simd, index, whole => {
-            let mut draws = Draws::new(simd, whole.transport(simd)?, contrasts, random)?;
-            draws.extend(simd, length)?;
-            (draws.of_contrasts, draws.of_ln_variance, whole.feature.anchor.clone())
-        });
+        let posterior = &*self.of_feature(simd, index)?;
+        let mut chains = Draws::new(simd, posterior, contrasts, random)?;
+        chains.extend(simd, length)?;
         let mut values = Vec::with_capacity((contrasts.len() + 1) * length * CHAINS);
-        for (contrast, draws) in contrasts.iter().zip(&of_contrasts) {
-            let null = contrast.null(&anchor);
+        for (contrast, draws) in contrasts.iter().zip(&chains.of_contrasts) {
+            let null = contrast.null(posterior.anchor());
             let errors = errors.times(null.rows.row(0));
             values.extend(
                 draws.iter().zip(errors).map(|(&draw, error)| (f64::from(draw) - null.target[0] - error) as f32),
             );
         }
         let sd = |&ln_variance: &f32| if self.shared.overdispersed { (ln_variance / 2.0).exp() } else { 0.0 };
-        values.extend(of_ln_variance.iter().map(sd));
+        values.extend(chains.of_ln_variance.iter().map(sd));
         Ok(values)
     }
 }

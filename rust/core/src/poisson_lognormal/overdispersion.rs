@@ -2,13 +2,11 @@
 
 use fearless_simd_macros::simd;
 
-use super::families::{LOWEST, STEP};
-use super::feature::Feature;
-use super::hierarchy::share;
+use super::hierarchy::fit_shared_prior;
 use super::marginal::GRID;
 use super::summary::{Contrasts, Draws};
-use super::tails::Whole;
-use super::{Family, Hyperparameter, Posterior, with_whole};
+use super::variance_prior::{LOWEST, STEP};
+use super::{Family, Hyperparameter, Posterior};
 use crate::diagnostics::Mixing;
 use crate::error::require;
 use crate::random::Purpose;
@@ -47,20 +45,17 @@ impl Posterior<'_> {
 
     #[simd]
     fn variance_of<S: Simd>(&self, simd: S, index: usize, baseline: &[Contrasts], ess: f64) -> Result<VarianceSummary> {
-        let ranked = with_whole!(self, simd, index, whole => {
-            let random = self.random(simd, Purpose::FeatureChains, index);
-            let mut draws = Draws::new(simd, whole.transport(simd)?, baseline, random)?;
-            draws.run_for_variance(simd, ess)?
-        });
+        let (posterior, random) = (self.of_feature(simd, index)?, self.random(simd, Purpose::FeatureChains, index));
+        let ranked = Draws::new(simd, &*posterior, baseline, random)?.run_for_variance(simd, ess)?;
         Ok(VarianceSummary {
-            quantiles: [0.025, 0.5, 0.975].map(|share| ranked.quantile(share).exp()),
+            quantiles: [0.025, 0.5, 0.975].map(|probability| ranked.quantile(probability).exp()),
             mixing: ranked.mixing,
         })
     }
 
     /// Fits `family` to the features' likelihoods of their variances, whichever prior the model itself has.
     pub fn fit_family(&self, family: Family) -> Result<FamilyFit> {
-        let shared = share(family, &self.variances.curves, &self.ln_abundances, self.seed, self.job)?;
+        let shared = fit_shared_prior(family, &self.variances.curves, &self.ln_abundances, self.seed, self.job)?;
         let mut density: Vec<[f64; 2]> = (0..GRID).map(|node| [LOWEST + STEP * node as f64, 0.0]).collect();
         for prior in &shared.priors {
             let masses: Vec<f64> = density.iter().map(|&[at, _]| prior.roughly(at).exp()).collect();

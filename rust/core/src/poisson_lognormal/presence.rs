@@ -2,7 +2,13 @@
 //!
 //! Against an all-zero group the likelihood is flat down to −∞, so under a wide prior two single reads
 //! in the other group count as strong evidence. The prior is therefore multiplied, for each group, by a
-//! power of the chance that a sample holds the feature at all: `logistic(ln mean / √(1 + πσ²/8))`.
+//! power of the probability that a sample holds the feature at all:
+//!
+//! ```text
+//! p(β | σ²) ∝ N(β; 0, I) × Π_g logistic(η_g / √(1 + πσ²/8))^(h_g min(1, ½ + 2 h_g / n_g))
+//! ```
+//!
+//! Here `η_g` is the group's log mean at its mean offset, `h_g` its leverage and `n_g` its samples, or 1 with units.
 
 use fearless_simd_macros::simd;
 use rand_distr::{Distribution, StandardNormal};
@@ -15,8 +21,9 @@ use crate::random::{Purpose, stream};
 use crate::simd::*;
 use crate::special::ln_sum_exp;
 
-/// Below this log variance the chance no longer depends on it.
+/// Below this log variance the probability no longer depends on it: its logit changes by under 0.05%.
 const LEVEL_BELOW: f64 = -6.0;
+/// The antithetic pairs of draws that give the factor's mean. A judgement.
 const PRIOR_DRAWS: usize = 512;
 
 pub struct PresenceFactor {
@@ -30,8 +37,8 @@ pub struct PresenceFactor {
 impl PresenceFactor {
     #[simd]
     pub fn new<S: Simd>(simd: S, design: &Design) -> Self {
-        // A large group gets the square root, as in Jeffreys's prior for the chance, and one of up to four
-        // samples the chance itself, as in Laplace's. With the root throughout, 8% of the null p-values
+        // A large group gets the square root, as in Jeffreys's prior for the probability, and one of up to four
+        // samples the probability itself, as in Laplace's. With the root throughout, 8% of the null p-values
         // of rare features in 3 + 3 real samples fall below 0.05.
         let power = |leverage: f64, samples: usize| {
             let independent = if design.units.is_empty() { samples } else { 1 };
@@ -63,7 +70,7 @@ impl PresenceFactor {
     }
 }
 
-/// The chance of presence at each lane's variance.
+/// The probability of presence at each lane's variance.
 pub struct Presence<S: Simd> {
     steepness: Lanes<S>,
     /// The derivative of `ln steepness` by the log variance.

@@ -13,12 +13,30 @@ use crate::Result;
 use crate::random::LaneRandom;
 use crate::simd::*;
 
+// The constants of this file are judgements. They change how fast the chains mix, and not what they sample.
+
 /// Kicks are capped, so that a chain beside a steep wall is not thrown past the posterior.
 const STRONGEST_FORCE: f32 = 3.0;
 /// Where nearly every proposal is accepted, turning a little past the quarter makes successive draws fall
 /// on opposite sides. That halves the Monte Carlo variance of a mean, adds a quarter to that of a standard
 /// deviation, and leaves that of a tail quantile as it was.
 const OVERTURN: f32 = 1.25;
+const OVERTURN_ABOVE: f32 = 0.9;
+/// The acceptance rates that end the warm-up, with one step a draw and with more. Where one step is often refused,
+/// some chains stick for long; more steps free them.
+const ONE_STEP_ACCEPTANCE: f32 = 0.8;
+const ACCEPTANCE: f32 = 0.75;
+/// The warm-up has at most this many rounds, of this many draws.
+const MOST_ROUNDS: usize = 8;
+const ROUND_LENGTH: usize = 10;
+/// A round rescales each coordinate by its variance, held to this range and raised to a little less than a half,
+/// since so few draws measure it badly.
+const VARIANCES: (f32, f32) = (0.5, 4.0);
+const VARIANCE_POWER: f32 = 0.4;
+/// A long run may be one with a stuck chain, which a path of smaller steps now and then frees. Each entry is the draw
+/// after which it applies, how many draws apart, and how many times smaller the steps are. The first that fits
+/// is taken.
+const FINER_PATHS: [(usize, usize, usize); 3] = [(96, 16, 12), (96, 8, 3), (512, 2, 5)];
 
 /// Where sixteen chains stand.
 #[derive(Clone)]
@@ -36,14 +54,16 @@ pub trait Coordinates<S: Simd> {
     /// One for each coordinate.
     fn warps(&mut self) -> &mut [Warp];
 
+    /// Where the log of τ²/σ² is among the parameters, if the model has it.
+    fn place_of_ln_ratio(&self) -> Option<usize>;
+
     /// Fills in the rest of `state` from its position.
     fn locate(&mut self, simd: S, state: &mut State<S>) -> Result<()>;
 }
 
-pub struct Sampler<S: Simd, T> {
-    transport: T,
+pub struct Sampler<'a, S: Simd> {
+    transport: Box<dyn Coordinates<S> + 'a>,
     random: LaneRandom<S>,
-
     /// The gradients spent on each draw.
     steps: usize,
     /// The sine and cosine of one step's angle.
@@ -54,10 +74,10 @@ pub struct Sampler<S: Simd, T> {
     momentum: Vec<Lanes<S>>,
 }
 
-impl<S: Simd, T: Coordinates<S>> Sampler<S, T> {
+impl<'a, S: Simd> Sampler<'a, S> {
     /// Starts the chains from independent draws of the approximation, and warms them up.
     #[simd]
-    pub fn new(simd: S, mut transport: T, random: LaneRandom<S>) -> Result<Self> {
+    pub fn new(simd: S, mut transport: Box<dyn Coordinates<S> + 'a>, random: LaneRandom<S>) -> Result<Self> {
         let zeros = vec![splat(simd, 0.0); transport.warps().len()];
         let state =
             State { position: zeros.clone(), parameters: zeros.clone(), excess: zeros[0], force: zeros.clone() };
@@ -81,25 +101,23 @@ impl<S: Simd, T: Coordinates<S>> Sampler<S, T> {
 
     #[simd]
     fn warm_up(&mut self, simd: S) -> Result<()> {
-        const LENGTH: usize = 10;
         self.run(simd, 1)?;
         let mut acceptance = self.run(simd, 3)?.0;
-        if acceptance > 0.9 {
+        if acceptance > OVERTURN_ABOVE {
             self.turn = (OVERTURN * FRAC_PI_2).sin_cos();
         }
-        for _ in 0..8 {
-            // Where one step is often refused, some chains stick for long; more steps free them.
-            if acceptance > if self.steps == 1 { 0.8 } else { 0.75 } {
+        for _ in 0..MOST_ROUNDS {
+            if acceptance > if self.steps == 1 { ONE_STEP_ACCEPTANCE } else { ACCEPTANCE } {
                 break;
             }
             self.steps += self.steps.div_ceil(2);
             self.turn = (FRAC_PI_2 / self.steps as f32).sin_cos();
             let moments;
-            (acceptance, moments) = self.run(simd, LENGTH)?;
+            (acceptance, moments) = self.run(simd, ROUND_LENGTH)?;
             for (k, [mean, square]) in moments.into_iter().enumerate() {
-                let spread = (square - mean * mean).clamp(0.5, 4.0).powf(0.4);
-                self.transport.warps()[k].standardise(mean, spread);
-                self.state.position[k] = (self.state.position[k] - mean) / spread;
+                let sd = (square - mean * mean).clamp(VARIANCES.0, VARIANCES.1).powf(VARIANCE_POWER);
+                self.transport.warps()[k].standardise(mean, sd);
+                self.state.position[k] = (self.state.position[k] - mean) / sd;
             }
             self.transport.locate(simd, &mut self.state)?;
         }
@@ -109,13 +127,13 @@ impl<S: Simd, T: Coordinates<S>> Sampler<S, T> {
     /// The mean acceptance, and the first two moments of each coordinate.
     #[simd]
     fn run(&mut self, simd: S, length: usize) -> Result<(f32, Vec<[f32; 2]>)> {
-        let share = 1.0 / (length * LANES) as f32;
+        let weight = 1.0 / (length * LANES) as f32;
         let (mut acceptance, mut moments) = (0.0, vec![[0.0; 2]; self.momentum.len()]);
         for _ in 0..length {
-            acceptance += share * exp(self.advance(simd)?.max_precise(-50.0).min(0.0)).reduce_sum();
+            acceptance += weight * exp(self.advance(simd)?.max_precise(-50.0).min(0.0)).reduce_sum();
             for ([mean, square], &position) in moments.iter_mut().zip(&self.state.position) {
-                *mean += share * position.reduce_sum();
-                *square += share * (position * position).reduce_sum();
+                *mean += weight * position.reduce_sum();
+                *square += weight * (position * position).reduce_sum();
             }
         }
         Ok((acceptance, moments))
@@ -125,13 +143,9 @@ impl<S: Simd, T: Coordinates<S>> Sampler<S, T> {
     #[simd]
     pub fn advance(&mut self, simd: S) -> Result<Lanes<S>> {
         self.draws += 1;
-        // A run this long may be one with a stuck chain, which a path of smaller steps now and then frees.
-        let finer = match self.draws {
-            97.. if self.draws.is_multiple_of(16) => 12,
-            97.. if self.draws.is_multiple_of(8) => 3,
-            513.. if self.draws.is_multiple_of(2) => 5,
-            _ => 1,
-        };
+        let is_due =
+            |&&(after, every, _): &&(usize, usize, usize)| self.draws > after && self.draws.is_multiple_of(every);
+        let finer = FINER_PATHS.iter().find(is_due).map_or(1, |&(.., times)| times);
         let steps = finer * self.steps;
         let (sine, cosine) = if finer > 1 { (FRAC_PI_2 / steps as f32).sin_cos() } else { self.turn };
         // With this kick, tan(angle / 2), a step is exact for a normal density at any place.

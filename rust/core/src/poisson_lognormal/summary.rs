@@ -2,8 +2,9 @@
 
 use fearless_simd_macros::simd;
 
+use super::feature_posterior::FeaturePosterior;
 use super::laplace::Hypothesis;
-use super::sampler::{Coordinates, Sampler};
+use super::sampler::Sampler;
 use crate::centring::Shift;
 use crate::diagnostics::{Mixing, Ranked, unranked_ess};
 use crate::linalg::dot as dot_product;
@@ -11,12 +12,23 @@ use crate::random::LaneRandom;
 use crate::simd::*;
 use crate::{Matrix, Result};
 
+/// The limit that Vehtari et al. (2021) recommend.
+const HIGHEST_R_HAT: f64 = 1.01;
+
+// The constants below are all judgements.
+
 /// Above this two-sided p-value the draws give it well enough; below, the tail is integrated.
 const INTEGRATE_BELOW: f64 = 0.25;
-const HIGHEST_R_HAT: f64 = 1.01;
 /// The chains give up at this many draws for each effective one that was asked for.
 const PATIENCE: f64 = 40.0;
+/// The fewest draws of a chain.
 const SHORTEST: usize = 16;
+/// The variance needs an effective sample size of one in this many of the contrasts'.
+const VARIANCE_DISCOUNT: f64 = 3.0;
+/// The ESS without ranks must pass its target by this factor before ranks are worth computing.
+const UNRANKED_MARGIN: f64 = 1.03;
+/// A run that falls short grows by this factor more than it lacks, and at most doubles.
+const GROWTH_MARGIN: f64 = 1.05;
 
 /// One contrast of one feature, on the natural log scale.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -71,8 +83,9 @@ impl Contrasts {
 }
 
 /// One feature's draws of some contrasts and of its log variance, chains interleaved.
-pub struct Draws<'a, S: Simd, T> {
-    sampler: Sampler<S, T>,
+pub struct Draws<'a, S: Simd> {
+    sampler: Sampler<'a, S>,
+    place_of_ln_ratio: Option<usize>,
     contrasts: &'a [Contrasts],
     /// Measured from the feature's anchor.
     pub of_contrasts: Vec<Vec<f32>>,
@@ -83,12 +96,27 @@ pub struct Draws<'a, S: Simd, T> {
     sums: Vec<Lanes<S>>,
 }
 
-impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
+impl<'a, S: Simd> Draws<'a, S> {
     #[simd]
-    pub fn new(simd: S, transport: T, contrasts: &'a [Contrasts], random: LaneRandom<S>) -> Result<Self> {
-        let (sampler, of_contrasts) = (Sampler::new(simd, transport, random)?, vec![Vec::new(); contrasts.len()]);
+    pub fn new(
+        simd: S,
+        posterior: &'a dyn FeaturePosterior<S>,
+        contrasts: &'a [Contrasts],
+        random: LaneRandom<S>,
+    ) -> Result<Self> {
+        let coordinates = posterior.coordinates(simd)?;
+        let place_of_ln_ratio = coordinates.place_of_ln_ratio();
+        let (sampler, of_contrasts) = (Sampler::new(simd, coordinates, random)?, vec![Vec::new(); contrasts.len()]);
         let sums = vec![splat(simd, 0.0); contrasts[0].rows.width()];
-        Ok(Self { sampler, contrasts, of_contrasts, of_ln_variance: Vec::new(), of_ln_ratio: Vec::new(), sums })
+        Ok(Self {
+            sampler,
+            place_of_ln_ratio,
+            contrasts,
+            of_contrasts,
+            of_ln_variance: Vec::new(),
+            of_ln_ratio: Vec::new(),
+            sums,
+        })
     }
 
     /// The draws in each chain.
@@ -113,8 +141,8 @@ impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
             self.sampler.advance(simd)?;
             let (ln_variance, coefficients) = self.sampler.state.parameters.split_last().expect("there is a variance");
             self.of_ln_variance.extend_from_slice(ln_variance.as_slice());
-            if let Some(ln_ratio) = coefficients[self.contrasts[0].rows.width()..].last() {
-                self.of_ln_ratio.extend_from_slice(ln_ratio.as_slice());
+            if let Some(place) = self.place_of_ln_ratio {
+                self.of_ln_ratio.extend_from_slice(coefficients[place].as_slice());
             }
             for (sum, &coefficient) in self.sums.iter_mut().zip(coefficients) {
                 *sum += coefficient;
@@ -159,8 +187,8 @@ impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
         loop {
             self.extend(simd, length)?;
             let quick = self.of_contrasts.iter().map(|draws| unranked_ess(simd, draws, LANES));
-            let mut shortfall =
-                1.03 * ess / quick.fold(3.0 * unranked_ess(simd, &self.of_ln_variance, LANES), f64::min);
+            let mut shortfall = UNRANKED_MARGIN * ess
+                / quick.fold(VARIANCE_DISCOUNT * unranked_ess(simd, &self.of_ln_variance, LANES), f64::min);
             if shortfall <= 1.0 || length == longest {
                 let ranked = self.rank(simd);
                 let lack = |mixing: Mixing| (ess / mixing.ess).max((mixing.r_hat - 1.0) / (HIGHEST_R_HAT - 1.0));
@@ -169,7 +197,7 @@ impl<'a, S: Simd, T: Coordinates<S>> Draws<'a, S, T> {
                     return Ok(ranked);
                 }
             }
-            length = even(length as f64 * (1.05 * shortfall).min(2.0)).min(longest);
+            length = even(length as f64 * (GROWTH_MARGIN * shortfall).min(2.0)).min(longest);
         }
     }
 }
@@ -181,15 +209,13 @@ pub fn median(draws: &mut [f32]) -> Option<f64> {
 }
 
 /// Summarises the draws of one contrast. The error of the common shift widens them about their mean.
-/// `ln_tail(hypothesis, side)` integrates the probability below a target if `side` is 1, and above it if that is
-/// −1. If it is only `approximate`, it is scaled to agree with the draws where they stop counting.
+/// A tail that is only approximate is scaled to agree with the draws where they stop counting.
 #[simd]
 pub fn effect<S: Simd>(
     simd: S,
+    posterior: &dyn FeaturePosterior<S>,
     null: &Hypothesis,
     ranked: &Ranked,
-    approximate: bool,
-    mut ln_tail: impl FnMut(&Hypothesis, f64) -> Result<f64>,
 ) -> Result<Effect> {
     let (target, count) = (null.target[0], ranked.sorted.len() as f64);
     let (mean, variance) = moments(simd, &ranked.sorted);
@@ -202,11 +228,12 @@ pub fn effect<S: Simd>(
     let side = if below < 0.5 { 1.0 } else { -1.0 };
     let ln_p_value = if counted > INTEGRATE_BELOW {
         counted.ln()
-    } else if approximate {
-        let landmark = Hypothesis { target: vec![widened(0.5 - side * (1.0 - INTEGRATE_BELOW) / 2.0)], ..*null };
-        (INTEGRATE_BELOW.ln() + ln_tail(null, side)? - ln_tail(&landmark, side)?).min(0.0)
+    } else if posterior.has_exact_tails() {
+        (2f64.ln() + posterior.ln_tail(simd, null, side)?).min(0.0)
     } else {
-        (2f64.ln() + ln_tail(null, side)?).min(0.0)
+        let landmark = Hypothesis { target: vec![widened(0.5 - side * (1.0 - INTEGRATE_BELOW) / 2.0)], ..*null };
+        (INTEGRATE_BELOW.ln() + posterior.ln_tail(simd, null, side)? - posterior.ln_tail(simd, &landmark, side)?)
+            .min(0.0)
     };
     let [lower, upper] = [0.025, 0.975].map(|probability| widened(probability) - target);
     Ok(Effect { mean: mean - target, sd, lower, upper, ln_p_value, mixing: ranked.mixing })

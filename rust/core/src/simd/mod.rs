@@ -40,6 +40,12 @@ pub fn splat<S: Simd>(simd: S, value: f32) -> Lanes<S> {
     Lanes::splat(simd, value)
 }
 
+/// The mean of the lanes.
+#[inline(always)]
+pub fn lane_mean<S: Simd>(lanes: Lanes<S>) -> f32 {
+    lanes.reduce_sum() / LANES as f32
+}
+
 /// Lane `l` of result `k` is `table[starts[l] + k]`. Four loads and a transpose beat hardware gathers.
 #[inline(always)]
 pub fn gather_four<S: Simd>(table: &[f32], starts: u32x16<S>) -> [Lanes<S>; 4] {

@@ -2,9 +2,8 @@
 
 use fearless_simd_macros::simd;
 
-use super::Spread;
 use crate::design::Design;
-use crate::poisson_lognormal::feature::{Evaluation, Feature};
+use crate::poisson_lognormal::feature::{Evaluation, Feature, VarianceComponents};
 use crate::simd::*;
 
 /// The intercepts' part of a normal expansion; empty without units.
@@ -19,9 +18,9 @@ pub struct Intercepts<S: Simd> {
 
 impl<S: Simd> Intercepts<S> {
     #[inline(always)]
-    pub fn new(simd: S, feature: &Feature, spread: &Spread<S>) -> Self {
+    pub fn new(simd: S, feature: &Feature, variances: &VarianceComponents<S>) -> Self {
         let (units, zero) = (feature.shared.design.units.len(), Wide::splat(simd, 0.0));
-        let precision = Wide::widen(exp(-spread.ln_between));
+        let precision = Wide::widen(exp(-variances.ln_between));
         Self { precision, curvatures: vec![zero; units], couplings: vec![zero; units * feature.width()] }
     }
 
@@ -51,9 +50,9 @@ impl<S: Simd> Intercepts<S> {
                     *sum = weight.scale_add(entry, *sum);
                 }
             }
-            let (total, pull) = (own + self.precision, at[unit] * self.precision);
+            let (total, prior_slope) = (own + self.precision, at[unit] * self.precision);
             let (variance, slope) =
-                (Wide::splat(simd, 1.0) / total, Wide::widen(evaluation.gradient[width + unit]) - pull);
+                (Wide::splat(simd, 1.0) / total, Wide::widen(evaluation.gradient[width + unit]) - prior_slope);
             (self.curvatures[unit], steps[unit]) = (own, slope * variance);
             for i in (0..width).rev() {
                 let scaled = coupling[i] * variance;
@@ -64,7 +63,7 @@ impl<S: Simd> Intercepts<S> {
                 coupling[i] = scaled;
             }
             gain += steps[unit] * slope * 0.5;
-            ln_integral += (Wide::widen(ln((self.precision * variance).narrow())) - at[unit] * pull) * 0.5;
+            ln_integral += (Wide::widen(ln((self.precision * variance).narrow())) - at[unit] * prior_slope) * 0.5;
         }
         (ln_integral + gain, gain)
     }

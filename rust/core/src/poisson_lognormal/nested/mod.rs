@@ -1,6 +1,7 @@
 //! Random intercepts for subjects, pairs or cages.
 //!
 //! ```text
+//! y_ij ~ Poisson(exp(z_ij + offset_j))
 //! z_ij ~ N(x_jᵀ β_i + u_is, σ_i²) for sample j of unit s,   u_is ~ N(0, τ_i²)
 //! ```
 //!
@@ -8,37 +9,27 @@
 //! Both are handled through a *scale* and the log *ratio*, which the data inform almost independently.
 
 mod intercepts;
+mod posterior;
 mod surface;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub use intercepts::Intercepts;
-use surface::{RATIO, Surface, Surveyor, Whole};
+use posterior::NestedPosterior;
+use surface::{RATIO, Surface, Surveyor};
 
-use super::feature::{Feature, Shared};
-use super::hierarchy::share;
+use super::feature::{Feature, Shared, VarianceComponents};
+use super::hierarchy::fit_shared_prior;
 use super::marginal::{HIGHEST, Marginal, TabulatedPrior};
 use super::variances::Variances;
-use super::{Family, Model, VariancePrior, families::LOWEST};
+use super::{Family, Model, VariancePrior, variance_prior::LOWEST};
 use crate::error::require;
 use crate::simd::*;
 use crate::{Counts, Job, Result};
 
-/// The logs of σ², of τ² and of their sum in each lane.
-#[derive(Clone, Copy)]
-pub struct Spread<S: Simd> {
-    pub ln_within: Lanes<S>,
-    pub ln_between: Lanes<S>,
-    pub ln_total: Lanes<S>,
-}
-
-impl<S: Simd> Spread<S> {
-    /// For independent samples.
-    #[inline(always)]
-    pub fn plain(ln_variance: Lanes<S>) -> Self {
-        let ln_between = splat(ln_variance.token(), LOWEST as f32);
-        Self { ln_within: ln_variance, ln_between, ln_total: ln_variance }
-    }
-}
+/// The ratio's prior before its trend is known is logistic in the log, with this scale. A judgement.
+const VAGUE_SCALE: f64 = 2.0;
 
 /// The mean number of samples in a unit. The scale is `ln σ² + ln(1 + size × τ²/σ²) / size`: in a balanced
 /// normal model, the mean log eigenvalue of the samples' covariance.
@@ -47,10 +38,10 @@ pub struct UnitSize(f32);
 
 impl UnitSize {
     #[inline(always)]
-    fn spread<S: Simd>(self, scale: Lanes<S>, ln_ratio: Lanes<S>) -> Spread<S> {
+    fn variances<S: Simd>(self, scale: Lanes<S>, ln_ratio: Lanes<S>) -> VarianceComponents<S> {
         let ratio = exp(ln_ratio);
         let ln_within = ln(ratio.mul_add(self.0, 1.0)).mul_add(-1.0 / self.0, scale);
-        Spread { ln_within, ln_between: ln_within + ln_ratio, ln_total: ln_within + ln(ratio + 1.0) }
+        VarianceComponents { ln_within, ln_between: ln_within + ln_ratio, ln_total: ln_within + ln(ratio + 1.0) }
     }
 }
 
@@ -79,26 +70,26 @@ impl Units {
         )?;
         let shared = Shared::new(model, &model.units);
         let size = UnitSize(counts.width() as f32 / shared.design.units.len() as f32);
-        let vague = TabulatedPrior::from_fn(LOWEST, HIGHEST, |ln_ratio| -2.0 * (ln_ratio / 4.0).cosh().ln());
+        let vague =
+            TabulatedPrior::from_fn(LOWEST, HIGHEST, |ln_ratio| -2.0 * (ln_ratio / (2.0 * VAGUE_SCALE)).cosh().ln());
         let surfaces = job.stage("surveying units", counts.height(), |index| {
             let (feature, total_prior) = (Feature::new(&shared, job, counts.row(index)), &plain.priors[index]);
             let surveyor = Surveyor { feature: &feature, size, total_prior, ratio_prior: &vague };
             dispatch!(simd => surveyor.first(simd, Marginal::new(simd, &plain.curves[index], total_prior).quantile(0.5)))
         })?;
         let curves: Vec<_> = surfaces.iter().map(|surface| surface.curves[RATIO].clone()).collect();
-        let ratio_priors = share(Family::Trend, &curves, ln_abundances, seed, job)?.priors;
+        let ratio_priors = fit_shared_prior(Family::Trend, &curves, ln_abundances, seed, job)?.priors;
         Ok(Self { shared, size, surfaces, ratio_priors })
     }
 
-    #[inline(always)]
-    pub fn whole<'a, S: Simd>(
+    /// The posterior of the feature with this index. `feature` must be built on `self.shared`.
+    pub fn posterior<'a, S: Simd>(
         &'a self,
         simd: S,
         index: usize,
-        feature: &'a Feature<'a>,
+        feature: Feature<'a>,
         total_prior: &'a TabulatedPrior,
-    ) -> Result<Whole<'a, S>> {
-        let surveyor = Surveyor { feature, size: self.size, total_prior, ratio_prior: &self.ratio_priors[index] };
-        Whole::new(simd, surveyor, &self.surfaces[index])
+    ) -> Result<NestedPosterior<'a, S>> {
+        NestedPosterior::new(simd, feature, self.size, [total_prior, &self.ratio_priors[index]], &self.surfaces[index])
     }
 }

@@ -6,42 +6,45 @@
 
 use fearless_simd_macros::simd;
 
-use super::feature::{Evaluation, Feature};
-use super::laplace::Laplace;
-use super::marginal::{Marginal, TabulatedPrior};
-use super::sampler::{Coordinates, State};
-use super::warp::{PROFILE, Warp, Warped};
 use crate::Result;
 use crate::families::poisson_lognormal::laplace::{GRADIENT, VALUE};
 use crate::linalg::{add_scaled, dot as dot_product};
+use crate::poisson_lognormal::axis::Axis;
+use crate::poisson_lognormal::feature::{Evaluation, Feature, VarianceComponents};
+use crate::poisson_lognormal::laplace::{Laplace, MIDDLE};
+use crate::poisson_lognormal::marginal::{Marginal, TabulatedPrior};
+use crate::poisson_lognormal::sampler::{Coordinates, State};
+use crate::poisson_lognormal::warp::{PROFILE, Warp};
 use crate::simd::*;
+
+// The constants of this file are all judgements. They change how fast the chains mix, and not what they sample.
 
 /// [`Noise`] levels off this many standard deviations from its mean.
 const LEVEL_OFF: f32 = 6.0;
 /// An axis is warped if the log density's third derivative along it is about this large.
 const NOTABLE_SKEW: f32 = 0.1;
-/// The lane of a [`Laplace`] fit that holds the middle variance.
-const MIDDLE: usize = LANES / 2;
+/// The least part of a cell's variance that is taken as Poisson's.
+const LEAST_POISSON_FRACTION: f32 = 0.01;
+/// Added to the variance of the noise, which a common σ leaves near zero.
+const LEAST_NOISE_VARIANCE: f32 = 0.01;
+/// The ridges of a quadratic's linear and square terms.
+const LINEAR_RIDGE: f32 = 0.01;
+const SQUARE_RIDGE: f32 = 0.3;
 
-struct Axis {
-    direction: Vec<f32>,
-    /// A quadratic in the noise.
-    ln_length: [f32; 3],
-}
+/// The coefficients of a quadratic in the noise.
+type Quadratic = [f32; 3];
 
 pub struct Transport<'a, S: Simd> {
     feature: &'a Feature<'a>,
     prior: &'a TabulatedPrior,
     warps: Vec<Warp>,
-    /// For each coefficient, a quadratic in the noise.
-    origin: Vec<[f32; 3]>,
-    axes: Vec<Axis>,
+    /// One for each coefficient.
+    origin: Vec<Quadratic>,
+    axes: Vec<Axis<S, Quadratic>>,
     noise: Noise,
     /// Near the top of the log density.
     level: f64,
     evaluation: Evaluation<S>,
-    /// The latest point's distance along each axis, and that distance's derivatives.
-    along: Vec<Warped<S>>,
 }
 
 /// The log of a typical cell's variance, lognormal and Poisson together, in standard units. The
@@ -56,9 +59,9 @@ impl Noise {
     #[inline(always)]
     fn new<S: Simd>(poisson: f32, strata: Lanes<S>) -> Self {
         let logs = ln(exp(strata) + poisson);
-        let mean = logs.reduce_sum() / LANES as f32;
-        let variance = ((logs - mean) * (logs - mean)).reduce_sum() / LANES as f32;
-        Self { poisson, mean, per_sd: (variance + 0.01).sqrt().recip() }
+        let mean = lane_mean(logs);
+        let variance = lane_mean((logs - mean) * (logs - mean));
+        Self { poisson, mean, per_sd: (variance + LEAST_NOISE_VARIANCE).sqrt().recip() }
     }
 
     /// Its value and its derivative by the log variance.
@@ -86,15 +89,16 @@ impl<'a, S: Simd> Transport<'a, S> {
         let noise = Noise::new(feature.poisson_variance, laplace.ln_variance);
         let strata = noise.at(laplace.ln_variance).0;
         let variance = if feature.shared.overdispersed { laplace.ln_variance[MIDDLE].exp() } else { 0.0 };
-        // A cell's third derivative is about its second, times the share of its variance that is Poisson's.
+        // A cell's third derivative is about its second, times the part of its variance that is Poisson's.
         let skew = |(group, curvature): (&crate::design::Group, &Lanes<S>)| {
-            curvature[MIDDLE] * (1.0 - variance * curvature[MIDDLE] / group.samples.len() as f32).max(0.01)
+            curvature[MIDDLE]
+                * (1.0 - variance * curvature[MIDDLE] / group.samples.len() as f32).max(LEAST_POISSON_FRACTION)
         };
         let skews: Vec<f32> = design.groups.iter().zip(&laplace.curvatures).map(skew).collect();
 
         let mut evaluation = Evaluation::new(simd, feature);
         let (mut axes, mut warps, mut point) = (Vec::new(), Vec::new(), vec![zero; feature.width()]);
-        let level = laplace.height.lane(MIDDLE);
+        let level = laplace.ln_density.lane(MIDDLE);
         for direction in directions(feature, laplace, &skews) {
             let (mut precision, mut skew) = (splat(simd, dot_product(&direction, &direction) as f32), 0.0);
             for ((row, curvature), group_skew) in design.rows.rows().zip(&laplace.curvatures).zip(&skews) {
@@ -107,28 +111,27 @@ impl<'a, S: Simd> Transport<'a, S> {
                 for ((point, best), &entry) in point.iter_mut().zip(&laplace.best).zip(&direction) {
                     *point = Lanes::load_array(simd, PROFILE).mul_add(entry as f32, best.lane(MIDDLE) as f32);
                 }
-                feature.evaluate::<S, VALUE>(
-                    simd,
-                    &point,
-                    splat(simd, laplace.ln_variance[MIDDLE]),
-                    &mut evaluation,
-                )?;
+                let variances = VarianceComponents::plain(splat(simd, laplace.ln_variance[MIDDLE]));
+                feature.evaluate::<S, VALUE>(simd, &point, &variances, &mut evaluation)?;
                 warp = Warp::with_profile((evaluation.value - level).narrow().to_array());
             }
             warps.push(warp);
             let direction = direction.iter().map(|&entry| entry as f32).collect();
-            axes.push(Axis { direction, ln_length: fit_quadratic(strata, ln(precision) * -0.5) });
+            axes.push(Axis::new(simd, direction, fit_quadratic(strata, ln(precision) * -0.5)));
         }
         warps.push(variance_warp);
         let origin = laplace.best.iter().map(|best| fit_quadratic(strata, best.narrow())).collect();
-        let along = vec![Warped { value: zero, stretch: zero, bend: zero }; feature.width()];
-        Ok(Self { feature, prior, warps, origin, axes, noise, level, evaluation, along })
+        Ok(Self { feature, prior, warps, origin, axes, noise, level, evaluation })
     }
 }
 
 impl<S: Simd> Coordinates<S> for Transport<'_, S> {
     fn warps(&mut self) -> &mut [Warp] {
         &mut self.warps
+    }
+
+    fn place_of_ln_ratio(&self) -> Option<usize> {
+        None
     }
 
     #[simd]
@@ -140,42 +143,40 @@ impl<S: Simd> Coordinates<S> for Transport<'_, S> {
         let (t, t_slope) = self.noise.at(ln_variance.value);
         last[0] = ln_variance.value;
 
-        let (mut excess, mut jacobian) = (x * x * 0.5, ln_variance.stretch);
+        let (mut excess, mut jacobian) = (x * x * 0.5, ln_variance.jacobian);
         for (coefficient, &origin) in coefficients.iter_mut().zip(&self.origin) {
             *coefficient = polynomial(t, origin);
         }
-        for (k, (axis, along)) in self.axes.iter().zip(&mut self.along).enumerate() {
-            let (position, length) = (state.position[k], exp(polynomial(t, axis.ln_length)));
-            let warped = self.warps[k].at(position);
-            *along = Warped { value: warped.value * length, stretch: warped.stretch * length, ..warped };
+        for (k, axis) in self.axes.iter_mut().enumerate() {
+            let position = state.position[k];
+            axis.advance(self.warps[k].at(position), exp(polynomial(t, axis.ln_length)), coefficients);
             excess = (position * position).mul_add(0.5, excess);
-            jacobian *= along.stretch;
+            jacobian *= axis.distance.jacobian;
             // One logarithm serves several axes, but not so many that their product could overflow.
             if k % 8 == 7 {
                 excess += ln(std::mem::replace(&mut jacobian, splat(simd, 1.0)));
             }
-            for (coefficient, &entry) in coefficients.iter_mut().zip(&axis.direction) {
-                *coefficient = along.value.mul_add(entry, *coefficient);
-            }
         }
         let held = ln_variance.value.max(self.prior.low as f32).min(self.prior.high as f32);
-        self.feature.evaluate::<S, GRADIENT>(simd, coefficients, held, &mut self.evaluation)?;
+        self.feature.evaluate::<S, GRADIENT>(
+            simd,
+            coefficients,
+            &VarianceComponents::plain(held),
+            &mut self.evaluation,
+        )?;
         let (ln_prior, prior_slope) = self.prior.at(held);
         excess += (self.evaluation.value - self.level).narrow() + ln_prior + ln(jacobian);
         state.excess = held.simd_eq(ln_variance.value).select(excess, splat(simd, f32::NEG_INFINITY));
 
         let mut by_t = zero;
-        for (k, (axis, along)) in self.axes.iter().zip(&self.along).enumerate() {
-            let mut slope = zero;
-            for (gradient, &entry) in self.evaluation.gradient.iter().zip(&axis.direction) {
-                slope = gradient.mul_add(entry, slope);
-            }
-            state.force[k] = slope.mul_add(along.stretch, along.bend + state.position[k]);
+        for (k, axis) in self.axes.iter().enumerate() {
+            let (force, by_ln_length) = axis.derivatives(simd, &self.evaluation.gradient, state.position[k]);
+            state.force[k] = force;
             by_t = self.evaluation.gradient[k].mul_add(quadratic_slope(t, self.origin[k]), by_t);
-            by_t = slope.mul_add(along.value, 1.0).mul_add(quadratic_slope(t, axis.ln_length), by_t);
+            by_t = by_ln_length.mul_add(quadratic_slope(t, axis.ln_length), by_t);
         }
         let by_ln_variance = by_t.mul_add(t_slope, self.evaluation.by_ln_variance + prior_slope);
-        state.force[width] = by_ln_variance.mul_add(ln_variance.stretch, ln_variance.bend + x);
+        state.force[width] = ln_variance.force(by_ln_variance, x);
         Ok(())
     }
 }
@@ -202,19 +203,19 @@ fn directions<S: Simd>(feature: &Feature, laplace: &Laplace<S>, skews: &[f32]) -
 }
 
 #[inline(always)]
-fn quadratic_slope<S: Simd>(t: Lanes<S>, [_, linear, square]: [f32; 3]) -> Lanes<S> {
+fn quadratic_slope<S: Simd>(t: Lanes<S>, [_, linear, square]: Quadratic) -> Lanes<S> {
     t.mul_add(2.0 * square, linear)
 }
 
 /// The least-squares quadratic through `values` at `nodes`; flatter where the nodes are too close to tell.
 #[inline(always)]
-fn fit_quadratic<S: Simd>(nodes: Lanes<S>, values: Lanes<S>) -> [f32; 3] {
-    let (middle, mean) = (nodes.reduce_sum() / LANES as f32, values.reduce_sum() / LANES as f32);
+fn fit_quadratic<S: Simd>(nodes: Lanes<S>, values: Lanes<S>) -> Quadratic {
+    let (middle, mean) = (lane_mean(nodes), lane_mean(values));
     let (line, values) = (nodes - middle, values - mean);
-    let spread = (line * line).reduce_sum();
-    let (lean, mean_square) = ((line * line * line).reduce_sum() / (spread + 1e-6), spread / LANES as f32);
-    let bowl = line.mul_sub(line - lean, mean_square);
-    let square = (bowl * values).reduce_sum() / ((bowl * bowl).reduce_sum() + 0.3);
-    let linear = (line * values).reduce_sum() / (spread + 0.01) - square * lean;
+    let squares = (line * line).reduce_sum();
+    let (skew, mean_square) = ((line * line * line).reduce_sum() / (squares + 1e-6), squares / LANES as f32);
+    let parabola = line.mul_sub(line - skew, mean_square);
+    let square = (parabola * values).reduce_sum() / ((parabola * parabola).reduce_sum() + SQUARE_RIDGE);
+    let linear = (line * values).reduce_sum() / (squares + LINEAR_RIDGE) - square * skew;
     [mean - square * mean_square + middle * (square * middle - linear), linear - 2.0 * square * middle, square]
 }

@@ -25,20 +25,28 @@ pub enum Family {
     InverseGamma,
     /// The mean of `ln σ²` ~ U(−30, 30), its precision ~ U(0, 100000).
     Lognormal,
-    /// A skewed logistic distribution of `ln σ²` whose place, spread and skew are polynomials in abundance.
+    /// A skewed logistic distribution of `ln σ²` whose location, scale and skew are polynomials in abundance:
+    ///
+    /// ```text
+    /// p(ln σ²) ∝ e^(a x) / (1 + e^x)³,   x = (ln σ² − mode) / scale + ln(a / (3 − a))
+    /// mode = P₄(t),   scale = √(e^(2 P₂(t)) + ¼),   a = 3 logistic(P₁(t))
+    /// ```
+    ///
+    /// Each `Pₖ` is a Legendre series of degree `k`, and `t` runs from −1 at the rarest feature to 1 at the commonest.
     Trend,
 }
 
-/// `ln σ²` at the lowest node of a shared prior.
+/// `ln σ²` at the lowest node of a shared prior, where σ is 6e-6. A judgement.
 pub const LOWEST: f64 = -24.0;
 pub const STEP: f64 = (HIGHEST - LOWEST) / (GRID - 1) as f64;
 /// The least standard deviation of `ln σ²` that the grid resolves. The gamma of shape 50 has this one too.
 const NARROWEST: f64 = 0.14;
 /// The trend is never surer of a variance than about five more samples would make it. Among rare features
-/// it would otherwise be, because the abundance that it follows comes from the same few counts.
-const LEAST_TREND_SPREAD: f64 = 0.5;
+/// it would otherwise be, because the abundance that it follows comes from the same few counts. A judgement.
+const LEAST_TREND_SCALE: f64 = 0.5;
 
-/// The names and the normal priors (mean, sd) of the trend's Legendre coefficients.
+/// The names and the normal priors (mean, sd) of the trend's Legendre coefficients: those of the location (place),
+/// the log scale (spread) and the skew. The priors are judgements, which shrink higher degrees more.
 const TREND: [(&str, f64, f64); 10] = [
     ("place_0", -1.0, 4.0),
     ("place_1", 0.0, 2.0),
@@ -96,15 +104,15 @@ impl Family {
     /// Fills `masses` with the probability of each node of the grid; `abundance` runs from −1 to 1.
     #[fearless_simd_macros::simd]
     pub(super) fn tabulate<S: Simd>(self, simd: S, parameters: &[f64], abundance: f64, masses: &mut [f32]) {
-        let (place, per_unit, shapes) = match self {
+        let (location, per_unit, shapes) = match self {
             Self::Gamma => ((parameters[0] / parameters[1]).ln(), 1.0, [parameters[0], 0.0]),
             Self::InverseGamma => ((parameters[1] / parameters[0]).ln(), -1.0, [parameters[0], 0.0]),
             Self::Lognormal => (parameters[0], parameters[1].sqrt().min(1.0 / NARROWEST), [0.0; 2]),
             Self::Trend => {
-                let spread = legendre(&parameters[5..8], abundance).exp().hypot(LEAST_TREND_SPREAD);
+                let scale = legendre(&parameters[5..8], abundance).exp().hypot(LEAST_TREND_SCALE);
                 let left = 3.0 * logistic(legendre(&parameters[8..], abundance));
                 let mode = (left / (3.0 - left)).ln();
-                (legendre(&parameters[..5], abundance) - mode * spread, 1.0 / spread, [left, 3.0 - left])
+                (legendre(&parameters[..5], abundance) - mode * scale, 1.0 / scale, [left, 3.0 - left])
             }
         };
         let [left, right] = shapes.map(|shape| shape as f32);
@@ -112,7 +120,7 @@ impl Family {
         let mut top = splat(simd, f32::MIN);
         for (index, chunk) in chunks.iter_mut().enumerate() {
             let nodes = Lanes::from_fn(simd, |lane| (index * LANES + lane) as f32);
-            let x = nodes.mul_add((STEP * per_unit) as f32, ((LOWEST - place) * per_unit) as f32);
+            let x = nodes.mul_add((STEP * per_unit) as f32, ((LOWEST - location) * per_unit) as f32);
             let ln_density = match self {
                 Self::Gamma | Self::InverseGamma => Exponential::of(x).minus_linear * -left,
                 Self::Lognormal => x * x * -0.5,
