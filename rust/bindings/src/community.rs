@@ -74,6 +74,6 @@ impl Gower {
         run: Run,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         let (vectors, sources) = (matrix(&vectors)?, sources.as_slice()?);
-        Ok(exec::run(py, &run, |job| self.0.rearranged(&vectors, sources, job))?.into_pyarray(py))
+        Ok(exec::run(py, &run, |job| self.0.permuted(&vectors, sources, job))?.into_pyarray(py))
     }
 }

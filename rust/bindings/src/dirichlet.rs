@@ -10,14 +10,14 @@ use crate::permute::{Plan, test_to_python};
 /// Log proportions or counts, with one row for each sample.
 #[derive(FromPyObject)]
 pub enum Data<'py> {
-    LnShares(PyReadonlyArray2<'py, f64>),
+    LnProportions(PyReadonlyArray2<'py, f64>),
     Counts(Sparse<'py>),
 }
 
 impl Data<'_> {
     fn compositions(&self) -> PyResult<Compositions> {
         match self {
-            Self::LnShares(array) => Compositions::from_ln_shares(matrix(array)?),
+            Self::LnProportions(array) => Compositions::from_ln_proportions(matrix(array)?),
             Self::Counts(sparse) => Compositions::from_counts(&sparse.counts()?),
         }
         .map_err(raise)

@@ -7,7 +7,7 @@ use crate::exec::{self, Run, raise};
 
 type Array<'py, T> = Bound<'py, PyArray2<T>>;
 
-/// `polyurn.latent.factor_model._Draw`: shares, distances, correlation and its eigenvalues.
+/// `polyurn.latent.factor_model._Draw`: proportions, distances, correlation and its eigenvalues.
 type Drawn<'py> = (Array<'py, f32>, Array<'py, f64>, Array<'py, f64>, Vec<f64>);
 
 #[pyfunction]
@@ -29,8 +29,8 @@ impl FactorChains {
 
     fn advance<'py>(&self, py: Python<'py>, draws: usize, sweeps: usize, run: Run) -> PyResult<Vec<Vec<Drawn<'py>>>> {
         let chains = exec::run(py, &run, |job| self.0.advance(draws, sweeps, job))?;
-        let arrays = |Draw { shares, distances, correlation, eigenvalues }| {
-            (shares.into_pyarray(py), distances.into_pyarray(py), correlation.into_pyarray(py), eigenvalues)
+        let arrays = |Draw { proportions, distances, correlation, eigenvalues }| {
+            (proportions.into_pyarray(py), distances.into_pyarray(py), correlation.into_pyarray(py), eigenvalues)
         };
         Ok(chains.into_iter().map(|draws| draws.into_iter().map(arrays).collect()).collect())
     }

@@ -1,5 +1,5 @@
 use numpy::{IntoPyArray, PyArray1};
-use polyurn_core::permute::{PermutationTest, Permutations, Shuffle};
+use polyurn_core::permute::{PermutationScheme, PermutationTest, Permutations};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -9,20 +9,21 @@ use crate::exec::{self, Run};
 #[derive(FromPyObject)]
 pub struct Plan {
     pub labels: Vec<usize>,
-    shuffle: String,
+    #[pyo3(attribute("shuffle"))]
+    scheme: String,
     indices: Vec<usize>,
     count: usize,
 }
 
 impl Plan {
     pub fn permutations(&self, interchangeable: bool, seed: u64) -> polyurn_core::Result<Permutations> {
-        let shuffle = match self.shuffle.as_str() {
-            "within" => Shuffle::Within(&self.indices),
-            "whole" => Shuffle::Whole(&self.indices),
-            "given" => Shuffle::Given(&self.indices),
-            _ => Shuffle::Free,
+        let scheme = match self.scheme.as_str() {
+            "within" => PermutationScheme::WithinUnits(&self.indices),
+            "whole" => PermutationScheme::BetweenUnits(&self.indices),
+            "given" => PermutationScheme::Given(&self.indices),
+            _ => PermutationScheme::Free,
         };
-        Permutations::new(shuffle, &self.labels, interchangeable, self.count, seed)
+        Permutations::new(scheme, &self.labels, interchangeable, self.count, seed)
     }
 }
 
@@ -35,7 +36,7 @@ pub fn test_to_python(py: Python<'_>, test: PermutationTest) -> PyResult<Bound<'
     Ok(out)
 }
 
-/// The sources of every rearrangement, one after another, and whether those are all that there are.
+/// The sources of every permutation, one after another, and whether those are all that there are.
 #[pyfunction]
 pub fn permutation_sources<'py>(py: Python<'py>, plan: Plan, run: Run) -> PyResult<(Bound<'py, PyArray1<u32>>, bool)> {
     let seed = run.seed;

@@ -1,18 +1,18 @@
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
-use polyurn_core::Error;
 use polyurn_core::bootstrap::LinearTest;
-use polyurn_core::centring::{Centring, Estimate, Shift};
+use polyurn_core::centring::{Centring, Shift};
 use polyurn_core::glm::{Family, FeatureTests, Regressions, Test};
 use polyurn_core::residuals::Residuals;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{Sparse, matrix, to_array};
-use crate::exec::{self, Run, raise};
+use crate::exec::{self, Run};
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 
-/// `polyurn.abundance.problem.Centring`: the probes and the number of voters.
+/// `polyurn.abundance.problem.Centring`: the probes and the number of leading features that the shift is
+/// estimated from.
 #[derive(FromPyObject)]
 pub struct PyCentring<'py>(PyReadonlyArray2<'py, f64>, usize);
 
@@ -65,19 +65,7 @@ pub fn common_shift<'py>(
     run: Run,
 ) -> PyResult<(Vector<'py>, Bound<'py, PyArray2<f64>>)> {
     let (table, centring, values, variances) = (table.rows()?, centring.get()?, matrix(&values)?, matrix(&variances)?);
-    if [&values, &variances].iter().any(|one| (one.height(), one.width()) != (table.height(), centring.probes.height()))
-    {
-        return Err(raise(Error::Invalid("each feature needs an estimate of each probe".into())));
-    }
-    let estimates = |row| {
-        Ok(values
-            .row(row)
-            .iter()
-            .zip(variances.row(row))
-            .map(|(&value, &variance)| Estimate { value, variance })
-            .collect())
-    };
-    let shift = exec::run(py, &run, |job| centring.shift(&table, estimates, job))?;
+    let shift = exec::run(py, &run, |job| centring.shift_from(&table, &values, &variances, job))?;
     Ok((shift.mean.into_pyarray(py), to_array(py, shift.covariance)?))
 }
 

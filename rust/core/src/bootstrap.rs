@@ -6,8 +6,11 @@ use crate::error::require;
 use crate::simd::*;
 use crate::{Job, Matrix, Result};
 
-/// The resamples in one piece of work.
+/// The resamples in one piece of work. A judgement, of speed alone.
 const BATCH: usize = 64;
+/// A residual sum of squares is at least this fraction of the total: a resample of equal residuals leaves rounding
+/// errors above and below. A judgement, of about a hundred times the rounding of an `f32`.
+const LEAST_RESIDUAL: f32 = 1e-5;
 
 /// A linear model and a hypothesis about it.
 #[derive(Debug, Clone)]
@@ -91,8 +94,7 @@ impl LinearTest {
                     tested = sum.mul_add(sum, tested);
                 }
             }
-            // A resample of equal residuals leaves rounding errors above and below.
-            let ratios = tested / (total - explained).max(total.mul_add(1e-5, 1e-30));
+            let ratios = tested / (total - explained).max(total.mul_add(LEAST_RESIDUAL, 1e-30));
             output.iter_mut().zip(ratios.to_array()).for_each(|(slot, ratio)| *slot = ratio);
         }
     }

@@ -12,38 +12,60 @@ use crate::random::{LaneRandom, Purpose, stream};
 use crate::simd::*;
 use crate::{Job, Matrix, Result, SparseRows};
 
+// The constants of this file are all judgements.
+
 /// The Bayesian bootstrap of the features that measures a mode's error has this many replicates.
 const REPLICATES: usize = 8 * LANES;
+/// The nodes of the grids on which the mode, and each replicate's, is sought.
 const SEARCH_NODES: usize = 16 * LANES;
 const BOOTSTRAP_NODES: usize = 2 * LANES;
+/// The shift rests on at least this many of the most prevalent features.
+const FEWEST_FEATURES: usize = 50;
+/// No variance is taken as below this quantile of them all, so that no very precise feature is a peak of its own.
+const LEAST_VARIANCE_QUANTILE: f64 = 0.05;
+/// The first search runs between these quantiles of the effects.
+const SEARCHED_QUANTILES: [f64; 2] = [0.02, 0.98];
+/// Later searches run where the density is at least this fraction of its peak.
+const NEAR_PEAK: f32 = 0.6;
 
 /// Which contrasts are centred, and on which features.
 #[derive(Debug, Clone)]
 pub struct Centring {
     /// The contrasts whose modes across features are taken as no change.
     pub probes: Matrix,
-    /// Only this many leading rows of the table have a say. The others may be sums of them.
+    /// The number of leading rows of the table from which the shift is estimated. The others may be sums of them.
     pub voters: usize,
 }
 
 impl Centring {
     /// Finds the shift from `estimates(row)`, which has one for each probe.
     ///
-    /// It asks the rows in over half of the samples, and at least the fifty most prevalent. A rare feature's
-    /// estimate leans on its prior, and thousands of them lean the same way when the groups differ in size or depth.
+    /// It uses the rows in over half of the samples, and at least the fifty most prevalent. A rare feature's
+    /// estimate follows its prior, and thousands of them err the same way when the groups differ in size or depth.
     pub fn shift(
         &self,
         table: &SparseRows,
         estimates: impl Fn(usize) -> Result<Vec<Estimate>> + Sync,
         job: &Job,
     ) -> Result<Shift> {
-        require((1..=table.height()).contains(&self.voters), "the voters must be rows of the table")?;
+        require(
+            (1..=table.height()).contains(&self.voters),
+            "the features that the shift is estimated from must be rows of the table",
+        )?;
         let prevalence = |row: usize| table.row(row).filter(|&(_, value)| value > 0.0).count();
         let mut prevalences: Vec<usize> = (0..self.voters).map(prevalence).collect();
         prevalences.sort_unstable();
-        let least = prevalences[self.voters.saturating_sub(50)].min(table.width() / 2 + 1);
-        let asked: Vec<usize> = (0..self.voters).filter(|&row| prevalence(row) >= least).collect();
-        Shift::new(&self.probes, &job.stage("centring", asked.len(), |item| estimates(asked[item]))?, job)
+        let least = prevalences[self.voters.saturating_sub(FEWEST_FEATURES)].min(table.width() / 2 + 1);
+        let used: Vec<usize> = (0..self.voters).filter(|&row| prevalence(row) >= least).collect();
+        Shift::new(&self.probes, &job.stage("centring", used.len(), |item| estimates(used[item]))?, job)
+    }
+
+    /// The same from a table of estimates and one of their variances, both features × probes.
+    pub fn shift_from(&self, table: &SparseRows, values: &Matrix, variances: &Matrix, job: &Job) -> Result<Shift> {
+        let fits = |matrix: &Matrix| (matrix.height(), matrix.width()) == (table.height(), self.probes.height());
+        require(fits(values) && fits(variances), "each feature needs an estimate of each probe")?;
+        let estimate = |(&value, &variance)| Estimate { value, variance };
+        self.shift(table, |row| Ok(values.row(row).iter().zip(variances.row(row)).map(estimate).collect()), job)
     }
 }
 
@@ -133,29 +155,29 @@ impl Kernel {
 impl Mode {
     #[simd]
     fn new<S: Simd>(simd: S, estimates: &[Estimate]) -> Self {
-        // No single very precise feature may be a peak of its own.
-        let finest = quantile(estimates.iter().map(|estimate| estimate.variance), 0.05).max(1e-16);
+        let finest = quantile(estimates.iter().map(|estimate| estimate.variance), LEAST_VARIANCE_QUANTILE).max(1e-16);
         let kernel = |e: &Estimate| Kernel { centre: e.value, per_sd: e.variance.max(finest).sqrt().recip() };
         let kernels: Vec<Kernel> = estimates.iter().map(kernel).collect();
-        let [low, high] = [0.02, 0.98].map(|share| quantile(estimates.iter().map(|estimate| estimate.value), share));
+        let [low, high] = SEARCHED_QUANTILES
+            .map(|probability| quantile(estimates.iter().map(|estimate| estimate.value), probability));
         let (mut low, mut high) = (low - finest.sqrt(), high + finest.sqrt());
 
-        // The second search, within the high ground that the first one found, places the peak finely.
+        // The second search, around the peak that the first one found, places the peak finely.
         let mut value = low;
         for _ in 0..2 {
             let step = (high - low) / (SEARCH_NODES - 1) as f64;
-            let mut heights = Vec::with_capacity(SEARCH_NODES);
+            let mut densities = Vec::with_capacity(SEARCH_NODES);
             for first in (0..SEARCH_NODES).step_by(LANES) {
                 let mut sum = splat(simd, 0.0);
                 for kernel in &kernels {
                     sum += kernel.on_grid(simd, low + step * first as f64, step);
                 }
-                heights.extend(sum.to_array());
+                densities.extend(sum.to_array());
             }
-            value = low + step * peak(&heights);
-            let floor = 0.6 * heights.iter().copied().fold(0.0, f32::max);
-            let first = heights.iter().position(|&height| height >= floor).unwrap_or(0);
-            let last = heights.iter().rposition(|&height| height >= floor).unwrap_or(SEARCH_NODES - 1);
+            value = low + step * peak(&densities);
+            let floor = NEAR_PEAK * densities.iter().copied().fold(0.0, f32::max);
+            let first = densities.iter().position(|&density| density >= floor).unwrap_or(0);
+            let last = densities.iter().rposition(|&density| density >= floor).unwrap_or(SEARCH_NODES - 1);
             (low, high) = (low + step * (first as f64 - 1.0), low + step * (last as f64 + 1.0));
         }
 
@@ -175,35 +197,35 @@ impl Mode {
 fn bootstrap<S: Simd>(simd: S, kernels: &[Kernel], low: f64, high: f64) -> Vec<f64> {
     let step = (high - low) / (BOOTSTRAP_NODES - 1) as f64;
     let mut random = LaneRandom::new(simd, stream(0, Purpose::Centring, 0));
-    let mut heights = vec![[splat(simd, 0.0); BOOTSTRAP_NODES]; REPLICATES / LANES];
+    let mut densities = vec![[splat(simd, 0.0); BOOTSTRAP_NODES]; REPLICATES / LANES];
     for kernel in kernels {
         let halves = [kernel.on_grid(simd, low, step), kernel.on_grid(simd, low + step * LANES as f64, step)];
         let density = [halves[0].to_array(), halves[1].to_array()];
-        for batch in &mut heights {
+        for batch in &mut densities {
             let weight = random.exponential();
-            for (height, &density) in batch.iter_mut().zip(density.as_flattened()) {
-                *height = weight.mul_add(density, *height);
+            for (sum, &density) in batch.iter_mut().zip(density.as_flattened()) {
+                *sum = weight.mul_add(density, *sum);
             }
         }
     }
-    let replicate = |index: usize| heights[index / LANES].map(|lanes| lanes[index % LANES]);
+    let replicate = |index: usize| densities[index / LANES].map(|lanes| lanes[index % LANES]);
     (0..REPLICATES).map(|index| low + step * peak(&replicate(index))).collect()
 }
 
-/// The place of the greatest height, between nodes by a parabola.
-fn peak(heights: &[f32]) -> f64 {
-    let top = (0..heights.len()).max_by(|&a, &b| heights[a].total_cmp(&heights[b])).unwrap_or(0);
-    match (top.checked_sub(1).map(|left| heights[left]), heights.get(top + 1)) {
-        (Some(left), Some(&right)) if left + right < 2.0 * heights[top] => {
-            top as f64 + f64::from((right - left) / (2.0 * (2.0 * heights[top] - left - right)))
+/// The place of the greatest density, between nodes by a parabola.
+fn peak(densities: &[f32]) -> f64 {
+    let top = (0..densities.len()).max_by(|&a, &b| densities[a].total_cmp(&densities[b])).unwrap_or(0);
+    match (top.checked_sub(1).map(|left| densities[left]), densities.get(top + 1)) {
+        (Some(left), Some(&right)) if left + right < 2.0 * densities[top] => {
+            top as f64 + f64::from((right - left) / (2.0 * (2.0 * densities[top] - left - right)))
         }
         _ => top as f64,
     }
 }
 
-fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+fn quantile(values: impl Iterator<Item = f64>, probability: f64) -> f64 {
     let mut values: Vec<f64> = values.collect();
-    let rank = (share * (values.len() - 1) as f64).round() as usize;
+    let rank = (probability * (values.len() - 1) as f64).round() as usize;
     *values.select_nth_unstable_by(rank, f64::total_cmp).1
 }
 

@@ -76,7 +76,8 @@ impl<'a> std::ops::Deref for Counts<'a> {
     }
 }
 
-/// Rows of a sparse table are too short to be worth a random stream each.
+/// Rows of a sparse table are too short to be worth a random stream each, so this many share one. A judgement; another
+/// number would change seeded results.
 const ROWS: usize = 64;
 
 impl<'a> Counts<'a> {

@@ -10,7 +10,7 @@ pub struct Group {
     /// Places in [`Design::offsets`].
     pub samples: Range<usize>,
     pub mean_offset: f64,
-    /// The group's share of the design's parameters: 1 if it has a mean of its own.
+    /// The sum of the samples' leverages: 1 if it has a mean of its own.
     pub leverage: f64,
 }
 
@@ -105,7 +105,7 @@ impl Design {
         counts
     }
 
-    /// The ridge regression of arranged log counts on the design.
+    /// The ridge regression of arranged log counts on the design. A zero counts as 1/e: a judgement, for a start.
     pub fn rough_fit(&self, counts: &[f64]) -> Vec<f64> {
         let response =
             |place: usize| if counts[place] == 0.0 { -1.0 } else { counts[place].ln() } - self.offsets[place];

@@ -9,6 +9,11 @@ use crate::Result;
 use crate::error::require;
 use crate::simd::*;
 
+/// The sort deals draws by `x / √(x² + this × variance)`, which is near their distribution function if they are normal.
+/// It falls back on the standard sort if a bucket has more than this many. Both are judgements, of speed alone.
+const BUCKET_SCALE: f32 = 2.5;
+const CROWDED: u32 = 64;
+
 /// How well several chains have mixed. Both figures are NaN if the draws are constant or not finite.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Mixing {
@@ -45,8 +50,8 @@ impl Ranked {
         }
         let bulk = Chains::new(simd, normal_scores(simd, &sorted, &places), 2 * chains);
         let (distances, places) = fold_at_median(&sorted, &places);
-        let spread = Chains::new(simd, normal_scores(simd, &distances, &places), 2 * chains);
-        Self { sorted, mixing: Mixing { ess: bulk.ess(simd), r_hat: bulk.r_hat().max(spread.r_hat()) } }
+        let folded = Chains::new(simd, normal_scores(simd, &distances, &places), 2 * chains);
+        Self { sorted, mixing: Mixing { ess: bulk.ess(simd), r_hat: bulk.r_hat().max(folded.r_hat()) } }
     }
 
     /// The quantile, interpolated linearly.
@@ -83,15 +88,15 @@ fn sort<S: Simd>(simd: S, values: &[f32]) -> (Vec<f32>, Vec<u32>) {
     let mut buckets = values.to_vec();
     map_in_place!(simd, buckets, x => x - first);
     let mean = dot(simd, &buckets, &vec![1.0 / count as f32; count]);
-    let spread = 2.5 * (dot(simd, &buckets, &buckets) / count as f32 - mean * mean);
+    let squared_scale = BUCKET_SCALE * (dot(simd, &buckets, &buckets) / count as f32 - mean * mean);
     let half = 2.0 * count as f32;
     map_in_place!(simd, buckets, x => {
-        let place = ((x - mean) / (x - mean).mul_add(x - mean, spread).sqrt()).mul_add(half, half);
+        let place = ((x - mean) / (x - mean).mul_add(x - mean, squared_scale).sqrt()).mul_add(half, half);
         place.max_precise(0.0).min(2.0 * half - 1.0).to_int::<i32x16<S>>().bitcast::<Lanes<S>>()
     });
     let mut starts = vec![0u32; 4 * count];
     buckets.iter().for_each(|bucket| starts[bucket.to_bits() as usize] += 1);
-    let crowded = starts.iter().fold(0, |most, &size| size.max(most)) > 64;
+    let crowded = starts.iter().fold(0, |most, &size| size.max(most)) > CROWDED;
     starts.iter_mut().fold(0, |before, start| before + std::mem::replace(start, before));
     let mut pairs = vec![(0.0, 0); count];
     for ((&value, bucket), place) in values.iter().zip(&buckets).zip(0..) {
@@ -240,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn r_hat_sees_a_chain_with_another_place_or_spread() {
+    fn r_hat_sees_a_chain_with_another_location_or_scale() {
         for change in [|draw: f32| draw + 1.0, |draw: f32| draw * 3.0] {
             let mut draws = autoregressive(0.0, 4, 500);
             draws.iter_mut().step_by(4).for_each(|draw| *draw = change(*draw));

@@ -5,6 +5,9 @@
 
 const RAISE: f64 = 8.0;
 const HALF_LN_TAU: f64 = 0.918_938_533_204_672_8;
+/// Where both shapes of a beta distribution are above this, its tails come from Paulson's normal approximation. A
+/// judgement; a test holds the error to 1e-4.
+const NORMAL_SHAPE: f64 = 300.0;
 
 #[inline(always)]
 fn horner<const N: usize>(x: f64, coefficients: [f64; N]) -> f64 {
@@ -20,9 +23,9 @@ fn horner<const N: usize>(x: f64, coefficients: [f64; N]) -> f64 {
 pub fn ln(x: f64) -> f64 {
     const ONE: u64 = 1f64.to_bits();
     const LOWEST: u64 = std::f64::consts::FRAC_1_SQRT_2.to_bits();
-    const WHOLE: f64 = 4_503_599_627_370_496.0;
+    const TWO_TO_THE_52: f64 = 4_503_599_627_370_496.0;
     let moved = x.to_bits().wrapping_add(ONE - LOWEST);
-    let doublings = f64::from_bits(moved >> 52 | WHOLE.to_bits()) - (WHOLE + 1023.0);
+    let doublings = f64::from_bits(moved >> 52 | TWO_TO_THE_52.to_bits()) - (TWO_TO_THE_52 + 1023.0);
     let fraction = f64::from_bits((moved & ((1 << 52) - 1)) + LOWEST);
     // ln f = 2 artanh((f − 1) / (f + 1)).
     let ratio = (fraction - 1.0) / (fraction + 1.0);
@@ -99,7 +102,7 @@ pub fn rising_derivatives(x: f64, n: f64) -> (f64, f64) {
 
 /// The logs of the two tails of a beta distribution at `x`, given `ln x` and `ln(1 − x)`.
 pub fn ln_beta_tails(a: f64, b: f64, ln_x: f64, ln_rest: f64) -> (f64, f64) {
-    if a.min(b) > 300.0 {
+    if a.min(b) > NORMAL_SHAPE {
         // The continued fraction would take √a steps, and the cube root of an F ratio is by now normal.
         let root = ((ln_x - ln_rest + (b / a).ln()) / 3.0).exp();
         let z = ((1.0 - 1.0 / (9.0 * b)) * root - 1.0 + 1.0 / (9.0 * a)) * 3.0 / (root * root / b + 1.0 / a).sqrt();
@@ -154,27 +157,26 @@ mod tests {
     }
 
     proptest! {
-           #![proptest_config(crate::random::seeded_cases(500))]
-           #[test]
-           fn rising_factorials_match_their_sums(x in (-12.0..30.0f64).prop_map(f64::exp), first in 1..12u32, more in 0..400u32) {
+        #![proptest_config(crate::random::seeded_cases(500))]
+        #[test]
+        fn rising_factorials_match_their_sums(x in (-12.0..30.0f64).prop_map(f64::exp), first in 1..12u32, more in 0..400u32) {
+            for n in [first, first + more] {
+                let sum = |term: fn(f64) -> f64| (0..n).map(|k| term(x + f64::from(k))).sum::<f64>();
+                prop_assert!((ln_rising(x, n.into()) - sum(f64::ln)).abs() < 1e-10);
+                let (slope, curvature) = rising_derivatives(x, n.into());
+                prop_assert!((slope / sum(f64::recip) - 1.0).abs() < 1e-12);
+                prop_assert!((curvature / sum(|x| x.powi(-2)) - 1.0).abs() < 1e-12 + 2e-14 * x);
+            }
+        }
 
-               for n in [first, first + more] {
-                   let sum = |term: fn(f64) -> f64| (0..n).map(|k| term(x + f64::from(k))).sum::<f64>();
-                   prop_assert!((ln_rising(x, n.into()) - sum(f64::ln)).abs() < 1e-10);
-                   let (slope, bend) = rising_derivatives(x, n.into());
-                   prop_assert!((slope / sum(f64::recip) - 1.0).abs() < 1e-12);
-                   prop_assert!((bend / sum(|x| x.powi(-2)) - 1.0).abs() < 1e-12 + 2e-14 * x);
-               }
-           }
-
-           #[test]
-           fn the_gamma_functions_agree_with_libm(x in (-12.0..9.0f64).prop_map(f64::exp)) {
-               prop_assert!((ln(x) - x.ln()).abs() <= 5e-16 * x.ln().abs());
-    prop_assert!((ln_gamma_rest(x) + x * x.ln() - x - libm::lgamma(x)).abs() < 1e-10);
-               let (step, (digamma, trigamma)) = (1e-4 * x, digamma_trigamma(x));
-               let slope = (libm::lgamma(x + step) - libm::lgamma(x - step)) / (2.0 * step);
-               let bend = (digamma_trigamma(x + step).0 - digamma_trigamma(x - step).0) / (2.0 * step);
-               prop_assert!((digamma - slope).abs() < 1e-7 * (1.0 + slope.abs()) && (trigamma / bend - 1.0).abs() < 1e-7);
-           }
-       }
+        #[test]
+        fn the_gamma_functions_agree_with_libm(x in (-12.0..9.0f64).prop_map(f64::exp)) {
+            prop_assert!((ln(x) - x.ln()).abs() <= 5e-16 * x.ln().abs());
+            prop_assert!((ln_gamma_rest(x) + x * x.ln() - x - libm::lgamma(x)).abs() < 1e-10);
+            let (step, (digamma, trigamma)) = (1e-4 * x, digamma_trigamma(x));
+            let slope = (libm::lgamma(x + step) - libm::lgamma(x - step)) / (2.0 * step);
+            let curvature = (digamma_trigamma(x + step).0 - digamma_trigamma(x - step).0) / (2.0 * step);
+            prop_assert!((digamma - slope).abs() < 1e-7 * (1.0 + slope.abs()) && (trigamma / curvature - 1.0).abs() < 1e-7);
+        }
+    }
 }

@@ -1,4 +1,8 @@
-//! The rearrangements of a permutation test, and its p-value.
+//! The permutations of a permutation test, and its p-value.
+//!
+//! ```text
+//! p = #{T* ≥ T} / B over all B permutations,   p = (1 + #{T* ≥ T}) / (1 + B) over B random ones
+//! ```
 
 use rand::seq::SliceRandom;
 
@@ -6,24 +10,25 @@ use crate::error::require;
 use crate::random::{Purpose, Stream, stream};
 use crate::{Job, Result};
 
-/// Statistics this close, relative to their size, are tied: the same one can round differently.
+/// Statistics this close, relative to their size, are tied: the same one can round differently. A judgement.
 const TIE: f64 = 1e-9;
+/// The permutations that share a random stream. A judgement; another number would change seeded results.
 const CHUNK: usize = 64;
 
-/// Which rearrangements of the labels leave the null hypothesis's distribution unchanged.
+/// Which permutations of the labels leave the null hypothesis's distribution unchanged.
 #[derive(Debug, Clone, Copy)]
-pub enum Shuffle<'a> {
+pub enum PermutationScheme<'a> {
     /// Any: the samples are independent.
     Free,
     /// Only among the samples of each unit, such as a pair. The slice holds each sample's unit.
-    Within(&'a [usize]),
+    WithinUnits(&'a [usize]),
     /// Whole units, of any sizes, trade labels. Labels must be constant within each.
-    Whole(&'a [usize]),
+    BetweenUnits(&'a [usize]),
     /// Exactly these, one after another: sample `j` takes the label of sample `row[j]`.
     Given(&'a [usize]),
 }
 
-/// The rearrangements that a test goes through.
+/// The permutations that a test goes through.
 ///
 /// Each is a list of *sources*: sample `j` takes the label, or the row of the design, of sample `sources[j]`.
 /// When unequal units trade labels, a source can appear more than once.
@@ -34,7 +39,7 @@ pub struct Permutations {
     block_ends: Vec<usize>,
     /// For each sample, the place in `movers` that it follows.
     follows: Vec<usize>,
-    /// Every rearrangement of `movers`, unless they are drawn at random.
+    /// Every permutation of `movers`, unless they are drawn at random.
     listed: Vec<usize>,
     count: usize,
     exact: bool,
@@ -42,11 +47,17 @@ pub struct Permutations {
 }
 
 impl Permutations {
-    /// All distinct rearrangements of `labels` if there are at most `most + 1`, and else `most` random ones.
+    /// All distinct permutations of `labels` if there are at most `most + 1`, and else `most` random ones.
     ///
     /// `interchangeable` says that the statistic depends on which samples share a label but not on its name.
-    /// Rearrangements that only rename equally large groups then count as one.
-    pub fn new(shuffle: Shuffle, labels: &[usize], interchangeable: bool, most: usize, seed: u64) -> Result<Self> {
+    /// Permutations that only rename equally large groups then count as one.
+    pub fn new(
+        scheme: PermutationScheme,
+        labels: &[usize],
+        interchangeable: bool,
+        most: usize,
+        seed: u64,
+    ) -> Result<Self> {
         let samples = labels.len();
         require(samples > 0 && most > 0, "a permutation test needs samples and at least one permutation")?;
         let everyone: Vec<usize> = (0..samples).collect();
@@ -59,23 +70,23 @@ impl Permutations {
             exact: false,
             seed,
         };
-        match shuffle {
-            Shuffle::Free => {}
-            Shuffle::Given(rows) => {
-                let whole = !rows.is_empty() && rows.len().is_multiple_of(samples);
+        match scheme {
+            PermutationScheme::Free => {}
+            PermutationScheme::Given(rows) => {
+                let complete = !rows.is_empty() && rows.len().is_multiple_of(samples);
                 require(
-                    whole && rows.iter().all(|&source| source < samples),
+                    complete && rows.iter().all(|&source| source < samples),
                     "each permutation must list every sample",
                 )?;
                 return Ok(Self { listed: rows.to_vec(), count: rows.len() / samples, ..permutations });
             }
-            Shuffle::Within(units) | Shuffle::Whole(units) => {
+            PermutationScheme::WithinUnits(units) | PermutationScheme::BetweenUnits(units) => {
                 require(units.len() == samples, "each sample needs a unit")?;
                 let mut order = everyone;
                 order.sort_by_key(|&sample| units[sample]);
                 (permutations.movers, permutations.block_ends) = (Vec::new(), Vec::new());
                 for unit in order.chunk_by(|&a, &b| units[a] == units[b]) {
-                    permutations.add_unit(unit, labels, matches!(shuffle, Shuffle::Whole(_)))?;
+                    permutations.add_unit(unit, labels, matches!(scheme, PermutationScheme::BetweenUnits(_)))?;
                 }
             }
         }
@@ -87,13 +98,13 @@ impl Permutations {
         Ok(permutations)
     }
 
-    fn add_unit(&mut self, unit: &[usize], labels: &[usize], whole: bool) -> Result<()> {
-        if whole {
+    fn add_unit(&mut self, unit: &[usize], labels: &[usize], between_units: bool) -> Result<()> {
+        if between_units {
             require(unit.iter().all(|&sample| labels[sample] == labels[unit[0]]), "a unit has several labels")?;
             self.block_ends.clear();
         }
         for (place, &sample) in unit.iter().enumerate() {
-            if place == 0 || !whole {
+            if place == 0 || !between_units {
                 self.movers.push(sample);
             }
             self.follows[sample] = self.movers.len() - 1;
@@ -137,7 +148,7 @@ impl Permutations {
         Some(listed)
     }
 
-    /// The number of rearrangements.
+    /// The number of permutations.
     pub fn count(&self) -> usize {
         self.count
     }
@@ -151,7 +162,7 @@ impl Permutations {
         require(self.follows.len() == samples, "the permutations are of another number of samples")
     }
 
-    /// The sources of each rearrangement from `first` on. Random ones are drawn from `random`.
+    /// The sources of each permutation from `first` on. Random ones are drawn from `random`.
     pub(crate) fn sources(&self, first: usize, mut random: Stream) -> impl Iterator<Item = Vec<usize>> {
         let mut movers = self.movers.clone();
         (first..self.count).map(move |index| {
@@ -164,7 +175,7 @@ impl Permutations {
         })
     }
 
-    /// Hands the rearrangements to `work` in chunks of up to 64, on the threads. The chunks keep their order.
+    /// Hands the permutations to `work` in chunks of up to 64, on the threads. The chunks keep their order.
     pub fn map_chunks<T: Send>(&self, job: &Job, work: impl Fn(&[Vec<usize>]) -> Result<T> + Sync) -> Result<Vec<T>> {
         job.stage("permuting", self.count.div_ceil(CHUNK), |chunk| {
             let random = stream(self.seed, Purpose::Permutations, chunk);
@@ -172,12 +183,12 @@ impl Permutations {
         })
     }
 
-    /// The p-value when this many rearrangements [`reach`] the observed statistic.
-    pub fn p_value(&self, reached: usize) -> f64 {
-        share_reaching(reached, self.count, self.exact)
+    /// The p-value when this many permutations give a statistic [as extreme](is_as_extreme) as the observed one.
+    pub fn p_value(&self, extreme: usize) -> f64 {
+        p_value_of_count(extreme, self.count, self.exact)
     }
 
-    /// The test of `observed` against the statistic of each rearrangement.
+    /// The test of `observed` against the statistic of each permutation.
     pub fn test(&self, observed: f64, null: Vec<f64>) -> PermutationTest {
         let p_value = p_value(observed, &null, self.exact);
         PermutationTest { statistic: observed, p_value, null, exact: self.exact }
@@ -189,27 +200,27 @@ impl Permutations {
 pub struct PermutationTest {
     /// The observed statistic.
     pub statistic: f64,
-    /// The share of the rearrangements, the observed one among them, that reach it.
+    /// The proportion of the permutations, the observed one among them, with a statistic at least as large.
     pub p_value: f64,
-    /// The statistic of each rearrangement.
+    /// The statistic of each permutation.
     pub null: Vec<f64>,
-    /// Whether all rearrangements were gone through.
+    /// Whether all permutations were gone through.
     pub exact: bool,
 }
 
-/// The p-value of `observed` among the statistics of all rearrangements, if `exact`, or of random ones.
+/// The p-value of `observed` among the statistics of all permutations, if `exact`, or of random ones.
 pub fn p_value(observed: f64, null: &[f64], exact: bool) -> f64 {
-    share_reaching(null.iter().filter(|&&statistic| reach(statistic, observed)).count(), null.len(), exact)
+    p_value_of_count(null.iter().filter(|&&statistic| is_as_extreme(statistic, observed)).count(), null.len(), exact)
 }
 
-fn share_reaching(reached: usize, count: usize, exact: bool) -> f64 {
+fn p_value_of_count(extreme: usize, count: usize, exact: bool) -> f64 {
     let observed = usize::from(!exact);
-    (reached + observed) as f64 / (count + observed) as f64
+    (extreme + observed) as f64 / (count + observed) as f64
 }
 
 /// Whether `statistic` is at least `observed`, allowing for rounding.
 #[inline]
-pub fn reach(statistic: f64, observed: f64) -> bool {
+pub fn is_as_extreme(statistic: f64, observed: f64) -> bool {
     statistic >= observed * (1.0 - TIE.copysign(observed)) - TIE
 }
 
@@ -247,12 +258,12 @@ mod tests {
 
     /// How often each labelling comes up.
     fn labellings(
-        shuffle: Shuffle,
+        scheme: PermutationScheme,
         labels: &[usize],
         interchangeable: bool,
         most: usize,
     ) -> BTreeMap<Vec<usize>, usize> {
-        let permutations = Permutations::new(shuffle, labels, interchangeable, most, 0).unwrap();
+        let permutations = Permutations::new(scheme, labels, interchangeable, most, 0).unwrap();
         let mut seen = BTreeMap::new();
         for sources in permutations.map_chunks(&Job::new(2).unwrap(), |chunk| Ok(chunk.to_vec())).unwrap().concat() {
             *seen.entry(sources.iter().map(|&source| labels[source]).collect()).or_default() += 1;
@@ -263,20 +274,23 @@ mod tests {
     #[test]
     fn each_design_has_its_known_number_of_labellings() {
         let units = [0, 0, 0, 1, 2, 2, 3, 3];
-        assert_eq!(labellings(Shuffle::Free, &[0, 0, 0, 0, 1, 1, 1, 1], false, 69).len(), 70);
-        assert_eq!(labellings(Shuffle::Free, &[0, 0, 1, 1, 2, 2], true, 99).len(), 15);
-        assert_eq!(labellings(Shuffle::Free, &[0, 0, 1, 1, 2, 2, 2], true, 999).len(), 105);
-        assert_eq!(labellings(Shuffle::Within(&units), &[0, 1, 2, 0, 0, 1, 1, 1], true, 99).len(), 12);
-        let whole = labellings(Shuffle::Whole(&units), &[0, 0, 0, 0, 1, 1, 1, 1], false, 99);
-        assert_eq!(whole.len(), 6);
-        assert!(whole.contains_key(&vec![1, 1, 1, 0, 0, 0, 1, 1]));
-        assert!(Permutations::new(Shuffle::Whole(&units), &[0, 1, 0, 0, 1, 1, 1, 1], false, 99, 0).is_err());
+        assert_eq!(labellings(PermutationScheme::Free, &[0, 0, 0, 0, 1, 1, 1, 1], false, 69).len(), 70);
+        assert_eq!(labellings(PermutationScheme::Free, &[0, 0, 1, 1, 2, 2], true, 99).len(), 15);
+        assert_eq!(labellings(PermutationScheme::Free, &[0, 0, 1, 1, 2, 2, 2], true, 999).len(), 105);
+        assert_eq!(labellings(PermutationScheme::WithinUnits(&units), &[0, 1, 2, 0, 0, 1, 1, 1], true, 99).len(), 12);
+        let between_units = labellings(PermutationScheme::BetweenUnits(&units), &[0, 0, 0, 0, 1, 1, 1, 1], false, 99);
+        assert_eq!(between_units.len(), 6);
+        assert!(between_units.contains_key(&vec![1, 1, 1, 0, 0, 0, 1, 1]));
+        assert!(
+            Permutations::new(PermutationScheme::BetweenUnits(&units), &[0, 1, 0, 0, 1, 1, 1, 1], false, 99, 0)
+                .is_err()
+        );
     }
 
     #[test]
-    fn random_rearrangements_are_uniform_over_the_allowed_ones() {
+    fn random_permutations_are_uniform_over_the_allowed_ones() {
         let (units, labels): (Vec<usize>, Vec<usize>) = (0..40).map(|sample| (sample % 20, sample / 20)).unzip();
-        let seen = labellings(Shuffle::Within(&units), &labels, false, 16_000);
+        let seen = labellings(PermutationScheme::WithinUnits(&units), &labels, false, 16_000);
         let mut first_three = [0.0f64; 8];
         for (labelling, times) in seen {
             assert!((0..20).all(|unit| labelling[unit] != labelling[unit + 20]));
@@ -287,7 +301,7 @@ mod tests {
 
     #[test]
     fn ties_count_and_a_random_test_counts_the_observed_labelling() {
-        let given = Permutations::new(Shuffle::Given(&[1, 0, 0, 1, 1, 0]), &[0, 1], false, 1, 0).unwrap();
+        let given = Permutations::new(PermutationScheme::Given(&[1, 0, 0, 1, 1, 0]), &[0, 1], false, 1, 0).unwrap();
         assert_eq!(given.test(0.3, vec![0.1 + 0.2 - 1e-12, 0.2, 0.2]).p_value, 0.5);
         assert_eq!(given.test(f64::INFINITY, vec![f64::INFINITY; 3]).p_value, 1.0);
     }
@@ -305,7 +319,7 @@ mod tests {
             let all = (0..3usize.pow(labels.len() as u32))
                 .map(|code| (0..labels.len() as u32).map(|place| code / 3usize.pow(place) % 3).collect::<Vec<_>>());
             let allowed: BTreeMap<_, _> = all.filter(|other| by_unit(other) == by_unit(&labels)).map(|other| (other, 1)).collect();
-            prop_assert_eq!(labellings(Shuffle::Within(&units), &labels, false, 999), allowed);
+            prop_assert_eq!(labellings(PermutationScheme::WithinUnits(&units), &labels, false, 999), allowed);
         }
     }
 }

@@ -1,4 +1,8 @@
 //! Sums of squares from distances: the quadratic forms of Gower's centred matrix that PERMANOVA needs.
+//!
+//! ```text
+//! vᵀ G v = −½ Σᵢⱼ vᵢ vⱼ dᵢⱼ²   for a vector v that sums to zero
+//! ```
 
 use fearless_simd_macros::simd;
 
@@ -6,7 +10,7 @@ use crate::error::require;
 use crate::simd::*;
 use crate::{Job, Matrix, Result};
 
-/// Rows of the matrix that one pass of the kernel keeps in registers.
+/// Rows of the matrix that one pass of the kernel keeps in registers. A judgement, of speed alone.
 const BAND: usize = 6;
 
 /// Squared distances, ready to give the sum of squares along any unit vector that sums to zero.
@@ -55,17 +59,17 @@ impl Gower {
 
     /// For each row of `sources` in turn, the sum of squares along each row of `vectors` when sample `j` takes
     /// entry `sources[j]`. The error is about 1e-6 of the total.
-    pub fn rearranged(&self, vectors: &Matrix, sources: &[u32], job: &Job) -> Result<Vec<f64>> {
-        let whole = vectors.width() == self.samples && sources.len().is_multiple_of(self.samples);
-        require(whole && sources.iter().all(|&source| (source as usize) < self.samples), "the sizes differ")?;
+    pub fn permuted(&self, vectors: &Matrix, sources: &[u32], job: &Job) -> Result<Vec<f64>> {
+        let complete = vectors.width() == self.samples && sources.len().is_multiple_of(self.samples);
+        require(complete && sources.iter().all(|&source| (source as usize) < self.samples), "the sizes differ")?;
         let count = sources.len() / self.samples * vectors.height();
         let panels = job.stage("permuting", count.div_ceil(LANES), |panel| {
             let mut entries = vec![[0.0; LANES]; self.bands.len() * BAND];
             for (lane, item) in (panel * LANES..count).take(LANES).enumerate() {
                 let (vector, sources) =
                     (vectors.row(item % vectors.height()), &sources[item / vectors.height() * self.samples..]);
-                let rearranged = entries.iter_mut().zip(&sources[..self.samples]);
-                rearranged.for_each(|(entry, &source)| entry[lane] = vector[source as usize] as f32);
+                let permuted = entries.iter_mut().zip(&sources[..self.samples]);
+                permuted.for_each(|(entry, &source)| entry[lane] = vector[source as usize] as f32);
             }
             Ok(dispatch!(simd => self.panel(simd, &entries)))
         })?;

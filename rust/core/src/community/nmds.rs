@@ -1,4 +1,10 @@
 //! Non-metric multidimensional scaling: Kruskal's stress, minimised by L-BFGS.
+//!
+//! ```text
+//! stress = √[Σ (d − d̂)² / Σ d²]
+//! ```
+//!
+//! The `d` are the distances between points, and `d̂` is their isotonic regression on the dissimilarities.
 
 use rand_distr::{Distribution, StandardNormal};
 
@@ -7,8 +13,24 @@ use crate::linalg::{add_scaled, dot};
 use crate::random::{Purpose, stream};
 use crate::{Job, Matrix, Result};
 
+/// The constant of Armijo's rule, at its usual value.
+const SUFFICIENT_FALL: f64 = 1e-4;
+
+// The constants below are all judgements.
+
+/// The steps that L-BFGS remembers.
 const MEMORY: usize = 6;
 const MOST_STEPS: usize = 400;
+/// A step that falls too little is multiplied by this, at most this often.
+const BACKTRACKING: f64 = 0.3;
+const MOST_TRIES: usize = 12;
+/// A start ends after this many steps in a row that lower the squared stress by less than this fraction, or when the
+/// squared stress is below this.
+const MOST_STALLS: usize = 3;
+const STALL: f64 = 2e-6;
+const PERFECT: f64 = 1e-10;
+/// In a perturbed start, the size of the first configuration over that of the noise.
+const SIGNAL_TO_NOISE: f64 = 1.5;
 
 /// The outcome of one start.
 #[derive(Debug, Clone, PartialEq)]
@@ -49,9 +71,9 @@ pub fn nmds(dissimilarities: &[f64], first: &Matrix, starts: usize, seed: u64, j
     job.stage("scaling", starts, |start| {
         let mut points = first.clone().into_values();
         if start > 0 {
-            // Every second start only shakes the first, which finds the near minima that random ones pass by.
+            // Every second start only perturbs the first, which finds the near minima that random ones pass by.
             let size = (dot(&points, &points) / points.len() as f64).sqrt();
-            let kept = if start % 2 == 1 { 1.5 / size.max(1e-300) } else { 0.0 };
+            let kept = if start % 2 == 1 { SIGNAL_TO_NOISE / size.max(1e-300) } else { 0.0 };
             let noise = StandardNormal.sample_iter(stream(seed, Purpose::Starts, start));
             points = points.iter().zip(noise).map(|(point, noise): (_, f64)| kept * point + noise).collect();
         }
@@ -86,10 +108,10 @@ impl Ranks {
         let (mut gradient, mut pairs) = (vec![0.0; points.len()], self.pairs.iter());
         for (sum, count) in pools {
             for pair in pairs.by_ref().take(count as usize) {
-                let pull = 2.0 / size * (1.0 - stress - sum / (count * pair.distance).max(1e-150 * (1.0 + sum)));
+                let factor = 2.0 / size * (1.0 - stress - sum / (count * pair.distance).max(1e-150 * (1.0 + sum)));
                 let [a, b] = pair.samples.map(|sample| sample as usize * axes);
                 for axis in 0..axes {
-                    let slope = pull * (points[a + axis] - points[b + axis]);
+                    let slope = factor * (points[a + axis] - points[b + axis]);
                     gradient[a + axis] += slope;
                     gradient[b + axis] -= slope;
                 }
@@ -103,17 +125,17 @@ impl Ranks {
         let (mut history, mut stalls) = (Vec::<(Vec<f64>, Vec<f64>)>::new(), 0);
         for _ in 0..MOST_STEPS {
             let mut step: Vec<f64> = gradient.iter().map(|slope| -slope).collect();
-            let mut shares = Vec::new();
+            let mut weights = Vec::new();
             for (moved, change) in history.iter().rev() {
-                shares.push(dot(moved, &step) / dot(moved, change));
-                add_scaled(&mut step, -shares[shares.len() - 1], change);
+                weights.push(dot(moved, &step) / dot(moved, change));
+                add_scaled(&mut step, -weights[weights.len() - 1], change);
             }
             let scale = history
                 .last()
                 .map_or(dot(points, points) / 2.0, |(moved, change)| dot(moved, change) / dot(change, change));
             step.iter_mut().for_each(|entry| *entry *= scale);
-            for ((moved, change), share) in history.iter().zip(shares.into_iter().rev()) {
-                let correction = share - dot(change, &step) / dot(moved, change);
+            for ((moved, change), weight) in history.iter().zip(weights.into_iter().rev()) {
+                let correction = weight - dot(change, &step) / dot(moved, change);
                 add_scaled(&mut step, correction, moved);
             }
 
@@ -122,19 +144,19 @@ impl Ranks {
                 job.check()?;
                 let moved: Vec<f64> = points.iter().zip(&step).map(|(point, step)| point + step).collect();
                 let (lower, slopes) = self.stress(&moved);
-                if lower <= stress + 1e-4 * dot(&gradient, &step) {
+                if lower <= stress + SUFFICIENT_FALL * dot(&gradient, &step) {
                     break (moved, lower, slopes);
                 }
                 tries += 1;
-                if tries == 12 {
+                if tries == MOST_TRIES {
                     return Ok(stress.sqrt());
                 }
-                step.iter_mut().for_each(|entry| *entry *= 0.3);
+                step.iter_mut().for_each(|entry| *entry *= BACKTRACKING);
             };
-            stalls = if stress - lower <= 2e-6 * stress { stalls + 1 } else { 0 };
+            stalls = if stress - lower <= STALL * stress { stalls + 1 } else { 0 };
             (*points, stress) = (moved, lower);
             change.iter_mut().zip(&mut gradient).for_each(|(new, old)| (*new, *old) = (*new - *old, *new));
-            if stalls == 3 || stress < 1e-10 {
+            if stalls == MOST_STALLS || stress < PERFECT {
                 break;
             }
             if dot(&step, &change) > 0.0 {

@@ -9,6 +9,14 @@ use crate::error::require;
 use crate::linalg::{add_scaled, dot};
 use crate::simd::*;
 
+/// The eigenvalues are first looked at after this many steps more than are wanted, and then after every few, until they
+/// move by less than this fraction of their bound. All are judgements.
+const FIRST_LOOK: usize = 8;
+const LOOK_EVERY: usize = 4;
+const TOLERANCE: f64 = 1e-9;
+/// These leave an eigenvalue within 1e-13 of that bound.
+const BISECTIONS: usize = 44;
+
 /// The `count` largest distinct eigenvalues of a symmetric matrix, from the largest, by Lanczos's method.
 pub fn largest_eigenvalues(matrix: &[f64], count: usize) -> Result<Vec<f64>> {
     let size = super::side(matrix.len())?;
@@ -37,9 +45,9 @@ fn lanczos<S: Simd>(_: S, matrix: &[f64], size: usize, count: usize) -> Vec<f64>
         }
         length = dot(&next, &next).sqrt();
         let exhausted = basis.len() == size || length <= 1e-12 * bound;
-        if exhausted || (basis.len() >= 8 + count && basis.len() % 4 == 0) {
+        if exhausted || (basis.len() >= FIRST_LOOK + count && basis.len() % LOOK_EVERY == 0) {
             let values: Vec<f64> = (0..count).map(|rank| bisect(&tridiagonal, rank, bound)).collect();
-            if exhausted || values.iter().zip(&found).all(|(new, old)| (new - old).abs() <= 1e-9 * bound) {
+            if exhausted || values.iter().zip(&found).all(|(new, old)| (new - old).abs() <= TOLERANCE * bound) {
                 return values;
             }
             found = values;
@@ -50,7 +58,7 @@ fn lanczos<S: Simd>(_: S, matrix: &[f64], size: usize, count: usize) -> Vec<f64>
 /// The eigenvalue with `rank` above it, or else the least, of a matrix given as diagonal and preceding entries.
 fn bisect(tridiagonal: &[(f64, f64)], rank: usize, bound: f64) -> f64 {
     let (mut low, mut high) = (-bound, bound);
-    for _ in 0..44 {
+    for _ in 0..BISECTIONS {
         let (middle, mut pivot, mut above) = ((low + high) / 2.0, 1.0, 0);
         for (diagonal, beside) in tridiagonal {
             pivot = diagonal - middle - beside * beside / pivot;

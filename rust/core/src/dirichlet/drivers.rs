@@ -3,13 +3,13 @@
 
 use super::count_groups;
 use crate::linalg::add_scaled;
-use crate::permute::{Permutations, reach};
+use crate::permute::{Permutations, is_as_extreme};
 use crate::{Job, Matrix, Result};
 
 /// One class's test.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Driver {
-    /// The share of the class's variance that lies between the groups.
+    /// The proportion of the class's variance that lies between the groups.
     pub r2: f64,
     /// Its own permutation p-value.
     pub p_value: f64,
@@ -31,17 +31,14 @@ pub fn drivers(values: &Matrix, labels: &[usize], permutations: &Permutations, j
         Matrix::from_fn(samples, classes, |j, k| (values.row(j)[order[k]] - scales[order[k]].0) * scales[order[k]].1)
     };
     let between = |table: &Matrix, source: &dyn Fn(usize) -> usize| {
-        let (mut shares, mut sums) = (vec![0.0; classes], vec![0.0; classes]);
+        let (mut r2s, mut sums) = (vec![0.0; classes], vec![0.0; classes]);
         for group in 0..groups {
             let members = (0..samples).filter(|&sample| labels[source(sample)] == group);
             let size = members.inspect(|&sample| add_scaled(&mut sums, 1.0, table.row(sample))).count();
             let per_member = 1.0 / size.max(1) as f64;
-            shares
-                .iter_mut()
-                .zip(&mut sums)
-                .for_each(|(share, sum)| *share += std::mem::take(sum).powi(2) * per_member);
+            r2s.iter_mut().zip(&mut sums).for_each(|(r2, sum)| *r2 += std::mem::take(sum).powi(2) * per_member);
         }
-        shares
+        r2s
     };
 
     let mut order: Vec<usize> = (0..classes).collect();
@@ -49,17 +46,19 @@ pub fn drivers(values: &Matrix, labels: &[usize], permutations: &Permutations, j
     order.sort_by(|&a, &b| unsorted[a].total_cmp(&unsorted[b]));
     let (rising, observed) = (standard(&order), order.iter().map(|&class| unsorted[class]).collect::<Vec<_>>());
     let chunks = permutations.map_chunks(job, |chunk| {
-        let mut reached = vec![[0u8; 2]; classes];
+        let mut extreme = vec![[0u8; 2]; classes];
         for sources in chunk {
             job.check()?;
             let mut most = 0.0;
-            for ((counts, share), &observed) in reached.iter_mut().zip(between(&rising, &|j| sources[j])).zip(&observed)
-            {
-                most = if share > most { share } else { most };
-                *counts = [counts[0] + u8::from(reach(share, observed)), counts[1] + u8::from(reach(most, observed))];
+            for ((counts, r2), &observed) in extreme.iter_mut().zip(between(&rising, &|j| sources[j])).zip(&observed) {
+                most = if r2 > most { r2 } else { most };
+                *counts = [
+                    counts[0] + u8::from(is_as_extreme(r2, observed)),
+                    counts[1] + u8::from(is_as_extreme(most, observed)),
+                ];
             }
         }
-        Ok(reached)
+        Ok(extreme)
     })?;
 
     let mut drivers = vec![Driver { r2: 0.0, p_value: 1.0, p_adjusted: 1.0 }; classes];

@@ -1,6 +1,6 @@
 //! Whether one Dirichlet distribution for each group fits, by a parametric bootstrap.
 
-use super::shares::Shares;
+use super::proportions::Proportions;
 use super::solve::Likelihood;
 use super::tallies::Tallies;
 use super::{Compositions, Estimate, Kind, Samples, count_groups, simulate};
@@ -26,15 +26,15 @@ trait Simulated: Samples + Sized {
     /// New samples like these, with `alpha(j)` as the parameters of sample `j`.
     fn simulate<'a>(&self, alpha: impl Fn(usize) -> &'a [f64], random: &mut Stream) -> Self;
     /// Log proportions of a sample that are Dirichlet if the model holds.
-    fn ln_shares(&self, sample: usize, alpha: &[f64], random: &mut Stream) -> Vec<f64>;
+    fn ln_proportions(&self, sample: usize, alpha: &[f64], random: &mut Stream) -> Vec<f64>;
 }
 
-impl Simulated for Shares {
+impl Simulated for Proportions {
     fn simulate<'a>(&self, alpha: impl Fn(usize) -> &'a [f64], random: &mut Stream) -> Self {
-        Self(Matrix::from_rows((0..self.size()).map(|sample| simulate::ln_shares(alpha(sample), random))))
+        Self(Matrix::from_rows((0..self.size()).map(|sample| simulate::ln_proportions(alpha(sample), random))))
     }
 
-    fn ln_shares(&self, sample: usize, _: &[f64], _: &mut Stream) -> Vec<f64> {
+    fn ln_proportions(&self, sample: usize, _: &[f64], _: &mut Stream) -> Vec<f64> {
         self.0.row(sample).to_vec()
     }
 }
@@ -47,10 +47,10 @@ impl Simulated for Tallies {
     }
 
     /// A draw of the proportions behind the counts.
-    fn ln_shares(&self, sample: usize, alpha: &[f64], random: &mut Stream) -> Vec<f64> {
+    fn ln_proportions(&self, sample: usize, alpha: &[f64], random: &mut Stream) -> Vec<f64> {
         let mut posterior = alpha.to_vec();
         self.cells(sample).for_each(|(class, count)| posterior[class] += count);
-        simulate::ln_shares(&posterior, random)
+        simulate::ln_proportions(&posterior, random)
     }
 }
 
@@ -64,7 +64,7 @@ pub fn goodness_of_fit(
 ) -> Result<GoodnessOfFit> {
     require(simulations > 0, "a test of fit needs simulations")?;
     match &data.0 {
-        Kind::Shares(samples) => bootstrap(samples, labels, simulations, seed, job),
+        Kind::Proportions(samples) => bootstrap(samples, labels, simulations, seed, job),
         Kind::Tallies(samples) => bootstrap(samples, labels, simulations, seed, job),
     }
 }
@@ -112,25 +112,25 @@ fn bootstrap<T: Simulated>(
 /// from their beta margins, and the squared correlations between the classes' residuals.
 fn misfits<T: Simulated>(data: &T, labels: &[usize], fits: &[Estimate], random: &mut Stream) -> [f64; 2] {
     let classes = fits[0].alpha.len();
-    // A class's log share is ln Gamma(α) less a term that the sample's classes share.
+    // A class's log proportion is ln Gamma(α) less a term that the sample's classes share.
     let moments = |&alpha: &f64| if alpha > 0.0 { digamma_trigamma(alpha) } else { (0.0, f64::INFINITY) };
     let moments: Vec<Vec<(f64, f64)>> = fits.iter().map(|fit| fit.alpha.iter().map(moments).collect()).collect();
     let (mut tails, mut residuals) = (vec![Vec::new(); classes], vec![vec![0.0; labels.len()]; classes]);
     for (sample, &label) in labels.iter().enumerate() {
         let (alpha, moments) = (&fits[label].alpha, &moments[label]);
-        let (ln_shares, precision) = (data.ln_shares(sample, alpha, random), alpha.iter().sum::<f64>());
+        let (ln_proportions, precision) = (data.ln_proportions(sample, alpha, random), alpha.iter().sum::<f64>());
         let present = || (0..classes).filter(|&class| alpha[class] > 0.0 && alpha[class] < precision);
-        let deviation = |class: usize| ln_shares[class] - moments[class].0;
+        let deviation = |class: usize| ln_proportions[class] - moments[class].0;
         let shared = present().map(|k| deviation(k) / moments[k].1).sum::<f64>()
             / present().map(|k| 1.0 / moments[k].1).sum::<f64>();
         for class in present() {
             residuals[class][sample] = (deviation(class) - shared) / moments[class].1.sqrt();
-            let ln_rest = if ln_shares[class] < -1e-3 {
-                (-ln_shares[class].exp()).ln_1p()
+            let ln_rest = if ln_proportions[class] < -1e-3 {
+                (-ln_proportions[class].exp()).ln_1p()
             } else {
-                ln_sum_exp(&[&ln_shares[..class], &ln_shares[class + 1..]].concat())
+                ln_sum_exp(&[&ln_proportions[..class], &ln_proportions[class + 1..]].concat())
             };
-            let (lower, upper) = ln_beta_tails(alpha[class], precision - alpha[class], ln_shares[class], ln_rest);
+            let (lower, upper) = ln_beta_tails(alpha[class], precision - alpha[class], ln_proportions[class], ln_rest);
             tails[class].push(LnTails { lower, upper });
         }
     }

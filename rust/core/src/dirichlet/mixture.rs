@@ -1,4 +1,8 @@
 //! Dirichlet-multinomial mixtures (Holmes, Harris and Quince 2012), by expectation-maximisation.
+//!
+//! ```text
+//! P(y) = Σ_c π_c DirichletMultinomial(y; α_c),   α_ck ~ Gamma(0.1, 0.1)
+//! ```
 
 use std::f64::consts::TAU;
 
@@ -14,15 +18,24 @@ use crate::{Counts, Job, Matrix, Result};
 
 /// The paper's prior for every parameter.
 const PRIOR: GammaPrior = GammaPrior { shape: 0.1, rate: 0.1 };
+
+// The constants below are all judgements.
+
 /// Every start gets this many iterations; the best few then run to the end.
 const TRIAL: usize = 12;
 const FINALISTS: usize = 2;
 const MOST_ITERATIONS: usize = 1000;
+/// A run ends when its log posterior changes by less than this.
+const TOLERANCE: f64 = 1e-5;
+/// The Newton steps of the first maximisation; later ones take one.
+const FIRST_STEPS: usize = 4;
+/// A component's seed is the worst explained of this many random samples.
+const CANDIDATES: usize = 3;
 
 /// A fitted mixture, its heaviest component first.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mixture {
-    /// The share of each component.
+    /// The weight of each component.
     pub weights: Vec<f64>,
     /// One row of parameters for each component.
     pub alphas: Matrix,
@@ -84,7 +97,7 @@ impl Run {
         let mut explained = vec![0.0f64; tallies.size()];
         let (mut alphas, mut ln_probabilities) = (Vec::new(), Vec::new());
         for _ in 0..size {
-            let candidates = [(); 3].map(|()| random.random_range(0..tallies.size()));
+            let candidates = [(); CANDIDATES].map(|()| random.random_range(0..tallies.size()));
             let seed = candidates.into_iter().min_by(|&a, &b| explained[a].total_cmp(&explained[b])).unwrap_or(0);
             alphas.push(around(seed));
             let own = tallies.ln_probabilities(&alphas[alphas.len() - 1]);
@@ -124,7 +137,7 @@ impl Run {
             job.check()?;
             let mut ln_prior = 0.0;
             for (alpha, members) in self.alphas.iter_mut().zip(&mut self.memberships) {
-                maximise(&Self::tallied(tallies, members), alpha, if iteration == 0 { 4 } else { 1 });
+                maximise(&Self::tallied(tallies, members), alpha, if iteration == 0 { FIRST_STEPS } else { 1 });
                 ln_prior +=
                     alpha.iter().map(|alpha| ln_constant + PRIOR.shape * alpha.ln() - PRIOR.rate * alpha).sum::<f64>();
                 let ln_weight = Self::weight(members).ln();
@@ -132,7 +145,7 @@ impl Run {
             }
             let before = std::mem::replace(&mut self.ln_posterior, ln_prior);
             self.ln_posterior += self.normalise();
-            if (self.ln_posterior - before).abs() < 1e-5 {
+            if (self.ln_posterior - before).abs() < TOLERANCE {
                 break;
             }
         }

@@ -1,11 +1,19 @@
 //! Dirichlet models of whole compositions: fits, the likelihood-ratio test of Shaw et al. (DirtyGenes), its
 //! power and goodness of fit, and the mixtures of Holmes, Harris and Quince (2012).
+//!
+//! With a parameter `α_k` for each class, the precision `A = Σ α_k` and the depth `n = Σ y_k`:
+//!
+//! ```text
+//! proportions:  ln p(x) = ln Γ(A) + Σ [(α_k − 1) ln x_k − ln Γ(α_k)]
+//! counts:       ln P(y) = ln n! + ln Γ(A) − ln Γ(A + n) + Σ [ln Γ(α_k + y_k) − ln Γ(α_k) − ln y_k!]
+//! the test:     D = 2 (Σ over groups of max ℓ − max ℓ of all samples)
+//! ```
 
 mod drivers;
 mod goodness;
 mod mixture;
 mod power;
-mod shares;
+mod proportions;
 mod simulate;
 mod solve;
 mod tallies;
@@ -14,7 +22,7 @@ pub use drivers::{Driver, drivers};
 pub use goodness::{GoodnessOfFit, goodness_of_fit};
 pub use mixture::{Mixture, mixtures};
 pub use power::{Experiment, power};
-use shares::Shares;
+use proportions::Proportions;
 use solve::{Expansion, Likelihood, maximise};
 use tallies::Tallies;
 
@@ -28,7 +36,7 @@ pub struct Compositions(Kind);
 
 #[derive(Debug, Clone)]
 enum Kind {
-    Shares(Shares),
+    Proportions(Proportions),
     Tallies(Tallies),
 }
 
@@ -63,7 +71,7 @@ trait Samples: Sync {
     fn estimates(&self, groups: usize, label: impl Fn(usize) -> usize, near: &[f64]) -> impl Iterator<Item = Estimate> {
         let (mut members, mut found) = (vec![0; self.size() + 1], 0);
         (0..groups).map(move |group| {
-            // Shuffled labels would make a branch here unpredictable.
+            // Permuted labels would make a branch here unpredictable.
             for sample in 0..self.size() {
                 members[found] = sample;
                 found += usize::from(label(sample) == group);
@@ -77,7 +85,7 @@ trait Samples: Sync {
     }
 }
 
-/// The likelihood-ratio statistic of any rearrangement of some labels.
+/// The likelihood-ratio statistic of any permutation of some labels.
 struct Ratio<'a, T> {
     samples: &'a T,
     labels: &'a [usize],
@@ -115,7 +123,7 @@ fn count_groups(labels: &[usize], samples: usize) -> Result<usize> {
 fn fit_all<T: Samples>(samples: &T) -> Fit {
     let group = samples.group(0..samples.size());
     let mut alpha = T::estimate(&group, None).alpha;
-    // A test needs only the height of the maximum. Its place takes a step or two more.
+    // A test needs only the value of the maximum. Its location takes a step or two more.
     (0..2).for_each(|_| maximise(&group, &mut alpha, 1));
     let (variances, precision_variance) = Expansion::at(&group, &alpha).variances(&alpha);
     Fit {
@@ -128,11 +136,14 @@ fn fit_all<T: Samples>(samples: &T) -> Fit {
 
 impl Compositions {
     /// Proportions under the Dirichlet distribution, given as logs with one row for each sample.
-    pub fn from_ln_shares(ln_shares: Matrix) -> Result<Self> {
-        require(ln_shares.height() >= 2 && ln_shares.width() >= 2, "a fit needs two samples and two classes")?;
-        let closed = ln_shares.rows().all(|row| crate::special::ln_sum_exp(row).abs() < 1e-9);
+    pub fn from_ln_proportions(ln_proportions: Matrix) -> Result<Self> {
+        require(
+            ln_proportions.height() >= 2 && ln_proportions.width() >= 2,
+            "a fit needs two samples and two classes",
+        )?;
+        let closed = ln_proportions.rows().all(|row| crate::special::ln_sum_exp(row).abs() < 1e-9);
         require(closed, "each sample's proportions must sum to 1")?;
-        Ok(Self(Kind::Shares(Shares(ln_shares))))
+        Ok(Self(Kind::Proportions(Proportions(ln_proportions))))
     }
 
     /// Counts under the Dirichlet-multinomial distribution, with one row for each sample.
@@ -143,7 +154,7 @@ impl Compositions {
     /// One distribution for all samples.
     pub fn fit(&self) -> Fit {
         match &self.0 {
-            Kind::Shares(samples) => fit_all(samples),
+            Kind::Proportions(samples) => fit_all(samples),
             Kind::Tallies(samples) => fit_all(samples),
         }
     }
@@ -152,7 +163,7 @@ impl Compositions {
     pub fn test(&self, labels: &[usize], permutations: &Permutations, job: &Job) -> Result<PermutationTest> {
         permutations.require_samples(labels.len())?;
         match &self.0 {
-            Kind::Shares(samples) => Ratio::new(samples, labels)?.test(permutations, job),
+            Kind::Proportions(samples) => Ratio::new(samples, labels)?.test(permutations, job),
             Kind::Tallies(samples) => Ratio::new(samples, labels)?.test(permutations, job),
         }
     }

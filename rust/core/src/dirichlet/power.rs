@@ -2,17 +2,22 @@
 
 use rand::seq::IndexedRandom;
 
-use super::shares::Shares;
+use super::proportions::Proportions;
 use super::tallies::Tallies;
 use super::{Ratio, Samples, simulate};
 use crate::error::require;
-use crate::permute::{Permutations, Shuffle, reach};
+use crate::permute::{PermutationScheme, Permutations, is_as_extreme};
 use crate::random::{Purpose, Stream, stream};
 use crate::special::ln_sum_exp;
 use crate::{Job, Matrix, Result};
 
-/// A test stops permuting once its result is e⁴ times likelier on one side of the level than at it.
+/// A test stops permuting once its result is e⁴ times likelier on one side of the level than at it. A judgement.
 const DECISIVE: f64 = 4.0;
+/// It stops above the level only after more extreme permutations than this, as two or three early ones say too little.
+/// A judgement.
+const EARLY_HITS: usize = 3;
+/// A test has so many permutations that this many are extreme at the level. A judgement.
+const HITS_AT_LEVEL: f64 = 50.0;
 
 /// A planned comparison of equally large groups.
 #[derive(Debug, Clone)]
@@ -27,7 +32,7 @@ pub struct Experiment {
     pub level: f64,
 }
 
-/// The share of `simulations` experiments with `size` samples a group in which the test rejects.
+/// The proportion of `simulations` experiments with `size` samples a group in which the test rejects.
 pub fn power(experiment: &Experiment, size: usize, simulations: usize, seed: u64, job: &Job) -> Result<f64> {
     let Experiment { alphas, depths, level, .. } = experiment;
     require(alphas.height() >= 2 && alphas.width() >= 2, "power needs two groups and two classes")?;
@@ -41,13 +46,14 @@ pub fn power(experiment: &Experiment, size: usize, simulations: usize, seed: u64
     require(valid, "the parameters must be positive; for counts some may be zero")?;
 
     let labels: Vec<usize> = (0..size * alphas.height()).map(|sample| sample / size).collect();
-    let permutations = Permutations::new(Shuffle::Free, &labels, true, (50.0 / level) as usize - 1, seed)?;
+    let permutations =
+        Permutations::new(PermutationScheme::Free, &labels, true, (HITS_AT_LEVEL / level) as usize - 1, seed)?;
     let rejections = job.stage("simulating experiments", simulations, |run| {
         let mut random = stream(seed, Purpose::Simulations, (size << 32) + run);
         if depths.is_empty() {
-            let rows = labels.iter().map(|&group| simulate::ln_shares(alphas.row(group), &mut random));
-            let shares = pool_rare(Matrix::from_rows(rows), experiment.min_proportion);
-            Ok(shares.0.width() > 1 && rejects(&shares, &labels, &permutations, *level, random, job)?)
+            let rows = labels.iter().map(|&group| simulate::ln_proportions(alphas.row(group), &mut random));
+            let proportions = pool_rare(Matrix::from_rows(rows), experiment.min_proportion);
+            Ok(proportions.0.width() > 1 && rejects(&proportions, &labels, &permutations, *level, random, job)?)
         } else {
             let draw = |&group: &usize| {
                 let depth = *depths.choose(&mut random).expect("there are depths");
@@ -60,14 +66,14 @@ pub fn power(experiment: &Experiment, size: usize, simulations: usize, seed: u64
     Ok(rejections.into_iter().filter(|&rejected| rejected).count() as f64 / simulations as f64)
 }
 
-fn pool_rare(ln_shares: Matrix, min_proportion: f64) -> Shares {
-    let reaches = |&class: &usize| ln_shares.rows().any(|row| row[class] >= min_proportion.ln());
-    let (kept, rare): (Vec<usize>, Vec<usize>) = (0..ln_shares.width()).partition(reaches);
+fn pool_rare(ln_proportions: Matrix, min_proportion: f64) -> Proportions {
+    let reaches = |&class: &usize| ln_proportions.rows().any(|row| row[class] >= min_proportion.ln());
+    let (kept, rare): (Vec<usize>, Vec<usize>) = (0..ln_proportions.width()).partition(reaches);
     let pooled = |row: &[f64]| {
         let other = (!rare.is_empty()).then(|| ln_sum_exp(&rare.iter().map(|&class| row[class]).collect::<Vec<_>>()));
         kept.iter().map(|&class| row[class]).chain(other).collect()
     };
-    Shares(Matrix::from_rows(ln_shares.rows().map(pooled)))
+    Proportions(Matrix::from_rows(ln_proportions.rows().map(pooled)))
 }
 
 /// Whether the permutation p-value is at most `level`, from no more permutations than it takes to tell.
@@ -80,19 +86,19 @@ fn rejects(
     job: &Job,
 ) -> Result<bool> {
     let ratio = Ratio::new(samples, labels)?;
-    let (observed, mut reached) = (ratio.statistic(|sample| sample), 0);
+    let (observed, mut extreme) = (ratio.statistic(|sample| sample), 0);
     for (done, sources) in permutations.sources(0, random).enumerate() {
         job.check()?;
-        reached += usize::from(reach(ratio.statistic(|sample| sources[sample]), observed));
-        if permutations.p_value(reached) > level {
+        extreme += usize::from(is_as_extreme(ratio.statistic(|sample| sources[sample]), observed));
+        if permutations.p_value(extreme) > level {
             return Ok(false);
         }
-        let (hits, tries) = (reached as f64, (done + 1) as f64);
-        let term = |count: f64, chance: f64| if count > 0.0 { count * (count / (tries * chance)).ln() } else { 0.0 };
+        let (hits, tries) = (extreme as f64, (done + 1) as f64);
+        let term =
+            |count: f64, probability: f64| if count > 0.0 { count * (count / (tries * probability)).ln() } else { 0.0 };
         let below = hits < level * tries;
-        // Two or three early hits say too little to give up on.
         if !permutations.is_exact()
-            && (below || reached > 3)
+            && (below || extreme > EARLY_HITS)
             && term(hits, level) + term(tries - hits, 1.0 - level) > DECISIVE
         {
             return Ok(below);

@@ -1,15 +1,21 @@
 //! The Dirichlet likelihood of proportions.
 
-use super::solve::{Coupling, Equation, Likelihood, MOST_PRECISION, maximise};
+use super::solve::{Coupling, Equation, Likelihood, MOST_PRECISION, MOST_STEPS, maximise};
 use super::{Estimate, Samples};
 use crate::Matrix;
 use crate::gamma::{digamma_trigamma, ln, ln_gamma_rest};
 use crate::linalg::add_scaled;
 use crate::simd::dispatch;
 
+/// Where the two pieces of Minka's (2000) inverse of ψ meet, and Euler's constant.
+const INVERSE_DIGAMMA_JOIN: f64 = -2.22;
+const EULER: f64 = 0.577_215_665;
+/// Below this shortfall one step of the fixed point is start enough, and otherwise two. A judgement, of speed alone.
+const SMALL_SHORTFALL: f64 = 0.02;
+
 /// The log proportions of samples (rows) in classes.
 #[derive(Debug, Clone)]
-pub struct Shares(pub Matrix);
+pub struct Proportions(pub Matrix);
 
 /// The mean log proportions of some samples: all that their likelihood depends on.
 pub struct MeanLogs {
@@ -17,7 +23,7 @@ pub struct MeanLogs {
     samples: f64,
 }
 
-impl Samples for Shares {
+impl Samples for Proportions {
     type Group = MeanLogs;
 
     fn size(&self) -> usize {
@@ -41,16 +47,16 @@ impl Samples for Shares {
         let mut precision = ((alpha.len() - 1) as f64 / (2.0 * shortfall.max(1e-300))).min(MOST_PRECISION);
         // Minka's fixed point, α ← ψ⁻¹(ψ(Σ α) + mean log), with his two-piece inverse of ψ.
         let geometric = alpha.clone();
-        for _ in 0..if shortfall < 0.02 { 1 } else { 2 } {
+        for _ in 0..if shortfall < SMALL_SHORTFALL { 1 } else { 2 } {
             let level = digamma_trigamma(precision).0;
             let growth = level.exp();
             for ((alpha, mean), geometric) in alpha.iter_mut().zip(&group.means).zip(&geometric) {
                 let target = level + mean;
-                *alpha = if target > -2.22 { growth * geometric + 0.5 } else { -1.0 / (target + 0.577_215_665) };
+                *alpha = if target > INVERSE_DIGAMMA_JOIN { growth * geometric + 0.5 } else { -1.0 / (target + EULER) };
             }
             precision = alpha.iter().sum();
         }
-        maximise(group, &mut alpha, 200);
+        maximise(group, &mut alpha, MOST_STEPS);
         Estimate { ln_likelihood: group.ln_likelihood(&alpha), alpha }
     }
 }
@@ -58,12 +64,12 @@ impl Samples for Shares {
 impl Likelihood for MeanLogs {
     fn equations(&self, alpha: &[f64], equations: &mut [Equation]) -> Coupling {
         let precision: f64 = alpha.iter().sum();
-        let (level, bend) = digamma_trigamma(precision);
+        let (level, curvature) = digamma_trigamma(precision);
         dispatch!(_simd => for ((equation, &alpha), mean) in equations.iter_mut().zip(alpha).zip(&self.means) {
             let (digamma, trigamma) = digamma_trigamma(alpha);
-            *equation = Equation { residual: level - digamma + mean, give: 1.0 / (alpha * trigamma) };
+            *equation = Equation { residual: level - digamma + mean, inverse_slope: 1.0 / (alpha * trigamma) };
         });
-        Coupling { slope: precision * bend, scale: self.samples }
+        Coupling { slope: precision * curvature, scale: self.samples }
     }
 
     fn ln_likelihood(&self, alpha: &[f64]) -> f64 {

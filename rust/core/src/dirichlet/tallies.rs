@@ -3,12 +3,15 @@
 //! It depends on the samples only through how often each class has each count, and each depth occurs. Those
 //! tallies are far fewer than the cells, and zeros are not among them.
 
-use super::solve::{Coupling, Equation, Likelihood, maximise};
+use super::solve::{Coupling, Equation, Likelihood, MOST_STEPS, maximise};
 use super::{Estimate, Samples};
 use crate::Counts;
 use crate::gamma::{ln_rising, rising_derivatives};
 use crate::linalg::dot;
 use crate::simd::dispatch;
+
+/// A fit starts at a precision equal to the number of classes, within these bounds. A judgement.
+const FIRST_PRECISIONS: (f64, f64) = (5.0, 200.0);
 
 /// Pairs of a class and a count. Depths are the counts of one more class, whose `α` is the precision.
 #[derive(Debug, Clone, Default)]
@@ -162,12 +165,13 @@ impl Samples for Tallies {
 
     fn estimate(group: &Tallied, near: Option<&[f64]>) -> Estimate {
         let mut alpha = group.by_class(&group.pairs.counts);
-        let per_read = (group.classes as f64).clamp(5.0, 200.0) / alpha.pop().unwrap_or(1.0);
+        let per_read =
+            (group.classes as f64).clamp(FIRST_PRECISIONS.0, FIRST_PRECISIONS.1) / alpha.pop().unwrap_or(1.0);
         // A class that the group lacks has its maximum at α = 0.
         for (class, reads) in alpha.iter_mut().enumerate() {
             *reads = near.map_or(*reads * per_read, |near| near[class] * reads.min(1.0));
         }
-        maximise(group, &mut alpha, 200);
+        maximise(group, &mut alpha, MOST_STEPS);
         Estimate { ln_likelihood: group.ln_likelihood(&alpha), alpha }
     }
 }
@@ -176,19 +180,20 @@ impl Likelihood for Tallied {
     /// Each equation is the log of the ratio in Minka's fixed point, in a rational form that is cheaper.
     fn equations(&self, alpha: &[f64], equations: &mut [Equation]) -> Coupling {
         let mut slopes = self.pairs.alphas(alpha);
-        let mut bends = self.pairs.counts.clone();
-        dispatch!(_simd => for (slope, bend) in slopes.iter_mut().zip(&mut bends) {
-            (*slope, *bend) = rising_derivatives(*slope, *bend);
+        let mut curvatures = self.pairs.counts.clone();
+        dispatch!(_simd => for (slope, curvature) in slopes.iter_mut().zip(&mut curvatures) {
+            (*slope, *curvature) = rising_derivatives(*slope, *curvature);
         });
-        let (slopes, bends, GammaPrior { shape, rate }) = (self.by_class(&slopes), self.by_class(&bends), self.prior);
+        let (slopes, curvatures, GammaPrior { shape, rate }) =
+            (self.by_class(&slopes), self.by_class(&curvatures), self.prior);
         let cost = slopes[self.classes] + rate;
-        for (((equation, &alpha), slope), bend) in equations.iter_mut().zip(alpha).zip(&slopes).zip(&bends) {
+        for (((equation, &alpha), slope), curvature) in equations.iter_mut().zip(alpha).zip(&slopes).zip(&curvatures) {
             // The tiny terms leave an absent class's equation at zero.
             let (gain, price) = (alpha * slope + shape, alpha * cost);
             let residual = 2.0 * (gain - price) / (gain + price + 1e-300);
-            *equation = Equation { residual, give: gain / (alpha * alpha * bend + shape + 1e-300) };
+            *equation = Equation { residual, inverse_slope: gain / (alpha * alpha * curvature + shape + 1e-300) };
         }
-        Coupling { slope: alpha.iter().sum::<f64>() * bends[self.classes] / cost, scale: cost }
+        Coupling { slope: alpha.iter().sum::<f64>() * curvatures[self.classes] / cost, scale: cost }
     }
 
     /// Without the prior.

@@ -7,7 +7,7 @@ use super::{Chain, Data};
 use crate::random::LaneRandom;
 use crate::simd::*;
 
-/// A greater rate leaves no room above zero that single precision could show, and would overflow it.
+/// A greater rate leaves no interval above zero that single precision could show, and would overflow it.
 const GREATEST_RATE: f32 = 1e18;
 
 impl Chain {
@@ -89,7 +89,7 @@ fn with_reads<S: Simd>(
     let ln_target = power * (ln(new.max(1e-15)) - (new - 1.0) - (ln(old) - (old - 1.0)))
         - curvature * 0.5 * (new - old) * ((new - 1.0) + (old - 1.0));
     let distance = (old - 1.0).abs() * steepness;
-    let spread = exp(-distance) + 1.0;
-    let threshold = ln(random.uniform() * uniform * (1.0 - uniform) * spread * spread) + distance;
+    let denominator = exp(-distance) + 1.0;
+    let threshold = ln(random.uniform() * uniform * (1.0 - uniform) * denominator * denominator) + distance;
     (new.simd_gt(0.0) & ln_target.simd_gt(threshold)).select(new * mode, now)
 }

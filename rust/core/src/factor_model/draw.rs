@@ -13,8 +13,8 @@ use crate::simd::*;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Draw {
     /// Samples × features; each row sums to 1.
-    pub shares: Array2<f32>,
-    /// The Bray-Curtis distances between the rows of `shares`.
+    pub proportions: Array2<f32>,
+    /// The Bray-Curtis distances between the rows of `proportions`.
     pub distances: Array2<f64>,
     /// The correlations between the samples' latent values.
     pub correlation: Array2<f64>,
@@ -24,35 +24,41 @@ pub struct Draw {
 
 impl Chain {
     pub(super) fn draw(&self) -> Result<Draw> {
-        let (shares, mut scores) = (self.shares(), self.scaled_scores());
+        let (proportions, mut scores) = (self.proportions(), self.scaled_scores());
         scores /= &(scores.pow2().sum_axis(Axis(0)) + 1.0).sqrt();
         let mut correlation = product(scores.t(), scores.view()).mapv(f64::from);
         correlation.diag_mut().fill(1.0);
         let eigenvalues = largest_eigenvalues(correlation.as_slice().expect("stored row by row"), 3)?;
-        Ok(Draw { distances: dispatch!(simd => bray_curtis(simd, &shares)), shares, correlation, eigenvalues })
+        Ok(Draw {
+            distances: dispatch!(simd => bray_curtis(simd, &proportions)),
+            proportions,
+            correlation,
+            eigenvalues,
+        })
     }
 
-    pub(super) fn shares(&self) -> Array2<f32> {
-        let (mut shares, mut masses) = (Vec::with_capacity(self.latent.len()), vec![0.0; self.weights.len()]);
+    pub(super) fn proportions(&self) -> Array2<f32> {
+        let (mut proportions, mut masses) = (Vec::with_capacity(self.latent.len()), vec![0.0; self.weights.len()]);
         for sample in 0..self.latent.nrows() {
             for ((mass, latent), weight) in masses.iter_mut().zip(row(&self.latent, sample)).zip(&self.weights) {
                 *mass = weight * f64::from(latent.max(0.0)).powi(2);
             }
             let scale = masses.iter().sum::<f64>().recip();
-            shares.extend(masses.iter().map(|mass| (mass * scale) as f32));
+            proportions.extend(masses.iter().map(|mass| (mass * scale) as f32));
         }
-        Array2::from_shape_vec(self.latent.dim(), shares).expect("one share a cell")
+        Array2::from_shape_vec(self.latent.dim(), proportions).expect("one proportion a cell")
     }
 }
 
-/// Drawn shares are dense and in single precision, where this is several times faster than the sparse distances.
+/// Drawn relative abundances are dense and in single precision, where this is several times faster than the
+/// sparse distances.
 #[simd]
-fn bray_curtis<S: Simd>(simd: S, shares: &Array2<f32>) -> Array2<f64> {
-    let mut distances = Array2::zeros((shares.nrows(), shares.nrows()));
-    for i in 0..shares.nrows() {
-        let (whole, rest) = row(shares, i).as_chunks::<LANES>();
+fn bray_curtis<S: Simd>(simd: S, proportions: &Array2<f32>) -> Array2<f64> {
+    let mut distances = Array2::zeros((proportions.nrows(), proportions.nrows()));
+    for i in 0..proportions.nrows() {
+        let (whole, rest) = row(proportions, i).as_chunks::<LANES>();
         for j in 0..i {
-            let (other, other_rest) = row(shares, j).as_chunks::<LANES>();
+            let (other, other_rest) = row(proportions, j).as_chunks::<LANES>();
             let mut sums = (padded(simd, rest) - padded(simd, other_rest)).abs();
             for (a, b) in whole.iter().zip(other) {
                 sums += (Lanes::load_array_ref(simd, a) - Lanes::load_array_ref(simd, b)).abs();

@@ -13,8 +13,8 @@ use crate::simd::*;
 const NEGLIGIBLE: f64 = -14.0;
 
 /// How far a loading swings to the other side of its conditional mean (Adler 1981). Where most cells have no
-/// reads, their latent values and the loadings would otherwise follow each other in a slow random walk.
-const REBOUND: f32 = 0.9;
+/// reads, their latent values and the loadings would otherwise follow each other in a slow random walk. A judgement.
+const OVERRELAXATION: f32 = 0.9;
 
 /// The loadings' side of the normal equations, for the factors in use.
 pub(super) struct Fit {
@@ -65,8 +65,8 @@ impl Chain {
         let deviations = product(lower.t(), first_rows(&self.loadings, used)) - &whitened;
         first_rows_mut(&mut self.loadings, used).assign(&deviations);
         let loadings = self.loadings.as_slice_mut().expect("stored row by row");
-        let fresh = (1.0 - REBOUND * REBOUND).sqrt();
-        map_in_place!(simd, loadings, deviation => deviation.mul_add(-REBOUND, random.normal() * fresh));
+        let fresh = (1.0 - OVERRELAXATION * OVERRELAXATION).sqrt();
+        map_in_place!(simd, loadings, deviation => deviation.mul_add(-OVERRELAXATION, random.normal() * fresh));
         whitened *= &aview1(&factors);
         whitened += &first_rows(&self.loadings, used);
         first_rows_mut(&mut self.loadings, used).assign(&product(inverse.t(), whitened.view()));
@@ -81,18 +81,18 @@ impl Chain {
         let scales: Vec<f32> = self.ln_scales[..used].iter().map(|ln_scale| ln_scale.exp() as f32).collect();
         let mut normals = vec![0.0; self.scores.ncols()];
         for h in 0..self.scores.nrows() {
-            let (mut pulls, mut curvature) = (vec![0.0; normals.len()], 0.0);
+            let (mut slopes, mut curvature) = (vec![0.0; normals.len()], 0.0);
             if h < used {
-                add_scaled(&mut pulls, scales[h], row(&fit.projections, h));
+                add_scaled(&mut slopes, scales[h], row(&fit.projections, h));
                 for l in (0..used).filter(|&l| l != h) {
-                    add_scaled(&mut pulls, -scales[h] * scales[l] * fit.gram[[h, l]], row(&self.scores, l));
+                    add_scaled(&mut slopes, -scales[h] * scales[l] * fit.gram[[h, l]], row(&self.scores, l));
                 }
                 curvature = scales[h].powi(2) * fit.gram[[h, h]];
             }
             map_in_place!(simd, normals, _old => random.normal());
             let (scores, precisions) = (row_mut(&mut self.scores, h), row(&self.precisions, h));
-            for (((score, precision), pull), normal) in scores.iter_mut().zip(precisions).zip(pulls).zip(&normals) {
-                *score = (pull + normal * (precision + curvature).sqrt()) / (precision + curvature);
+            for (((score, precision), slope), normal) in scores.iter_mut().zip(precisions).zip(slopes).zip(&normals) {
+                *score = (slope + normal * (precision + curvature).sqrt()) / (precision + curvature);
             }
         }
         fit

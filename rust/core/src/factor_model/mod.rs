@@ -3,7 +3,7 @@
 //! For sample `i`, feature `j` and factor `h`:
 //!
 //! ```text
-//! counts[i, ·] ~ Multinomial, with shares ∝ weight[j] × max(latent[i, j], 0)²
+//! counts[i, ·] ~ Multinomial, with relative abundances ∝ weight[j] × max(latent[i, j], 0)²
 //! latent[i, j] ~ Normal(Σ scale[h] × score[h, i] × loading[h, j], 1)
 //! loading ~ Normal(0, 1)     score ~ Student(3)     weight ~ Beta(mass / features, ½ − mass / features)
 //! (scale[h − 1] / scale[h])² ~ Gamma(4, 1)     1 / scale[0]² ~ Gamma(3, rate)     rate ~ Gamma(1, 0.3)
@@ -13,7 +13,8 @@
 //! Keeping the scales apart from the scores, as logarithms, is what makes any number of factors stable.
 //!
 //! Deep counts pin each `weight × latent²`, so that the paper's one-at-a-time updates hardly move. Each sweep
-//! therefore also moves along the directions that leave the shares, or the latent means, as they are.
+//! therefore also moves along the directions that leave the relative abundances, or the latent means, as they
+//! are.
 
 mod cells;
 mod dense;
@@ -37,6 +38,13 @@ use crate::random::{LaneRandom, Purpose, Stream, stream};
 use crate::simd::*;
 use crate::{Counts, Job, Result};
 
+/// The start: the latent value of an empty cell, the margin by which the largest weight stays below 1, the first
+/// factor's log scale, and its fall to each next one. All are judgements.
+const FIRST_EMPTY: f32 = -0.5;
+const FIRST_WEIGHT_MARGIN: f64 = 1.1;
+const FIRST_LN_SCALE: f64 = -1.0;
+const FIRST_LN_SCALE_FALL: f64 = 0.15;
+
 /// Independent chains, which run a stretch at a time so that their draws need not be kept.
 pub struct Chains {
     data: Data,
@@ -54,8 +62,8 @@ impl Chains {
         }
         let data = Data::new(&dense);
         require(data.depths.iter().chain(&data.totals).all(|&sum| sum > 0.0), "a sample or feature has no reads")?;
-        let shares = &dense / &dense.sum_axis(Axis(1)).insert_axis(Axis(1));
-        let start = |chain| Mutex::new(Chain::start(&shares, factors, stream(seed, Purpose::FactorChains, chain)));
+        let proportions = &dense / &dense.sum_axis(Axis(1)).insert_axis(Axis(1));
+        let start = |chain| Mutex::new(Chain::start(&proportions, factors, stream(seed, Purpose::FactorChains, chain)));
         Ok(Self { chains: (0..chains).map(start).collect(), data })
     }
 
@@ -107,19 +115,21 @@ struct Chain {
 }
 
 impl Chain {
-    /// Starts at the observed shares, with random factors.
-    fn start(shares: &Array2<f64>, factors: usize, mut random: Stream) -> Self {
-        let (samples, features) = shares.dim();
-        let means = shares.sum_axis(Axis(0)) / samples as f64;
-        let latent = |(i, j)| if shares[[i, j]] > 0.0 { (shares[[i, j]] / means[j]).sqrt() as f32 } else { -0.5 };
+    /// Starts at the observed relative abundances, with random factors.
+    fn start(proportions: &Array2<f64>, factors: usize, mut random: Stream) -> Self {
+        let (samples, features) = proportions.dim();
+        let means = proportions.sum_axis(Axis(0)) / samples as f64;
+        let latent = |(i, j)| {
+            if proportions[[i, j]] > 0.0 { (proportions[[i, j]] / means[j]).sqrt() as f32 } else { FIRST_EMPTY }
+        };
         let mut normals = |width| Array2::from_shape_simple_fn((factors, width), || StandardNormal.sample(&mut random));
         Self {
             latent: Array2::from_shape_fn((samples, features), latent),
-            weights: (&means / (1.1 * means.fold(0.0, |a, &b| b.max(a)))).to_vec(),
+            weights: (&means / (FIRST_WEIGHT_MARGIN * means.fold(0.0, |a, &b| b.max(a)))).to_vec(),
             loadings: normals(features),
             scores: normals(samples),
             precisions: Array2::ones((factors, samples)),
-            ln_scales: (0..factors).map(|factor| -1.0 - 0.15 * factor as f64).collect(),
+            ln_scales: (0..factors).map(|factor| FIRST_LN_SCALE - FIRST_LN_SCALE_FALL * factor as f64).collect(),
             random,
         }
     }

@@ -29,10 +29,10 @@ impl Chain {
                 let (precisions, added, ratio) =
                     (row(&self.precisions, h), row(&self.scores, l), scales[h] / scales[l]);
                 let precision = weighted_dot(simd, precisions, added, added) + ratio * ratio * length;
-                let pull = ratio * f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, l)))
+                let slope = ratio * f64::from(dot(simd, row(&self.loadings, h), row(&self.loadings, l)))
                     - weighted_dot(simd, precisions, added, row(&self.scores, h));
                 let normal: f64 = StandardNormal.sample(&mut self.random);
-                let shear = (pull + normal * precision.sqrt()) / precision;
+                let shear = (slope + normal * precision.sqrt()) / precision;
                 add_row(&mut self.scores, h, shear as f32, l);
                 add_row(&mut self.loadings, l, (-shear * ratio) as f32, h);
             }

@@ -13,10 +13,15 @@ use super::factors::Fit;
 use crate::random::Stream;
 use crate::simd::*;
 
-/// The shapes of the first step in precision and of the later ones, and the prior of the first step's rate.
+/// The shapes of the first step in precision and of the later ones, and the prior of the first step's rate. They
+/// follow the model's authors.
 pub(super) const FIRST_SHAPE: f64 = 3.0;
 pub(super) const LATER_SHAPE: f64 = 4.0;
 pub(super) const RATE_PRIOR: (f64, f64) = (1.0, 0.3);
+/// The width of a slice for the log size of `n` normal values, times `√n`, and for a move against the data. Both are
+/// judgements, which change how fast the chains mix and not what they sample.
+const SIZE_WIDTH: f64 = 5.0;
+const DATA_WIDTH: f64 = 1.5;
 
 /// The log prior density of the step down to factor `h`, if there is one. The first step's rate is integrated out.
 fn ln_step_prior(ln_scales: &[f64], h: usize) -> impl Fn(f64) -> f64 + use<> {
@@ -58,7 +63,7 @@ fn ln_normals(count: usize, squares: f64, shift: f64) -> f64 {
 
 /// A slice width for the log size of this many normal values.
 fn width_for(count: usize) -> f64 {
-    5.0 / (count as f64).sqrt()
+    SIZE_WIDTH / (count as f64).sqrt()
 }
 
 impl Chain {
@@ -85,7 +90,7 @@ impl Chain {
     fn scale_against_data<S: Simd>(&mut self, simd: S, fit: &Fit) {
         let (scores, factors) = (self.scaled_scores(), self.ln_scales.len());
         let (used, curvatures) = (scores.nrows(), product(scores.view(), scores.t()) * &fit.gram);
-        // The pull towards larger scales, and the curvature, of each factor together with all later ones.
+        // The slope towards larger scales, and the curvature, of each factor together with all later ones.
         let (mut slopes, mut tails) = (vec![0.0; factors], vec![0.0; factors + 1]);
         let sum = |values: &[f32]| values.iter().map(|&value| f64::from(value)).sum::<f64>();
         for h in (0..used).rev() {
@@ -99,7 +104,7 @@ impl Chain {
             let (slope, curvature) = (multiplier * slopes[h..].iter().sum::<f64>(), multiplier.powi(2) * tails[h]);
             let prior = ln_step_prior(&self.ln_scales, h);
             let ln_density = |shift: f64| prior(shift) + shift.exp() * (slope - curvature / 2.0 * shift.exp());
-            let shift = slice_step(ln_density, 1.5, &mut self.random);
+            let shift = slice_step(ln_density, DATA_WIDTH, &mut self.random);
             self.ln_scales[h] += shift;
             ln_multiplier += shift;
             let settled = ln_multiplier.exp();

@@ -35,12 +35,12 @@ fn means(chain: &Chain) -> Array2<f32> {
 }
 
 fn simulate(chain: &mut Chain, depth: u64) -> Data {
-    let mut counts = chain.shares().mapv(f64::from);
+    let mut counts = chain.proportions().mapv(f64::from);
     for mut row in counts.rows_mut() {
         let mut left = depth;
         for feature in 0..row.len() {
-            let share = row[feature] / row.iter().skip(feature).sum::<f64>().max(f64::MIN_POSITIVE);
-            let count = Binomial::new(left, share).unwrap().sample(&mut chain.random);
+            let proportion = row[feature] / row.iter().skip(feature).sum::<f64>().max(f64::MIN_POSITIVE);
+            let count = Binomial::new(left, proportion).unwrap().sample(&mut chain.random);
             (row[feature], left) = (count as f64, left - count);
         }
     }
@@ -60,11 +60,11 @@ fn statistics(chain: &Chain) -> Vec<f64> {
         mean(residuals.pow2()),
         mean(residuals.abs()),
         mean(&residuals * means(chain).mapv(f32::tanh)),
-        mean(&residuals * chain.shares()),
-        mean(residuals.pow2() * chain.shares()),
+        mean(&residuals * chain.proportions()),
+        mean(residuals.pow2() * chain.proportions()),
         mean(chain.latent.mapv(|latent| f32::from(latent > 0.0))),
         mean(chain.latent.abs().mapv(f32::ln_1p)),
-        mean(chain.shares().sqrt()),
+        mean(chain.proportions().sqrt()),
         mean(chain.loadings.pow2()),
         mean(chain.scores.abs().mapv(f32::ln_1p)),
         mean(chain.scores.pow2() * &chain.precisions),

@@ -1,4 +1,4 @@
-//! The features' weights, and the rescalings of latent values that leave every share as it is.
+//! The features' weights, and the rescalings of latent values that leave every relative abundance as it is.
 
 use fearless_simd_macros::simd;
 use rand::RngExt;

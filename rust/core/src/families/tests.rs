@@ -133,10 +133,13 @@ proptest! {
     #[test]
     fn derivatives_match_differences(count in counts(), off in -2.0..2.0f64, ln_dispersion in -4.0..3.0f64) {
         let predictor = (count + 1.0).ln() + off * (ln_dispersion / 2.0).exp().min(1.0);
-        check_derivatives(|by, wider| one::<Poisson>(count, predictor + by, ln_dispersion + wider), 1e-4, 1e-5);
-        check_derivatives(|by, wider| one::<NegativeBinomial>(count, predictor + by, ln_dispersion + wider), 1e-4, 1e-5);
+        let moved = |of: fn(f64, f64, f64) -> LnProbability| {
+            move |by: f64, wider: f64| of(count, predictor + by, ln_dispersion + wider)
+        };
+        check_derivatives(moved(one::<Poisson>), 1e-4, 1e-5);
+        check_derivatives(moved(one::<NegativeBinomial>), 1e-4, 1e-5);
         // Single precision needs a longer step.
-        check_derivatives(|by, wider| one::<PoissonLognormal>(count, predictor + by, ln_dispersion + wider), 0.02, 0.01);
+        check_derivatives(moved(one::<PoissonLognormal>), 0.02, 0.01);
     }
 
     #[test]

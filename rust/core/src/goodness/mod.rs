@@ -25,7 +25,8 @@ use crate::{Counts, Job, Matrix, Result};
 pub const FEWEST_POSITIVE: usize = 2;
 /// A simulation with fewer is drawn again, at most this often. A judgement.
 const MOST_REDRAWS: usize = 100;
-/// The refits that measure the bias of a dispersion, and the largest correction that they may make. Both are judgements.
+/// The refits that measure the bias of a dispersion, and the largest correction that they may make. Both are
+/// judgements.
 const PILOTS: usize = 12;
 const LARGEST_CORRECTION: f64 = 2.0;
 /// Statistics this close are tied. A judgement of the precision of a refit.

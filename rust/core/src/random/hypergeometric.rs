@@ -6,6 +6,11 @@ use rand_distr::{Distribution, Hypergeometric};
 use super::Stream;
 use crate::gamma::ln_rising;
 
+/// Up to this mean a draw walks up from zero, and up to this many factors the probability of zero is a plain product.
+/// Both are judgements of which way is quicker.
+const LARGEST_WALKED_MEAN: f64 = 30.0;
+const MOST_MULTIPLIED: f64 = 12.0;
+
 /// How many of `marked` items are among `drawn` that are taken from `total`.
 pub fn hypergeometric(total: u64, marked: u64, drawn: u64, random: &mut Stream) -> u64 {
     if 2 * marked > total {
@@ -15,14 +20,14 @@ pub fn hypergeometric(total: u64, marked: u64, drawn: u64, random: &mut Stream) 
         return marked - hypergeometric(total, marked, total - drawn, random);
     }
     let (all, few, many) = (total as f64, marked.min(drawn) as f64, marked.max(drawn) as f64);
-    if few * many > 30.0 * all {
+    if few * many > LARGEST_WALKED_MEAN * all {
         return Hypergeometric::new(total, marked, drawn).expect("the mode is far from zero").sample(random);
     }
     // For a small mean, rand_distr's set-up takes time in the number of reads. This walks up from zero.
     if few == 0.0 {
         return 0;
     }
-    let mut probability = if few <= 12.0 {
+    let mut probability = if few <= MOST_MULTIPLIED {
         let falling = |from: f64| (0..few as u8).map(|k| from - f64::from(k)).product::<f64>();
         falling(all - many) / falling(all)
     } else {

@@ -5,6 +5,8 @@
 //! and there is no mass matrix to learn. The totals that θ and β leave free get gamma densities, each about
 //! as wide as a Poisson count of its reads.
 
+use std::ops::Range;
+
 use fearless_simd_macros::simd;
 use rand::RngExt;
 
@@ -14,11 +16,16 @@ use crate::random::{LaneRandom, Stream};
 use crate::simd::*;
 use crate::{Job, Result};
 
-/// An amount is this many reads times the square of the softplus of its position.
+/// An amount is this many reads times the square of the softplus of its position. A judgement.
 const SCALE: f32 = 2.0;
 /// Forces take an amount for no less than 10⁻¹² of a read, which keeps their products normal numbers.
 const LOWEST_IN_FORCES: f32 = -14.0;
+/// The density itself takes an amount for no less than 10⁻³¹ of a read, which an `f32` still holds.
 const LOWEST: f32 = -36.0;
+/// Each trajectory multiplies its step and its length by uniform numbers in these ranges, so that none is periodic.
+/// Judgements.
+const STEP_JITTER: Range<f32> = 0.8..1.2;
+const LENGTH_JITTER: Range<f64> = 0.5..1.5;
 /// The kicks and drifts of the three-stage integrator of Blanes, Casas and Sanz-Serna (2014), for each sweep.
 const KICK: f32 = 0.118_880_11;
 const DRIFT: f32 = 0.296_195_04;
@@ -56,6 +63,7 @@ impl<S: Simd> Softplus<S> {
     #[inline(always)]
     fn of(position: Lanes<S>, lowest: f32) -> Self {
         let decay = exp((-position.abs()).max(lowest));
+        // A polynomial approximation of that ratio from 0 to 1.
         let fit = [
             0.999_999_8,
             -0.499_974_34,
@@ -136,7 +144,7 @@ impl<'a> Chain<'a> {
         self.model.pad(&positions, &mut self.position);
         self.model.pad(beta, &mut self.amounts[self.model.first_feature()..]);
         let first = self.exact.len() - beta.len();
-        self.exact[first..].iter_mut().zip(beta).for_each(|(exact, &share)| *exact = f64::from(share));
+        self.exact[first..].iter_mut().zip(beta).for_each(|(exact, &proportion)| *exact = f64::from(proportion));
         self.settle();
     }
 
@@ -145,7 +153,7 @@ impl<'a> Chain<'a> {
         (self.exact, self.ln_density) = dispatch!(simd => self.evaluate(simd));
     }
 
-    /// One Metropolis step of about this many sweeps. Returns the chance that it had.
+    /// One Metropolis step of about this many sweeps. Returns its acceptance probability.
     pub fn transition(&mut self, step: f32, sweeps: usize) -> Result<f64> {
         let threshold = self.random.random::<f64>().ln();
         self.travel(step, sweeps, 1.0, threshold)
@@ -157,8 +165,8 @@ impl<'a> Chain<'a> {
     }
 
     fn travel(&mut self, step: f32, sweeps: usize, heat: f32, threshold: f64) -> Result<f64> {
-        let step = step * self.random.random_range(0.8..1.2);
-        let cycles = (sweeps as f64 / 3.0 * self.random.random_range(0.5..1.5)).ceil() as usize;
+        let step = step * self.random.random_range(STEP_JITTER);
+        let cycles = (sweeps as f64 / 3.0 * self.random.random_range(LENGTH_JITTER)).ceil() as usize;
         let released = dispatch!(simd => self.integrate(simd, step, cycles, heat))?;
         let (exact, ln_density) = dispatch!(simd => self.evaluate(simd));
         let gain = ln_density - self.ln_density + released;

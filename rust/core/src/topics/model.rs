@@ -12,7 +12,8 @@ use crate::{Counts, Result};
 /// The most topics that a model can have.
 pub const MAX_TOPICS: usize = 8 * LANES;
 
-/// A large table is swept in parts, which threads can share. The table alone decides them.
+/// A large table is swept in parts, which threads can divide. The table alone decides them. Both numbers are
+/// judgements; others would change the rounding.
 const CELLS_A_PART: usize = 100_000;
 const MOST_PARTS: usize = 16;
 
@@ -110,7 +111,7 @@ impl Model {
         column_sums(simd, &amounts[self.first_feature()..], self.stride)
     }
 
-    /// Shares every cell's reads among the topics. β is the features' amounts over `totals`.
+    /// Divides every cell's reads among the topics. β is the features' amounts over `totals`.
     #[simd]
     pub(super) fn sweep<S: Simd>(&self, simd: S, amounts: &[f32], totals: &[f32], into: &mut Allocation) {
         let (samples, features) = amounts.split_at(self.first_feature());
@@ -203,7 +204,10 @@ impl Model {
         let (mut sums, mut beta, mut terms) =
             (vec![0.0; self.samples], vec![0.0; self.topics], vec![0.0; self.cells.len()]);
         for (row, ends) in features.chunks_exact(self.topics).zip(self.starts.windows(2)) {
-            beta.iter_mut().zip(row).zip(&inverses).for_each(|((share, amount), inverse)| *share = amount * inverse);
+            beta.iter_mut()
+                .zip(row)
+                .zip(&inverses)
+                .for_each(|((proportion, amount), inverse)| *proportion = amount * inverse);
             for (term, &(sample, _)) in terms[ends[0]..ends[1]].iter_mut().zip(&self.cells[ends[0]..]) {
                 *term = crate::linalg::dot(&samples[sample as usize * self.topics..][..self.topics], &beta);
             }
@@ -225,16 +229,16 @@ impl Model {
     }
 
     /// θ and then β, both with a column for each topic, from rows without padding.
-    pub(super) fn shares(&self, amounts: &[f64]) -> Vec<f64> {
-        let (mut shares, totals) = (amounts.to_vec(), self.exact_totals(amounts));
-        let (theta, beta) = shares.split_at_mut(self.samples * self.topics);
+    pub(super) fn proportions(&self, amounts: &[f64]) -> Vec<f64> {
+        let (mut proportions, totals) = (amounts.to_vec(), self.exact_totals(amounts));
+        let (theta, beta) = proportions.split_at_mut(self.samples * self.topics);
         for row in theta.chunks_exact_mut(self.topics) {
             let total: f64 = row.iter().sum();
-            row.iter_mut().for_each(|share| *share /= total);
+            row.iter_mut().for_each(|proportion| *proportion /= total);
         }
         for row in beta.chunks_exact_mut(self.topics) {
-            row.iter_mut().zip(&totals).for_each(|(share, total)| *share /= total);
+            row.iter_mut().zip(&totals).for_each(|(proportion, total)| *proportion /= total);
         }
-        shares
+        proportions
     }
 }

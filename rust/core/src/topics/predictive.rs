@@ -37,11 +37,11 @@ pub fn replicates(
     job.stage("simulating tables", count, |number| {
         let ((theta, beta), mut random) = (draws[number % draws.len()], stream(seed, Purpose::Simulations, number));
         let mut table = Replicate { maxima: vec![0.0; features], prevalences: vec![0.0; features], richness: vec![] };
-        let mut shares = vec![0.0; features];
+        let mut proportions = vec![0.0; features];
         for (theta, &depth) in theta.chunks_exact(topics).zip(depths) {
             job.check()?;
-            dispatch!(simd => mix(simd, theta, beta, &mut shares));
-            let cells = multinomial(&shares, depth, &mut random);
+            dispatch!(simd => mix(simd, theta, beta, &mut proportions));
+            let cells = multinomial(&proportions, depth, &mut random);
             for &(feature, reads) in &cells {
                 table.maxima[feature] = table.maxima[feature].max(reads as f64);
                 table.prevalences[feature] += 1.0;
@@ -53,28 +53,28 @@ pub fn replicates(
 }
 
 #[simd]
-fn mix<S: Simd>(_: S, theta: &[f32], beta: &[f32], shares: &mut [f32]) {
-    shares.fill(0.0);
-    for (weight, topic) in theta.iter().zip(beta.chunks_exact(shares.len())) {
-        shares.iter_mut().zip(topic).for_each(|(share, own)| *share += weight * own);
+fn mix<S: Simd>(_: S, theta: &[f32], beta: &[f32], proportions: &mut [f32]) {
+    proportions.fill(0.0);
+    for (weight, topic) in theta.iter().zip(beta.chunks_exact(proportions.len())) {
+        proportions.iter_mut().zip(topic).for_each(|(proportion, own)| *proportion += weight * own);
     }
 }
 
 /// The non-zero cells of a multinomial draw, for two random numbers each.
 ///
-/// The reads are uniform points along the shares laid end to end. This jumps to the next point, and draws how
+/// The reads are uniform points along the proportions laid end to end. This jumps to the next point, and draws how
 /// many of the others fall in the rest of its feature.
-pub(super) fn multinomial(shares: &[f32], mut reads: u64, random: &mut Stream) -> Vec<(usize, u64)> {
-    let mut beyond: f64 = shares.iter().map(|&share| f64::from(share)).sum();
+pub(super) fn multinomial(proportions: &[f32], mut reads: u64, random: &mut Stream) -> Vec<(usize, u64)> {
+    let mut beyond: f64 = proportions.iter().map(|&proportion| f64::from(proportion)).sum();
     let (mut cells, mut feature) = (Vec::new(), 0);
     while reads > 0 {
         let after_point = beyond * (-random.sample::<f64, _>(Exp1) / reads as f64).exp();
-        beyond -= f64::from(shares[feature]);
-        while beyond > after_point && feature + 1 < shares.len() {
+        beyond -= f64::from(proportions[feature]);
+        while beyond > after_point && feature + 1 < proportions.len() {
             feature += 1;
-            beyond -= f64::from(shares[feature]);
+            beyond -= f64::from(proportions[feature]);
         }
-        let within = if feature + 1 == shares.len() { 1.0 } else { (1.0 - beyond / after_point).clamp(0.0, 1.0) };
+        let within = if feature + 1 == proportions.len() { 1.0 } else { (1.0 - beyond / after_point).clamp(0.0, 1.0) };
         let count = 1 + Binomial::new(reads - 1, within).map_or(reads - 1, |others| others.sample(random));
         cells.push((feature, count));
         (reads, feature) = (reads - count, feature + 1);

@@ -40,7 +40,7 @@ impl Record {
                 self.draws = std::mem::take(&mut self.draws).into_iter().step_by(2).collect();
                 self.stride *= 2;
             }
-            self.draws.push(draw.iter().map(|&share| share as f32).collect());
+            self.draws.push(draw.iter().map(|&proportion| proportion as f32).collect());
         }
         self.length += 1;
     }
@@ -70,7 +70,7 @@ pub fn summarise(records: &[&Record], job: &Job) -> Result<Vec<Summary>> {
             let sum: f64 = records.iter().map(|record| record.sums[entry]).sum();
             let mean = sum / (records[0].length * records.len()) as f64;
             let squares: f64 = draws.iter().map(|&draw| (f64::from(draw) - mean).powi(2)).sum();
-            // The ranking squares the draws, and the square of a rare feature's share would underflow.
+            // The ranking squares the draws, and the square of a rare feature's relative abundance would underflow.
             draws.iter_mut().for_each(|draw| *draw = (f64::from(*draw) / mean) as f32);
             let ranked = dispatch!(simd => Ranked::new(simd, draws, records.len()));
             let interval = [0.025, 0.975].map(|tail| (mean * ranked.quantile(tail)).min(1.0));
@@ -81,15 +81,15 @@ pub fn summarise(records: &[&Record], job: &Job) -> Result<Vec<Summary>> {
     Ok(runs.concat())
 }
 
-/// The ESS that 95% of the entries reach, and the R-hat that this share of them stays under.
-pub fn worst(summaries: &[Summary], share: f64) -> Mixing {
-    let quantile = |value: fn(&Mixing) -> f64, share: f64| {
+/// The ESS that 95% of the entries reach, and the R-hat that this fraction of them stays under.
+pub fn worst(summaries: &[Summary], fraction: f64) -> Mixing {
+    let quantile = |value: fn(&Mixing) -> f64, fraction: f64| {
         let mut values: Vec<f64> = summaries.iter().map(|one| value(&one.mixing)).filter(|one| !one.is_nan()).collect();
-        let place = (share * values.len().checked_sub(1)? as f64).ceil() as usize;
+        let place = (fraction * values.len().checked_sub(1)? as f64).ceil() as usize;
         Some(*values.select_nth_unstable_by(place, f64::total_cmp).1)
     };
     let ess = quantile(|mixing| -mixing.ess, 0.95).map_or(f64::INFINITY, |ess| -ess);
-    Mixing { ess, r_hat: quantile(|mixing| mixing.r_hat, share).unwrap_or(1.0) }
+    Mixing { ess, r_hat: quantile(|mixing| mixing.r_hat, fraction).unwrap_or(1.0) }
 }
 
 /// Up to `count` of the draws that both records of a chain kept, evenly spread over the chains.

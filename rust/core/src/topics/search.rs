@@ -1,7 +1,14 @@
 //! The search for the best mode.
 //!
 //! A start climbs from random topics. It then tries in turn to merge two topics and split a third, and to blur
-//! them all, and keeps what climbs higher. The height is the posterior density of the log proportions, whose mode is close to the posterior mean.
+//! them all, and keeps what climbs higher. The objective is the posterior density of the log proportions, whose mode is
+//! close to the posterior mean:
+//!
+//! ```text
+//! Σ y ln(θβ) + α Σ ln θ + γ Σ ln β
+//! ```
+
+use std::ops::Range;
 
 use fearless_simd_macros::simd;
 use rand::RngExt;
@@ -15,11 +22,23 @@ use crate::random::{Purpose, Stream, stream};
 use crate::simd::*;
 use crate::{Job, Result};
 
+// The constants of this file are all judgements.
+
 /// Slopes for each read, at which a trial and the final climb end. The work thus does not grow with the reads.
 const ROUGH: f64 = 3e-7;
 const FINE: f64 = 1e-9;
 /// A trial is looked at after this many sweeps, and given up if as many again at its slope would not win.
 const LOOK_EVERY: usize = 30;
+/// The most sweeps of a first climb or a trial, and of the final climb, in such stretches.
+const ROUGH_LOOKS: usize = 10;
+const FINE_LOOKS: usize = 50;
+/// The strength of the blur after a merge and split, and the range of its log when it is the whole move.
+const SLIGHT_BLUR: f32 = 0.02;
+const LN_BLURS: Range<f32> = -1.5..1.5;
+/// The part of each amount that a split gives to the new topic.
+const SPLITS: Range<f32> = 0.05..0.95;
+/// A random start's amounts are this plus an exponential variable.
+const LEAST_START: f32 = 0.1;
 
 /// Where one start ended.
 #[derive(Debug, Clone)]
@@ -44,7 +63,7 @@ struct Climb {
     slope: f64,
 }
 
-struct Height {
+struct Objective {
     ln_posterior: f64,
     /// Each sample's log likelihood.
     samples: Vec<f64>,
@@ -99,35 +118,37 @@ impl Search<'_> {
             None => self.randomise(&mut amounts),
         }
         let mut best = Climb::from(amounts);
-        self.climb(&mut best, 10 * LOOK_EVERY, ROUGH * reads)?;
-        let mut height = self.height(&best);
+        self.climb(&mut best, ROUGH_LOOKS * LOOK_EVERY, ROUGH * reads)?;
+        let mut objective = self.objective(&best);
         for number in 0..if model.topics > 1 { moves } else { 0 } {
             let mut amounts = best.amounts.clone();
             let blur = if number % 2 == 0 {
-                self.merge_and_split(&mut amounts, &height);
-                0.02
+                self.merge_and_split(&mut amounts, &objective);
+                SLIGHT_BLUR
             } else {
-                self.random.random_range(-1.5..1.5f32).exp()
+                self.random.random_range(LN_BLURS).exp()
             };
             self.blur(&mut amounts, blur);
-            if let Some(higher) = self.trial(Climb::from(amounts), height.ln_posterior, ROUGH * reads)? {
-                (best, height) = higher;
+            if let Some(higher) = self.trial(Climb::from(amounts), objective.ln_posterior, ROUGH * reads)? {
+                (best, objective) = higher;
             }
         }
-        self.climb(&mut best, 50 * LOOK_EVERY, FINE * reads)?;
-        let Height { ln_posterior, samples } = self.height(&best);
+        self.climb(&mut best, FINE_LOOKS * LOOK_EVERY, FINE * reads)?;
+        let Objective { ln_posterior, samples } = self.objective(&best);
         let ln_likelihood = samples.iter().sum();
         Ok(Mode { amounts: model.unpadded(&best.amounts), ln_likelihood, ln_posterior, sweeps: self.sweeps })
     }
 
     /// The top of this climb, if that is above `record`.
-    fn trial(&mut self, mut climb: Climb, record: f64, level: f64) -> Result<Option<(Climb, Height)>> {
-        for looks_left in (0..10).rev() {
+    fn trial(&mut self, mut climb: Climb, record: f64, level: f64) -> Result<Option<(Climb, Objective)>> {
+        for looks_left in (0..ROUGH_LOOKS).rev() {
             self.climb(&mut climb, LOOK_EVERY, level)?;
-            let height = self.height(&climb);
-            if looks_left == 0 || climb.slope < level || height.ln_posterior + LOOK_EVERY as f64 * climb.slope < record
+            let objective = self.objective(&climb);
+            if looks_left == 0
+                || climb.slope < level
+                || objective.ln_posterior + LOOK_EVERY as f64 * climb.slope < record
             {
-                return Ok((height.ln_posterior > record).then_some((climb, height)));
+                return Ok((objective.ln_posterior > record).then_some((climb, objective)));
             }
         }
         Ok(None)
@@ -135,18 +156,18 @@ impl Search<'_> {
 
     fn randomise(&mut self, amounts: &mut [f32]) {
         for row in amounts.chunks_exact_mut(self.model.stride) {
-            row[..self.model.topics].fill_with(|| 0.1 + self.random.sample::<f32, _>(Exp1));
+            row[..self.model.topics].fill_with(|| LEAST_START + self.random.sample::<f32, _>(Exp1));
         }
     }
 
-    /// An index, with chances in proportion to `weights`.
+    /// An index, with probabilities in proportion to `weights`.
     fn pick(&mut self, weights: impl Iterator<Item = f64>) -> usize {
         let races = weights.map(|weight| weight / self.random.sample::<f64, _>(Exp1));
         races.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |winner| winner.0)
     }
 
     /// Merges a random topic into the most similar, and splits a topic of a sample that fits badly.
-    fn merge_and_split(&mut self, amounts: &mut [f32], height: &Height) {
+    fn merge_and_split(&mut self, amounts: &mut [f32], objective: &Objective) {
         let (model, freed) = (self.model, self.random.random_range(0..self.model.topics));
         let (totals, mut overlaps) = (dispatch!(simd => model.totals(simd, amounts)), vec![0.0; model.topics]);
         for row in amounts[model.first_feature()..].chunks_exact(model.stride) {
@@ -158,10 +179,10 @@ impl Search<'_> {
         for row in amounts.chunks_exact_mut(model.stride) {
             row[heir] += std::mem::take(&mut row[freed]);
         }
-        let sample = self.pick(self.saturated.iter().zip(&height.samples).map(|(most, now)| (most - now).max(0.0)));
+        let sample = self.pick(self.saturated.iter().zip(&objective.samples).map(|(most, now)| (most - now).max(0.0)));
         let parent = self.pick(amounts[sample * model.stride..][..model.topics].iter().map(|&amount| amount.into()));
         for row in amounts.chunks_exact_mut(model.stride) {
-            row[freed] = row[parent] * self.random.random_range(0.05..0.95);
+            row[freed] = row[parent] * self.random.random_range(SPLITS);
             row[parent] -= row[freed];
         }
     }
@@ -186,20 +207,20 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn height(&self, climb: &Climb) -> Height {
+    fn objective(&self, climb: &Climb) -> Objective {
         let amounts: Vec<f64> = self.model.unpadded(&climb.amounts).into_iter().map(f64::from).collect();
-        dispatch!(simd => Height::of(simd, self.model, self.model.shares(&amounts)))
+        dispatch!(simd => Objective::of(simd, self.model, self.model.proportions(&amounts)))
     }
 }
 
-impl Height {
+impl Objective {
     #[simd]
-    fn of<S: Simd>(simd: S, model: &Model, mut shares: Vec<f64>) -> Self {
-        let samples = model.ln_likelihoods(simd, &shares, &vec![1.0; model.topics]);
-        for share in &mut shares {
-            *share = ln(*share);
+    fn of<S: Simd>(simd: S, model: &Model, mut proportions: Vec<f64>) -> Self {
+        let samples = model.ln_likelihoods(simd, &proportions, &vec![1.0; model.topics]);
+        for proportion in &mut proportions {
+            *proportion = ln(*proportion);
         }
-        let (theta, beta) = shares.split_at(model.samples * model.topics);
+        let (theta, beta) = proportions.split_at(model.samples * model.topics);
         let prior = model.alpha * theta.iter().sum::<f64>() + model.gamma * beta.iter().sum::<f64>();
         Self { ln_posterior: samples.iter().sum::<f64>() + prior, samples }
     }

@@ -11,6 +11,7 @@ use super::model::Model;
 use crate::gamma::ln;
 use crate::random::Stream;
 
+/// A slice that has shrunk this often is given up. A judgement, meant not to be reached.
 const MOST_TRIES: usize = 50;
 
 impl Model {

@@ -34,11 +34,12 @@ fn check_sweep(samples: usize, features: usize, topics: usize, seed: u64) {
         (0..samples * features).map(|cell| f64::from(random.random_range(u8::from(cell == 0)..4))).collect();
     let values: Vec<f32> = (0..(samples + features) * topics).map(|_| random.random_range(0.1..9.0)).collect();
     let model = model_of(&table, samples, topics, 1.0, 1.0);
-    let shares = model.shares(&values.iter().map(|&value| f64::from(value)).collect::<Vec<_>>());
+    let proportions = model.proportions(&values.iter().map(|&value| f64::from(value)).collect::<Vec<_>>());
     let mut exact = vec![0.0; values.len()];
     for (cell, count) in table.iter().enumerate() {
         let rows = [cell % samples * topics, (samples + cell / samples) * topics];
-        let parts: Vec<f64> = (0..topics).map(|topic| shares[rows[0] + topic] * shares[rows[1] + topic]).collect();
+        let parts: Vec<f64> =
+            (0..topics).map(|topic| proportions[rows[0] + topic] * proportions[rows[1] + topic]).collect();
         let whole: f64 = parts.iter().sum();
         for row in rows {
             exact[row..].iter_mut().zip(&parts).for_each(|(reads, part)| *reads += count * part / whole);
@@ -82,20 +83,21 @@ fn transitions_keep_the_joint_distribution() {
             let betas = [0; 2].map(|_| amounts_of(prior, 4, CENTRE, &mut random));
             let mut table = [0.0; 12];
             for (sample, (theta, _)) in thetas.iter().enumerate() {
-                let shares = [0, 1, 2, 3].map(|at| (theta[0] * betas[0].0[at] + theta[1] * betas[1].0[at]) as f32);
-                for (feature, reads) in multinomial(&shares, DEPTHS[sample] as u64, &mut random) {
+                let proportions = [0, 1, 2, 3].map(|at| (theta[0] * betas[0].0[at] + theta[1] * betas[1].0[at]) as f32);
+                for (feature, reads) in multinomial(&proportions, DEPTHS[sample] as u64, &mut random) {
                     table[3 * feature + sample] = reads as f64;
                 }
             }
-            let rows = thetas.iter().flat_map(|(theta, total)| theta.iter().map(move |share| share * total));
+            let rows = thetas.iter().flat_map(|(theta, total)| theta.iter().map(move |proportion| proportion * total));
             let columns = (0..8).map(|at| betas[at % 2].0[at / 2] * betas[at % 2].1);
             let amounts: Vec<f32> = rows.chain(columns).map(|amount| amount as f32).collect();
             let model = model_of(&table, 3, 2, alpha, prior);
             let statistics = |chain: &Chain| {
-                let shares = model.shares(chain.amounts());
-                let fit: f64 = dispatch!(simd => model.ln_likelihoods(simd, &shares, &[1.0; 2])).iter().sum();
-                let logs = shares.iter().map(|share| share.ln());
-                let others = [fit, shares[..6].iter().map(|share| share * share).sum(), logs.clone().sum()];
+                let proportions = model.proportions(chain.amounts());
+                let fit: f64 = dispatch!(simd => model.ln_likelihoods(simd, &proportions, &[1.0; 2])).iter().sum();
+                let logs = proportions.iter().map(|proportion| proportion.ln());
+                let others =
+                    [fit, proportions[..6].iter().map(|proportion| proportion * proportion).sum(), logs.clone().sum()];
                 logs.chain(others).chain(model.exact_totals(chain.amounts())).collect::<Vec<_>>()
             };
             let mut chain = Chain::new(&model, &amounts, false, random, &job).centred_on(CENTRE);
@@ -116,20 +118,20 @@ fn transitions_keep_the_joint_distribution() {
 
 #[test]
 fn jumping_between_reads_gives_a_multinomial() {
-    let (shares, mut random) = ([0.001, 0.0, 0.6, 0.02, 0.3, 0.079], stream(0, Purpose::Simulations, 0));
+    let (proportions, mut random) = ([0.001, 0.0, 0.6, 0.02, 0.3, 0.079], stream(0, Purpose::Simulations, 0));
     for reads in [1, 30, 5000] {
         let (mut sums, mut present, draws) = ([0.0; 6], [0.0; 6], 20_000.0);
         for _ in 0..draws as usize {
-            let cells = multinomial(&shares, reads, &mut random);
+            let cells = multinomial(&proportions, reads, &mut random);
             assert_eq!(cells.iter().map(|cell| cell.1).sum::<u64>(), reads);
             for (feature, count) in cells {
                 (sums[feature], present[feature]) = (sums[feature] + count as f64, present[feature] + 1.0);
             }
         }
         let near = |seen: f64, tries: f64, p: f64| (seen - tries * p).abs() <= 4.0 * (tries * p * (1.0 - p)).sqrt();
-        for (feature, share) in shares.map(f64::from).into_iter().enumerate() {
-            assert!(near(sums[feature], draws * reads as f64, share), "{reads} {feature}");
-            assert!(near(present[feature], draws, 1.0 - (1.0 - share).powi(reads as i32)), "{reads} {feature}");
+        for (feature, proportion) in proportions.map(f64::from).into_iter().enumerate() {
+            assert!(near(sums[feature], draws * reads as f64, proportion), "{reads} {feature}");
+            assert!(near(present[feature], draws, 1.0 - (1.0 - proportion).powi(reads as i32)), "{reads} {feature}");
         }
     }
 }

@@ -48,6 +48,7 @@ impl Tree {
 
     /// For each row of `table`, whose column `c` sits at node `tips[c]`, the total below each edge.
     pub fn totals_below(&self, table: &SparseRows, tips: &[usize], job: &Job) -> Result<Vec<Vec<(u32, f64)>>> {
+        // The rows that share one set of buffers. A judgement, of speed alone.
         const ROWS: usize = 32;
         self.require_nodes(tips)?;
         require(tips.len() == table.width(), "each column needs a node")?;

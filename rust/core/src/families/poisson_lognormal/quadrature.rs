@@ -29,7 +29,8 @@ const LAGUERRE: [(f64, f64); 6] = [
     (15.982_873_981, 7.849_015_946),
 ];
 
-/// The log probabilities, less those of the saturated Poisson fit. A gap is the count's log (0 for a zero) less its predictor.
+/// The log probabilities, less those of the saturated Poisson fit. A gap is the count's log (0 for a zero) less
+/// its predictor.
 pub fn ln_likelihoods(counts: &[f64], gaps: &[f64], variance: f64) -> Vec<LnProbability> {
     let mut cells = Vec::with_capacity(counts.len());
     for (counts, gaps) in counts.chunks(LANES).zip(gaps.chunks(LANES)) {
@@ -80,11 +81,11 @@ fn integrate<S: Simd>(simd: S, counts: [f32; LANES], gaps: [f32; LANES], varianc
     let is_zero = unit - count;
 
     // The mode is a value of Lambert's W: Winitzki's approximation, then Newton's method.
-    let pull = count * variance - gap;
-    let argument = ln(unit * variance) + pull;
+    let ceiling = count * variance - gap;
+    let argument = ln(unit * variance) + ceiling;
     let soft = argument.max(0.0) + ln(1.0 + exp(-argument.abs()));
     let lambert = soft * (1.0 - ln(1.0 + soft) / (2.0 + soft));
-    let mut mode = lambert.simd_lt(1.0).select(pull - lambert, ln(lambert.max(1.0) / (unit * variance)));
+    let mut mode = lambert.simd_lt(1.0).select(ceiling - lambert, ln(lambert.max(1.0) / (unit * variance)));
     for _ in 0..2 {
         let at = Exponential::of(mode);
         mode -= (unit * at.minus_one + is_zero + (mode + gap) * precision) / (unit * at.value + precision);
