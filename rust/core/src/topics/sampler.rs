@@ -151,7 +151,7 @@ impl Model {
 
 impl<'a> Sampler<'a> {
     fn new(model: &'a Model, start: &[f32], target: Target, plan: Plan, seed: u64, job: &'a Job) -> Result<Self> {
-        require(plan.chains > 0 && plan.ess >= 1.0, "sampling needs a chain and an ESS to trajectory")?;
+        require(plan.chains > 0 && plan.ess >= 1.0, "sampling needs a chain and an ESS to reach")?;
         let fixed = matches!(target, Target::Given(_));
         let step = FIRST_STEP / (1.0 + model.alpha.max(model.gamma) as f32).sqrt();
         let runners = job.stage("warming up", plan.chains, |number| {
