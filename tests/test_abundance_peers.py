@@ -11,7 +11,7 @@ import pytest
 from builders import by_feature, study_of
 from numpy.testing import assert_allclose
 from polyurn import _core
-from polyurn.abundance.estimates import FTest
+from polyurn.abundance.estimates import FTest, Shift
 from polyurn.abundance.problem import Regression
 from polyurn.base.arrays import sparse, sparse_parts
 from polyurn.base.running import Run
@@ -42,7 +42,9 @@ def test_at_edger_s_dispersions_the_likelihood_ratios_are_edger_s():
     # The core's coefficients have a standard normal prior, which this scale makes flat.
     design = 1000 * np.column_stack([np.ones(20), edger.age, edger.group])
     regression = Regression(sparse_parts(sparse(edger.counts)), design, np.log(edger.sizes), None)
-    tests = _core.glm_tests(regression, edger.dispersion.tolist(), [np.array([[0, 0, 1000.0]])], Run())["uncentred"]
+    fit = _core.glm_fit(regression, edger.dispersion.tolist(), Run())
+    fitted, group = (fit["coefficients"], Shift(*fit["shift"])), np.array([[0, 0, 1000.0]])
+    tests = _core.glm_tests(regression, edger.dispersion.tolist(), *fitted, [group], Run())
     # What is left is Firth's penalty, which edgeR does not have.
     assert_allclose(tests["value"][:, 0] / np.log(2), edger.log2_fold_change, atol=0.01)
     assert_allclose(np.sqrt(tests["statistic"][:, 0]), np.sqrt(edger.likelihood_ratio), atol=0.03)

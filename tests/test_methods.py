@@ -84,6 +84,7 @@ def test_a_contrast_fits_nothing_again_and_equals_one_asked_for_at_the_start(thr
         (LatentFactors, "of"),
         (_core, "dispersion_likelihoods"),
         (_core, "common_shift"),
+        (_core, "glm_fit"),
     ):
         monkeypatch.delattr(owner, name)
     assert_frame_equal(by_feature(fit.contrast("group", "c", "b")), by_feature(fit.table, "group[c vs b]"))

@@ -3,6 +3,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from polyurn.abundance.estimates import Shift
 from polyurn.abundance.methods.poisson_lognormal import Model
 from polyurn.abundance.problem import Centring, Regression
 from polyurn.base.arrays import Floats, SparseParts
@@ -64,21 +65,27 @@ def poisson_lognormal_variances(
     Floats, dict[str, tuple[Floats, list[list[float]], dict[str, tuple[NDArray[np.float32], float, float]]]]
 ]: ...
 
-class GlmAnswers(TypedDict):
+class GlmTests(TypedDict):
     value: Floats
     variance: Floats
     statistic: Floats
 
-class GlmTests(RegressionFit):
-    centred: GlmAnswers
-    uncentred: GlmAnswers
+class GlmFit(RegressionFit):
     pearson: Floats
 
 def common_shift(
     table: SparseParts, centring: Centring, values: Floats, variances: Floats, run: Run
 ) -> tuple[Floats, Floats]: ...
 def dispersion_likelihoods(model: Regression, dispersions: list[float], run: Run) -> Floats: ...
-def glm_tests(model: Regression, dispersions: list[float] | None, hypotheses: list[Floats], run: Run) -> GlmTests: ...
+def glm_fit(model: Regression, dispersions: list[float] | None, run: Run) -> GlmFit: ...
+def glm_tests(
+    model: Regression,
+    dispersions: list[float] | None,
+    coefficients: Floats,
+    shift: Shift,
+    hypotheses: list[Floats],
+    run: Run,
+) -> GlmTests: ...
 def resampled_ratios(
     basis: Floats, tested: int, runs: list[int], residuals: Floats, sources: NDArray[np.uint32], run: Run
 ) -> NDArray[np.float32]: ...

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::exec::raise;
 
-/// `polyurn.running.sparse_parts`: row starts, columns, values and width.
+/// `polyurn.base.arrays.sparse_parts`: row starts, columns, values and width.
 #[derive(FromPyObject)]
 pub struct Sparse<'py>(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, f64>, usize);
 

@@ -67,7 +67,7 @@ pub fn dirichlet_goodness(
     Ok((fit.p_value, fit.p_likelihood))
 }
 
-/// `polyurn.composition.power.Experiment`.
+/// `polyurn.planning.dirichlet.Experiment`.
 #[derive(FromPyObject)]
 pub struct PyExperiment<'py> {
     alphas: PyReadonlyArray2<'py, f64>,

@@ -7,12 +7,12 @@ use std::time::Duration;
 use polyurn_core::{Error, Job};
 use pyo3::prelude::*;
 
-pyo3::import_exception!(polyurn.errors, PolyurnError);
-pyo3::import_exception!(polyurn.errors, InputError);
+pyo3::import_exception!(polyurn.base.errors, PolyurnError);
+pyo3::import_exception!(polyurn.base.errors, InputError);
 
 const WAKE_EVERY: Duration = Duration::from_millis(100);
 
-/// `polyurn.running.Run`: the threads (0 for all), the seed and the progress callback.
+/// `polyurn.base.running.Run`: the threads (0 for all), the seed and the progress callback.
 #[derive(FromPyObject)]
 pub struct Run<'py> {
     threads: usize,

@@ -7,7 +7,7 @@ use crate::exec::{self, Run, raise};
 
 type Array<'py, T> = Bound<'py, PyArray2<T>>;
 
-/// `polyurn.latent.factor_model._Draw`: proportions, distances, correlation and its eigenvalues.
+/// `polyurn.latent.ordination.factor_model._Draw`: proportions, distances, correlation and its eigenvalues.
 type Drawn<'py> = (Array<'py, f32>, Array<'py, f64>, Array<'py, f64>, Vec<f64>);
 
 #[pyfunction]

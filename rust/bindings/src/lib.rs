@@ -30,7 +30,7 @@ mod _core {
         goodness::goodness_of_fit,
         permute::{permutation_p_value, permutation_sources},
         poisson_lognormal::{poisson_lognormal_draws, poisson_lognormal_fit, poisson_lognormal_variances},
-        regression::{common_shift, dispersion_likelihoods, glm_tests, resampled_ratios},
+        regression::{common_shift, dispersion_likelihoods, glm_fit, glm_tests, resampled_ratios},
         topics::{match_topics, topic_modes, topic_posterior, topic_proportions, topic_replicates},
         tree::{parse_newick, path_sums, reshape_tree, solve_tree_kernel, totals_below},
     };

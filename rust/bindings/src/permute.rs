@@ -5,7 +5,7 @@ use pyo3::types::PyDict;
 
 use crate::exec::{self, Run};
 
-/// `polyurn.permutations.Plan`.
+/// `polyurn.design.permutations.Plan`.
 #[derive(FromPyObject)]
 pub struct Plan {
     pub labels: Vec<usize>,

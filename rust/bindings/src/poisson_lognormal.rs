@@ -10,7 +10,7 @@ use crate::arrays::matrix;
 use crate::exec::{self, Run, raise};
 use crate::regression::{PyCentring, PyRegression, set_rows, set_shift_and_residuals};
 
-/// `polyurn.abundance.poisson_lognormal.Model`.
+/// `polyurn.abundance.methods.poisson_lognormal.Model`.
 #[derive(FromPyObject)]
 pub struct PyModel<'py> {
     regression: PyRegression<'py>,

@@ -1,7 +1,7 @@
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use polyurn_core::bootstrap::LinearTest;
 use polyurn_core::centring::{Centring, Shift};
-use polyurn_core::glm::{Family, FeatureTests, Regressions, Test};
+use polyurn_core::glm::{Family, Regressions, Test};
 use polyurn_core::residuals::Residuals;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -85,39 +85,66 @@ pub fn dispersion_likelihoods<'py>(
     )
 }
 
+/// Without dispersions, the model is that of presence.
+fn family_of(dispersions: &Option<Vec<f64>>) -> Family<'_> {
+    dispersions.as_deref().map_or(Family::Presence, Family::NegativeBinomial)
+}
+
+#[pyfunction]
+pub fn glm_fit<'py>(
+    py: Python<'py>,
+    model: PyRegression,
+    dispersions: Option<Vec<f64>>,
+    run: Run,
+) -> PyResult<Bound<'py, PyDict>> {
+    let (table, design, offsets) = (model.counts.rows()?, matrix(&model.design)?, model.offsets.as_slice()?);
+    let centring = model.centring.as_ref().map(PyCentring::get).transpose()?;
+    let ((features, shift), clusters) = exec::run(py, &run, |job| {
+        let regressions = Regressions::new(table, &design, offsets, job)?;
+        Ok((regressions.fit(family_of(&dispersions), centring.as_ref())?, regressions.clusters()))
+    })?;
+    let out = PyDict::new(py);
+    set_rows(&out, "coefficients", &features, |one| one.coefficients.clone())?;
+    set_rows(&out, "pearson", &features, |one| vec![one.pearson])?;
+    set_shift_and_residuals(&out, shift, clusters, features.iter().map(|one| &one.residuals[..]))?;
+    Ok(out)
+}
+
+/// `polyurn.abundance.estimates.Shift`.
+#[derive(FromPyObject)]
+pub struct PyShift<'py> {
+    mean: PyReadonlyArray1<'py, f64>,
+    covariance: PyReadonlyArray2<'py, f64>,
+}
+
 #[pyfunction]
 pub fn glm_tests<'py>(
     py: Python<'py>,
     model: PyRegression,
     dispersions: Option<Vec<f64>>,
+    coefficients: PyReadonlyArray2<f64>,
+    shift: PyShift,
     hypotheses: Vec<PyReadonlyArray2<f64>>,
     run: Run,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (table, design, offsets) = (model.counts.rows()?, matrix(&model.design)?, model.offsets.as_slice()?);
-    let centring = model.centring.as_ref().map(PyCentring::get).transpose()?;
+    let coefficients = matrix(&coefficients)?;
+    let shift = Shift { mean: shift.mean.as_array().to_vec(), covariance: matrix(&shift.covariance)? };
     let hypotheses = hypotheses.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
-    let family = dispersions.as_deref().map_or(Family::Presence, Family::NegativeBinomial);
-    let ((features, shift), clusters) = exec::run(py, &run, |job| {
-        let regressions = Regressions::new(table, &design, offsets, job)?;
-        Ok((regressions.test(family, centring.as_ref(), &hypotheses)?, regressions.clusters()))
+    let features = exec::run(py, &run, |job| {
+        Regressions::new(table, &design, offsets, job)?.test(
+            family_of(&dispersions),
+            &coefficients,
+            &shift,
+            &hypotheses,
+        )
     })?;
-
-    let answers = |tests: fn(&FeatureTests) -> &[Test]| -> PyResult<Bound<PyDict>> {
-        let out = PyDict::new(py);
-        let of_tests = |name: &str, field: fn(&Test) -> f64| {
-            set_rows(&out, name, &features, |one| tests(one).iter().map(field).collect())
-        };
-        of_tests("value", |test| test.estimate.value)?;
-        of_tests("variance", |test| test.estimate.variance)?;
-        of_tests("statistic", |test| test.statistic)?;
-        Ok(out)
-    };
     let out = PyDict::new(py);
-    out.set_item("centred", answers(|one| &one.tests)?)?;
-    out.set_item("uncentred", answers(|one| &one.uncentred_tests)?)?;
-    set_rows(&out, "coefficients", &features, |one| one.coefficients.clone())?;
-    set_rows(&out, "pearson", &features, |one| vec![one.pearson])?;
-    set_shift_and_residuals(&out, shift, clusters, features.iter().map(|one| &one.residuals[..]))?;
+    let set =
+        |name: &str, field: fn(&Test) -> f64| set_rows(&out, name, &features, |row| row.iter().map(field).collect());
+    set("value", |test| test.estimate.value)?;
+    set("variance", |test| test.estimate.variance)?;
+    set("statistic", |test| test.statistic)?;
     Ok(out)
 }
 

@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 use crate::arrays::Sparse;
 use crate::exec::{self, Run, raise};
 
-/// `polyurn.latent.topic_modes.Problem`.
+/// `polyurn.latent.topics.modes.TopicProblem`.
 #[derive(FromPyObject)]
 pub struct Problem<'py> {
     counts: Sparse<'py>,
@@ -21,7 +21,7 @@ impl Problem<'_> {
     }
 }
 
-/// `polyurn.latent.topic_posterior.Plan`.
+/// `polyurn.latent.topics.posterior.SamplingPlan`.
 #[derive(FromPyObject)]
 pub struct PyPlan {
     chains: usize,

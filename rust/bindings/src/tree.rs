@@ -8,7 +8,7 @@ use crate::exec::{self, Run, raise};
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
 type Parts<'py> = (Array<'py, usize>, Array<'py, f64>);
 
-/// `polyurn.tree.Tree`.
+/// `polyurn.data.tree.Tree`.
 #[derive(FromPyObject)]
 pub struct PyTree<'py> {
     parents: PyReadonlyArray1<'py, usize>,

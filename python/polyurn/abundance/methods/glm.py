@@ -9,9 +9,7 @@ from polyurn.base.arrays import Floats
 from polyurn.stats.tails import ln_f_tails
 
 
-def quasi_likelihood_tests(
-    ratios: "_core.GlmAnswers", hypotheses: Hypotheses, scales: Floats, df: Floats
-) -> list[FTest]:
+def quasi_likelihood_tests(ratios: "_core.GlmTests", hypotheses: Hypotheses, scales: Floats, df: Floats) -> list[FTest]:
     """F = likelihood-ratio statistic / (rank × scale). `scales` and `df` are features × hypotheses."""
     ranks = np.array([len(rows) for rows in hypotheses.matrices])
     ln_p_values = ln_f_tails(ratios["statistic"] / scales, ranks, df)

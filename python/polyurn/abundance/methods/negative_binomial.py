@@ -43,7 +43,7 @@ class NegativeBinomial(Method):
         regression = problem.regression()
         ln_likelihoods = _core.dispersion_likelihoods(regression, np.exp(_LN_DISPERSIONS).tolist(), run)
         dispersions, prior_df = _shrunken_dispersions(ln_likelihoods, problem.mean_counts)
-        fitted = _core.glm_tests(regression, dispersions.tolist(), hypotheses.matrices, run)
+        fitted = _core.glm_fit(regression, dispersions.tolist(), run)
         fit = NegativeBinomialFit(
             self,
             Shift(*fitted["shift"]),
@@ -67,7 +67,7 @@ class NegativeBinomialFit(Fit):
     residuals: Residuals
 
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
-        ratios = _core.glm_tests(problem.regression(), self.dispersions.tolist(), hypotheses.matrices, run)
+        regression, dispersions = problem.regression(), self.dispersions.tolist()
         inflations = [self.residuals.inflation(rows, self.coefficients) for rows in hypotheses.matrices]
         factors = np.column_stack([one.factor for one in inflations])
         residual_df = len(problem.matrix) - problem.matrix.shape[1]
@@ -75,10 +75,11 @@ class NegativeBinomialFit(Fit):
         contrasts = len(hypotheses.contrasts)
 
         def answers(centred: bool) -> Answers:
-            own = ratios["centred"] if centred else ratios["uncentred"]
-            values, no_variance = own["value"][:, :contrasts], np.zeros((len(self.dispersions), 1))
+            shift = self.shift if centred else Shift.none(problem)
+            ratios = _core.glm_tests(regression, dispersions, self.coefficients, shift, hypotheses.matrices, run)
+            values, no_variance = ratios["value"][:, :contrasts], np.zeros((len(self.dispersions), 1))
             visible = visible_fractions(problem, hypotheses.contrast_rows, values, self.coefficients, no_variance)
-            tests = quasi_likelihood_tests(own, hypotheses, self.scales * factors, df)
+            tests = quasi_likelihood_tests(ratios, hypotheses, self.scales * factors, df)
             return Answers.of_tests(tests, hypotheses, visible)
 
         columns = {"overdispersion": self.dispersions[:, None], "variance_ratio": factors[:, :contrasts]}

@@ -41,7 +41,7 @@ class Presence(Method):
         return replace(problem, untested=untested)
 
     def fit(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> tuple[Fit, Estimates]:
-        fitted = _core.glm_tests(_regression(problem), None, list(map(_with_depth, hypotheses.matrices)), run)
+        fitted = _core.glm_fit(_regression(problem), None, run)
         mean, covariance = fitted["shift"]
         fit = PresenceFit(self, Shift(mean[:-1], covariance[:-1, :-1]), fitted["coefficients"])
         return fit, fit.test(problem, hypotheses, run)
@@ -54,12 +54,14 @@ class PresenceFit(Fit):
     coefficients: Floats
 
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
-        ratios = _core.glm_tests(_regression(problem), None, list(map(_with_depth, hypotheses.matrices)), run)
+        regression, matrices = _regression(problem), list(map(_with_depth, hypotheses.matrices))
 
         def answers(centred: bool) -> Answers:
-            own = ratios["centred"] if centred else ratios["uncentred"]
-            ones = np.ones(own["value"].shape)
-            tests = quasi_likelihood_tests(own, hypotheses, scales=ones, df=_KNOWN_SCALE * ones)
+            shift = self.shift if centred else Shift.none(problem)
+            shift = Shift(np.pad(shift.mean, (0, 1)), np.pad(shift.covariance, (0, 1)))
+            ratios = _core.glm_tests(regression, None, self.coefficients, shift, matrices, run)
+            ones = np.ones(ratios["value"].shape)
+            tests = quasi_likelihood_tests(ratios, hypotheses, scales=ones, df=_KNOWN_SCALE * ones)
             return Answers.of_tests(tests, hypotheses, None)
 
         return Estimates.of(problem, answers)

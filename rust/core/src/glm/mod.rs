@@ -48,13 +48,9 @@ pub struct Test {
     pub statistic: f64,
 }
 
-/// One feature's fit and tests.
+/// One feature's fit.
 #[derive(Debug, Clone)]
-pub struct FeatureTests {
-    /// One for each hypothesis, against any common shift.
-    pub tests: Vec<Test>,
-    /// The same against zero.
-    pub uncentred_tests: Vec<Test>,
+pub struct FeatureFit {
     /// The penalised estimates.
     pub coefficients: Vec<f64>,
     /// One for each of [`Regressions::clusters`]; none for presence.
@@ -110,62 +106,91 @@ impl<'a> Regressions<'a> {
         self.design.clusters()
     }
 
-    /// Fits each feature, finds any common shift, and tests the rows of each of `hypotheses`.
+    /// Fits each feature, and finds any common shift.
+    pub fn fit(&self, family: Family, centring: Option<&Centring>) -> Result<(Vec<FeatureFit>, Shift)> {
+        self.check(family, centring.map(|one| &one.probes))?;
+        match family {
+            Family::NegativeBinomial(dispersions) => {
+                self.fit_with(|index| NegativeBinomial::new(dispersions[index]), centring)
+            }
+            Family::Presence => self.fit_with(|_| Bernoulli, centring),
+        }
+    }
+
+    /// Features × `hypotheses`: the test that a hypothesis's rows equal those of `shift`.
+    ///
+    /// `coefficients` has each feature's from [`Self::fit`], and the information there gives their covariance. A
+    /// likelihood ratio also needs the maximum under its hypothesis, which is found from them.
     pub fn test(
         &self,
         family: Family,
-        centring: Option<&Centring>,
+        coefficients: &Matrix,
+        shift: &Shift,
         hypotheses: &[Matrix],
-    ) -> Result<(Vec<FeatureTests>, Shift)> {
+    ) -> Result<Vec<Vec<Test>>> {
+        self.check(family, hypotheses.iter().chain([coefficients, &shift.covariance]))?;
         let width = self.design.width();
         require(
-            hypotheses
-                .iter()
-                .chain(centring.map(|one| &one.probes))
-                .all(|rows| rows.width() == width && rows.height() > 0),
-            "a contrast needs one weight for each column of the design",
+            coefficients.height() == self.table.height() && [shift.mean.len(), shift.covariance.height()] == [width; 2],
+            "the fit is not one of this table and design",
         )?;
         match family {
             Family::NegativeBinomial(dispersions) => {
-                require(dispersions.len() == self.table.height(), "each feature needs a dispersion")?;
-                check_dispersions(dispersions)?;
-                self.test_with(|index| NegativeBinomial::new(dispersions[index]), centring, hypotheses)
+                self.test_with(|index| NegativeBinomial::new(dispersions[index]), coefficients, shift, hypotheses)
             }
-            Family::Presence => self.test_with(|_| Bernoulli, centring, hypotheses),
+            Family::Presence => self.test_with(|_| Bernoulli, coefficients, shift, hypotheses),
         }
+    }
+
+    fn check<'b>(&self, family: Family, matrices: impl IntoIterator<Item = &'b Matrix>) -> Result<()> {
+        require(
+            matrices.into_iter().all(|rows| rows.width() == self.design.width() && rows.height() > 0),
+            "a contrast needs one weight for each column of the design",
+        )?;
+        if let Family::NegativeBinomial(dispersions) = family {
+            require(dispersions.len() == self.table.height(), "each feature needs a dispersion")?;
+            check_dispersions(dispersions)?;
+        }
+        Ok(())
+    }
+
+    fn fit_with<F: ResponseFamily>(
+        &self,
+        family_of: impl Fn(usize) -> F + Sync,
+        centring: Option<&Centring>,
+    ) -> Result<(Vec<FeatureFit>, Shift)> {
+        let fitted = self.job.stage("fitting features", self.table.height(), |index| {
+            let regression = self.regression(index, family_of(index));
+            let fit = regression.fit();
+            let probes = centring.into_iter().flat_map(|one| one.probes.rows());
+            let estimates: Vec<Estimate> = probes.map(|row| fit.estimate(row)).collect();
+            let (residuals, pearson) = F::residuals(&regression, &fit);
+            Ok((FeatureFit { coefficients: fit.coefficients, residuals, pearson }, estimates))
+        })?;
+        let (features, estimates): (Vec<_>, Vec<_>) = fitted.into_iter().unzip();
+        let shift = match centring {
+            Some(centring) => centring.shift(&self.table, |index: usize| Ok(estimates[index].clone()), self.job)?,
+            None => Shift::none(self.design.width()),
+        };
+        Ok((features, shift))
     }
 
     fn test_with<F: ResponseFamily>(
         &self,
         family_of: impl Fn(usize) -> F + Sync,
-        centring: Option<&Centring>,
+        coefficients: &Matrix,
+        shift: &Shift,
         hypotheses: &[Matrix],
-    ) -> Result<(Vec<FeatureTests>, Shift)> {
-        let (width, regression) = (self.design.width(), |index| self.regression(index, family_of(index)));
-        let fits = self.job.stage("fitting features", self.table.height(), |index| Ok(regression(index).fit()))?;
-        let shift = match centring {
-            Some(centring) => {
-                let estimates =
-                    |index: usize| Ok(centring.probes.rows().map(|row| fits[index].estimate(row)).collect());
-                centring.shift(&self.table, estimates, self.job)?
-            }
-            None => Shift::none(width),
-        };
-        let [shifts, zeros] =
-            [&shift, &Shift::none(width)].map(|shift| hypotheses.iter().map(|rows| shift.of(rows)).collect::<Vec<_>>());
-        let features = self.job.stage("testing features", fits.len(), |index| {
-            let (regression, fit) = (regression(index), &fits[index]);
-            let against = |shifts: &[(Vec<f64>, Matrix)]| -> Result<Vec<Test>> {
-                let tests = hypotheses.iter().zip(shifts).map(|(rows, (targets, error))| {
-                    self.job.check().map(|()| likelihood_ratio(&regression, fit, Hypothesis { rows, targets }, error))
-                });
-                tests.collect()
-            };
-            let (tests, (residuals, pearson)) = (against(&shifts)?, F::residuals(&regression, fit));
-            let uncentred_tests = if centring.is_some() { against(&zeros)? } else { tests.clone() };
-            Ok(FeatureTests { tests, uncentred_tests, coefficients: fit.coefficients.clone(), residuals, pearson })
-        })?;
-        Ok((features, shift))
+    ) -> Result<Vec<Vec<Test>>> {
+        let shifts: Vec<_> = hypotheses.iter().map(|rows| shift.of(rows)).collect();
+        self.job.stage("testing features", self.table.height(), |index| {
+            let regression = self.regression(index, family_of(index));
+            let fit = regression.at(coefficients.row(index).to_vec());
+            let tests = hypotheses.iter().zip(&shifts).map(|(rows, (targets, error))| {
+                self.job.check().map(|()| likelihood_ratio(&regression, &fit, Hypothesis { rows, targets }, error))
+            });
+            tests.collect()
+        })
     }
 
     fn regression<F: ResponseFamily>(&self, index: usize, family: F) -> Regression<'_, F> {

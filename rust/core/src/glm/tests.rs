@@ -19,9 +19,12 @@ fn two_groups<'a>(cells: &'a [f64], job: &'a Job) -> Regressions<'a> {
     Regressions::new(table, &design, &[0.0; 2 * GROUP], job).unwrap()
 }
 
-fn test_difference(cells: &[f64], family: Family) -> FeatureTests {
+fn test_difference(cells: &[f64], family: Family) -> (FeatureFit, Test) {
     let (job, difference) = (Job::new(1).unwrap(), Matrix::new(vec![-SCALE, SCALE], 2).unwrap());
-    two_groups(cells, &job).test(family, None, &[difference]).unwrap().0.remove(0)
+    let regressions = two_groups(cells, &job);
+    let (mut fits, shift) = regressions.fit(family, None).unwrap();
+    let coefficients = Matrix::new(fits[0].coefficients.clone(), 2).unwrap();
+    (fits.remove(0), regressions.test(family, &coefficients, &shift, &[difference]).unwrap()[0][0])
 }
 
 /// The log likelihood of one group at this mean, and the information about its log.
@@ -54,24 +57,24 @@ fn check_gradient<F: ResponseFamily>(family: F, cells: &[f64], covariate: &[f64]
 #[test]
 fn presence_adds_a_half_to_each_cell_of_a_two_by_two_table() {
     // The feature is in none of five samples, and in four of five.
-    let own = test_difference(&[0.0, 0.0, 0.0, 0.0, 0.0, 3.0, 1.0, 0.0, 90.0, 2.0], Family::Presence);
+    let (own, test) = test_difference(&[0.0, 0.0, 0.0, 0.0, 0.0, 3.0, 1.0, 0.0, 90.0, 2.0], Family::Presence);
     let ln_odds_ratio = (4.5f64 / 1.5).ln() - (0.5f64 / 5.5).ln();
-    assert!((own.tests[0].estimate.value - ln_odds_ratio).abs() < 2e-3, "{own:?}");
+    assert!((test.estimate.value - ln_odds_ratio).abs() < 2e-3, "{test:?}");
     // The penalised likelihood is the binomial one of that table, so the statistic is its G².
     let term = |cell: f64, expected: f64| 2.0 * cell * (cell / expected).ln();
     let g_squared = term(0.5, 2.5) + term(5.5, 3.5) + term(4.5, 2.5) + term(1.5, 3.5);
-    assert!((own.tests[0].statistic - g_squared).abs() < 1e-5, "{own:?}");
+    assert!((test.statistic - g_squared).abs() < 1e-5, "{test:?}");
     assert!(own.residuals.is_empty());
 }
 
 #[test]
 fn counts_in_the_billions_keep_their_precision() {
     let counts = [1.0, 1.1, 0.9, 1.2, 0.8, 2.0, 2.2, 1.8, 2.4, 1.6].map(|count| count * 1e10);
-    let own = test_difference(&counts, Family::NegativeBinomial(&[0.02]));
-    assert!((own.tests[0].estimate.value - 2f64.ln()).abs() < 1e-3, "{own:?}");
+    let (own, test) = test_difference(&counts, Family::NegativeBinomial(&[0.02]));
+    assert!((test.estimate.value - 2f64.ln()).abs() < 1e-3, "{test:?}");
     // Such counts are gamma variables, whose deviance between equal groups is this.
     let deviance = 2.0 * GROUP as f64 / 0.02 * (1.5f64 * 1.5 / 2.0).ln();
-    assert!((own.tests[0].statistic / deviance - 1.0).abs() < 1e-4, "{own:?}");
+    assert!((test.statistic / deviance - 1.0).abs() < 1e-4, "{test:?}");
 }
 
 fn counts() -> impl Strategy<Value = Vec<f64>> {
@@ -95,10 +98,10 @@ proptest! {
     #[test]
     fn two_groups_match_closed_forms_and_a_search(counts in counts(), ln_dispersion in -3.0..1.0f64) {
         let dispersion = ln_dispersion.exp();
-        let own = test_difference(&counts, Family::NegativeBinomial(&[dispersion]));
+        let (own, test) = test_difference(&counts, Family::NegativeBinomial(&[dispersion]));
         let groups = [&counts[..GROUP], &counts[GROUP..]];
         let means = groups.map(firth_mean);
-        let Test { estimate, statistic } = own.tests[0];
+        let Test { estimate, statistic } = test;
         prop_assert!((estimate.value - (means[1] / means[0]).ln()).abs() < 2e-3);
 
         let at = |means: [f64; 2]| [0, 1].map(|group| of_group(groups[group], means[group], dispersion));
