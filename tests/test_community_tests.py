@@ -1,9 +1,7 @@
 """PERMANOVA, the dispersion test, graph tests and their power."""
 
 import itertools
-import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,19 +15,12 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 from studies import pool, random_newick, resample, roots
 
-VEGAN = json.loads((Path(__file__).parent / "references" / "community.json").read_text())
-
 
 def euclidean(points, **columns):
     points = np.asarray(points, dtype=float).reshape(len(points), -1)
     return pu.Distances(
         squareform(pdist(points)), samples=pl.DataFrame({"sample": [f"s{k}" for k in range(len(points))], **columns})
     )
-
-
-def fixed_permutations(samples):
-    """The same 199 as in tests/references/community.R."""
-    return np.array([np.argsort(np.sin(row * 1.37 * np.arange(1, samples + 1) ** 1.5)) for row in range(1, 200)])
 
 
 def regression_f(points, smaller, larger, full):
@@ -65,7 +56,7 @@ def test_ties_count():
         assert pu.permanova(euclidean(np.eye(size), group=["a", "b"] * (size // 2)), "group").table["p_value"][0] == 1
 
 
-def test_each_term_gets_its_own_shuffle_and_unequal_subjects_move_whole():
+def test_each_term_gets_its_own_permutations_and_unequal_subjects_move_whole():
     random, subject = np.random.default_rng(0), np.repeat(range(6), [2, 4, 3, 2, 3, 2])
     visit = np.concatenate([np.arange(size) for size in np.bincount(subject)]) > 0
     points = random.normal(size=(6, 3))[subject] + random.normal(size=(16, 3)) / 2
@@ -93,52 +84,18 @@ def test_pairs_are_the_tests_of_their_own_samples():
     assert pairs["p_adjusted"].min() == pytest.approx(3 * pairs["p_value"].min())
 
 
-def test_the_roots_tests_are_those_of_vegan(data):
-    bray = pu.distance(roots(), relative=False)
-    assert pu.permanova(bray, "~ family + pna").table["statistic"].to_list() == pytest.approx(
-        [3.468695204, 1.072553083], abs=1e-8
-    )
-    assert pu.permanova(bray, "~ family + pna", by="terms").table["statistic"][0] == pytest.approx(
-        3.379625604, abs=1e-8
-    )
-    assert [pu.graph_test(bray, name).table.row(0)[1:3] for name in ("family", "pna")] == [(85, 72), (85, 46)]
+def test_a_unit_without_replicates_is_warned_of_once():
+    distances = euclidean(np.random.default_rng(0).normal(size=(12, 2)), group=list("abc") * 4, id=list("ABCDEFGHIJKL"))
+    for test in (pu.permanova, pu.dispersion_test):
+        with pytest.warns(pu.DesignWarning, match="No two samples share") as caught:
+            test(distances, "group", unit="id", pairwise=True, permutations=19)
+        assert len(caught) == 1
+
+
+def test_the_roots_graph_test_is_that_of_the_paper(data):
     paired = roots().filter_samples(pl.col("pair").is_not_null())
     # The paper's "Jaccard" weights by abundance, which gives the tree of Bray-Curtis.
     assert pu.graph_test(pu.distance(paired, relative=False), "pna").p_value == pytest.approx(0.872, abs=0.045)
-    row = pu.permanova(pu.distance(paired, relative=False), "pna", unit="pair").table.row(0, named=True)
-    assert (row["statistic"], row["p_value"]) == (pytest.approx(0.819207693, abs=1e-8), pytest.approx(0.086, abs=0.012))
-
-
-@pytest.mark.parametrize("by", ["margin", "terms"])
-@pytest.mark.parametrize(("name", "formula"), [("roots", "~ family + pna"), ("global_patterns", "~ half + x")])
-def test_p_values_equal_vegan_s_on_the_same_permutations(real, name, formula, by):
-    study = roots() if name == "roots" else real(name)
-    place = pl.int_range(1, pl.len() + 1)
-    study = pu.Study(study.counts, study.samples.with_columns(half=place <= 13, x=place.cos()))
-    table = pu.permanova(
-        pu.distance(study, relative=False), formula, by=by, permutations=fixed_permutations(study.shape[1])
-    ).table
-    assert [*table["statistic"], *table["p_value"]] == pytest.approx(VEGAN[f"{name} {by}"], abs=1e-8)
-
-
-def test_global_patterns_agrees_with_vegan_and_phyloseq(real):
-    study = real("global_patterns")
-    bray = pu.distance(study, relative=False)
-    ours = {
-        "bray_curtis": bray,
-        "weighted_unifrac": pu.distance(study, "weighted_unifrac"),
-        "wasserstein": pu.distance(study, "wasserstein"),
-        **{metric: pu.distance(study, metric) for metric in ("jaccard", "chi_square", "unifrac")},
-    }
-    for name, distances in ours.items():
-        assert [distances.to_numpy()[0, 1], squareform(distances.to_numpy()).mean()] == pytest.approx(
-            VEGAN[name], abs=1e-8
-        ), name
-    assert pu.ordinate(bray).eigenvalues[:3] == pytest.approx(VEGAN["pcoa"], abs=1e-8)
-    assert pu.ordinate(study, "ca").eigenvalues[:3] == pytest.approx(VEGAN["ca"], abs=1e-8)
-    assert pu.ordinate(bray, "nmds").stress <= VEGAN["nmds"][0] + 1e-5
-    halves = pu.Distances(bray.to_numpy(), samples=study.samples.with_columns(half=pl.int_range(26) < 10))
-    assert pu.dispersion_test(halves, "half").table["statistic"][0] == pytest.approx(VEGAN["betadisper"][0], abs=1e-8)
 
 
 def test_labels_dealt_to_whole_subjects_are_rejected_at_the_level(data):
@@ -161,7 +118,7 @@ def test_presence_distances_of_a_study_are_rarefied_so_that_depth_is_no_differen
     assert naive > 40
 
 
-def test_the_dispersion_test_sees_spread_and_not_place():
+def test_the_dispersion_test_sees_dispersion_and_not_location():
     random, group = np.random.default_rng(0), np.repeat(["a", "b"], [6, 18])
 
     def rejections(change):

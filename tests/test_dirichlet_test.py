@@ -115,7 +115,7 @@ def test_an_explicit_matrix_is_used_as_given():
         quick(data, permutations=[order + 1])
 
 
-def test_units_choose_the_valid_shuffle():
+def test_units_choose_the_valid_permutations():
     random = np.random.default_rng(0)
     subjects = random.dirichlet([2, 2, 2, 2], 8)
     before, after = ([random.dirichlet(800 * one * shift) for one in subjects] for shift in ([1] * 4, [1.5, 1, 1, 1]))

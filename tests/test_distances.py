@@ -1,4 +1,4 @@
-"""Distances and ordinations, against their dense textbook forms and against R."""
+"""Distances and ordinations, against their dense textbook forms."""
 
 import dataclasses
 
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize
 from scipy.spatial.distance import pdist, squareform
-from studies import random_newick, roots
+from studies import random_newick
 
 
 def with_random_tree(counts, seed=0):
@@ -61,34 +61,6 @@ def test_identical_samples_are_exactly_zero_apart_and_depth_is_no_difference():
     assert pu.distance(study_of(counts)).to_numpy()[0, 2] == pytest.approx(0, abs=1e-15)
     assert pu.distance(study_of(counts), relative=False).to_numpy()[0, 2] == pytest.approx(9 / 11)
     assert pu.distance(study_of(counts / 7)).to_numpy() == pytest.approx(pu.distance(study_of(counts)).to_numpy())
-
-
-@pytest.mark.parametrize(
-    ("metric", "options", "pair", "mean"),
-    [
-        ("bray_curtis", {"relative": False}, 0.7656227424, 0.8057142445),
-        ("jaccard", {}, 0.7154150198, 0.7945226347),
-        ("chi_square", {}, 2.667139073, 4.759003012),
-        ("unifrac", {}, 0.5170750838, 0.5928681170),
-        ("weighted_unifrac", {}, 0.2971756187, 0.4017990501),
-        ("weighted_unifrac", {"normalized": False}, 0.4164995621, 0.5405338810),
-    ],
-)
-def test_the_roots_distances_are_those_of_vegan_and_phyloseq(data, metric, options, pair, mean):
-    matrix = pu.distance(roots(), metric, **options).to_numpy()
-    assert (matrix[0, 1], squareform(matrix).mean()) == pytest.approx((pair, mean), abs=1e-8)
-
-
-def test_the_roots_ordinations_are_those_of_vegan_and_phyloseq(data):
-    bray = pu.distance(roots(), relative=False)
-    assert pu.ordinate(bray).eigenvalues[:3] == pytest.approx([3.740008000, 2.806259796, 2.647001913], abs=1e-8)
-    for method, first, total in [
-        ("ca", [0.9520494779, 0.7395216596], 7.793614998),
-        ("dpcoa", [0.024712635222, 0.012741635646], 0.0551285538),
-    ]:
-        found = pu.ordinate(roots(), method)
-        assert (*found.eigenvalues[:2], found.eigenvalues.sum()) == pytest.approx((*first, total), abs=1e-8)
-    assert round(pu.ordinate(bray, "nmds").stress, 4) <= 0.1185
 
 
 def test_a_user_s_matrix_is_joined_by_id_and_checked():

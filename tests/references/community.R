@@ -1,39 +1,83 @@
-# Writes community.json with vegan and phyloseq. Usage: Rscript community.R DATA_FOLDER > community.json
+# Writes community.json with vegan and phyloseq, and the simulated study in community/ that it measures beside two real
+# ones. Run it in this folder, as: Rscript community.R DATA_FOLDER
 suppressMessages({library(vegan); library(phyloseq)})
-folder <- commandArgs(TRUE)[1]
-table_of <- function(study, file) read.delim(file.path(folder, study, file), row.names = 1, check.names = FALSE)
-values <- list()
+data_folder <- commandArgs(TRUE)[1]
 
-permanovas <- function(name, counts, samples, terms) {
-  n <- nrow(counts)
-  orders <- t(sapply(1:199, function(row) order(sin(row * 1.37 * (1:n)^1.5))))
-  bray <- vegdist(counts)
-  for (by in c("margin", "terms")) {
-    fit <- adonis2(as.formula(paste("bray ~", terms)), samples, permutations = orders, by = by)
-    values[[paste(name, by)]] <<- c(fit$F[1:2], fit$`Pr(>F)`[1:2])
-  }
+simulate <- function(folder, n = 24, features = 40) {
+  set.seed(1)
+  ids <- paste0("f", 1:features)
+  samples <- data.frame(sample = paste0("s", 1:n), site = sample(rep(c("a", "b", "c"), c(6, 8, 10))), x = round(rnorm(n), 2))
+  by_site <- matrix(rnorm(features * 3, 0, 0.5), features)[, as.integer(factor(samples$site))]
+  means <- exp(rnorm(features, 2, 1.5) + by_site) %*% diag(exp(rnorm(n, 0, 0.4)))
+  counts <- matrix(rnbinom(features * n, size = 0.6, mu = means), features, dimnames = list(NULL, samples$sample))
+  dir.create(folder, showWarnings = FALSE)
+  write_tsv <- function(table, file) write.table(table, file.path(folder, file), sep = "\t", quote = FALSE, row.names = FALSE)
+  write_tsv(data.frame(feature = ids, counts), "counts.tsv")
+  write_tsv(samples, "samples.tsv")
+  ape::write.tree(ape::rtree(features, tip.label = ids), file.path(folder, "tree.nwk"), digits = 4)
 }
 
-counts <- table_of("roots", "counts.tsv.gz")
-samples <- table_of("roots", "samples.tsv")[colnames(counts), ]
-counts <- counts[readLines(file.path(folder, "roots", "kept_by_barbi.txt")), samples$kind == "specimen"]
-permanovas("roots", t(counts[rowSums(counts > 25) >= 2, ]), samples[colnames(counts), ], "family + pna")
+read_tsv <- function(...) read.delim(file.path(...), row.names = 1, check.names = FALSE)
 
-counts <- t(table_of("global_patterns", "counts.tsv.gz"))
-permanovas("global_patterns", counts, data.frame(half = 1:26 <= 13, x = cos(1:26)), "half + x")
-study <- phyloseq(otu_table(counts, taxa_are_rows = FALSE), read_tree(file.path(folder, "global_patterns", "tree.nwk")))
-seen <- counts[, colSums(counts) > 0]
-bray <- vegdist(counts)
-distances <- list(
-  bray_curtis = bray, jaccard = vegdist(counts, "jaccard", binary = TRUE), chi_square = vegdist(seen, "chisq"),
-  unifrac = UniFrac(study), weighted_unifrac = UniFrac(study, TRUE), wasserstein = UniFrac(study, TRUE, FALSE)
-)
-values <- c(values, lapply(distances, function(distance) c(distance[1], mean(distance))))
-values$pcoa <- cmdscale(bray, eig = TRUE)$eig[1:3]
-values$ca <- cca(seen)$CA$eig[1:3]
-set.seed(1)
-values$nmds <- metaMDS(bray, trace = 0)$stress
-values$betadisper <- anova(betadisper(bray, 1:26 <= 10, type = "centroid", bias.adjust = TRUE))$F[1]
+# `counts` is samples by features. `terms` names two columns of `samples`.
+measure <- function(counts, samples, folder, terms, dpcoa = TRUE) {
+  counts <- counts[, colSums(counts) > 0]
+  study <- phyloseq(otu_table(counts, taxa_are_rows = FALSE), read_tree(file.path(folder, "tree.nwk")))
+  bray <- vegdist(counts)
+  distances <- list(
+    bray_curtis = bray, jaccard = vegdist(counts, "jaccard", binary = TRUE), chi_square = vegdist(counts, "chisq"),
+    aitchison = vegdist(counts, "aitchison", pseudocount = 1),
+    unifrac = UniFrac(study), weighted_unifrac = UniFrac(study, TRUE), wasserstein = UniFrac(study, TRUE, FALSE)
+  )
+  values <- lapply(distances, function(distance) c(distance[1], mean(distance)))
 
-lines <- sapply(values, function(numbers) paste(sprintf("%.12g", numbers), collapse = ", "))
-cat("{\n", paste0('  "', names(values), '": [', lines, "]", collapse = ",\n"), "\n}\n", sep = "")
+  first_and_total <- function(eigenvalues) c(eigenvalues[1:3], sum(eigenvalues))
+  values$pcoa <- first_and_total(cmdscale(bray, eig = TRUE)$eig)
+  values$ca <- first_and_total(cca(counts)$CA$eig)
+  if (dpcoa) values$dpcoa <- first_and_total(DPCoA(study)$eig)
+  set.seed(1)
+  values$nmds <- metaMDS(bray, trace = 0)$stress
+
+  n <- nrow(counts)
+  orders <- t(sapply(1:199, function(row) order(sin(row * 1.37 * (1:n)^1.5))))
+  for (by in c("margin", "terms")) {
+    fit <- adonis2(reformulate(terms, "bray"), samples, permutations = orders, by = by)
+    values[[by]] <- c(fit$F[1:2], fit$`Pr(>F)`[1:2])
+  }
+  values$betadisper <- anova(betadisper(bray, 1:n <= 10, type = "centroid", bias.adjust = TRUE))$F[1]
+  parents <- spantree(bray)$kid
+  values$pure_edges <- lapply(Filter(Negate(is.numeric), samples[terms]), function(group) sum(group[-1] == group[parents]))
+  values
+}
+
+# The F and the p-value of a term that is permuted within blocks.
+within_blocks <- function(counts, term, blocks) {
+  set.seed(1)
+  fit <- adonis2(vegdist(counts) ~ term, permutations = how(blocks = factor(blocks), nperm = 9999))
+  c(fit$F[1], fit$`Pr(>F)`[1])
+}
+
+values <- list()
+
+simulate("community")
+counts <- t(read_tsv("community", "counts.tsv"))
+samples <- read_tsv("community", "samples.tsv")
+values$simulated <- measure(counts, samples, "community", c("site", "x"))
+values$simulated$within <- within_blocks(counts, samples$x, samples$site)
+
+folder <- file.path(data_folder, "roots")
+counts <- read_tsv(folder, "counts.tsv.gz")
+samples <- read_tsv(folder, "samples.tsv")[colnames(counts), ]
+counts <- counts[readLines(file.path(folder, "kept_by_barbi.txt")), samples$kind == "specimen"]
+counts <- t(counts[rowSums(counts > 25) >= 2, ])
+samples <- samples[rownames(counts), ]
+values$roots <- measure(counts, samples, folder, c("family", "pna"))
+paired <- !is.na(samples$pair) & samples$pair != ""
+values$roots$within <- within_blocks(counts[paired, ], samples$pna[paired], samples$pair[paired])
+
+# DPCoA needs a matrix of features by features, which is too large here.
+folder <- file.path(data_folder, "global_patterns")
+samples <- data.frame(half = 1:26 <= 13, x = cos(1:26))
+values$global_patterns <- measure(t(read_tsv(folder, "counts.tsv.gz")), samples, folder, c("half", "x"), dpcoa = FALSE)
+
+writeLines(jsonlite::toJSON(values, digits = I(12), pretty = TRUE), "community.json")

@@ -14,11 +14,11 @@ from polyurn.abundance.method import Method
 from polyurn.abundance.methods import MethodOrName, as_method
 from polyurn.base.errors import check_number
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Bounds, Option, ShellForm, as_numbers, as_whole_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
-from polyurn.planning.curves import checked_sizes, smallest_enough
+from polyurn.planning.curves import Z_95, Sizes, checked_sizes, size_lines, smallest_enough
 from polyurn.planning.resampling import (
     ChangedFraction,
     LeastMean,
@@ -52,9 +52,9 @@ class AbundancePower(Result):
     sizes: dict[float, int | None]
 
     def headline(self) -> str:
-        rows = [[f"{fold:g}-fold", str(size or "more than were tried")] for fold, size in self.sizes.items()]
+        sizes = {f"{fold:g}-fold": size for fold, size in self.sizes.items()}
         title = f"Samples a group to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
-        return "\n  ".join([title, *aligned(rows)])
+        return "\n  ".join([title, *size_lines(sizes)])
 
     def summary(self) -> str:
         powers = self.table["power"].to_numpy().reshape(len(self.sizes), -1)
@@ -75,9 +75,7 @@ def abundance_power(
     study: Study,
     group: Pool = None,
     *,
-    sizes: Annotated[
-        Iterable[int] | None, Option(shell=ShellForm(str | None, "--sizes 4,8,12", as_whole_numbers))
-    ] = None,
+    sizes: Sizes = None,
     fold_changes: Annotated[
         Iterable[float] | None, Option(shell=ShellForm(str | None, "--fold-changes 2,4,8", as_numbers))
     ] = None,
@@ -119,8 +117,8 @@ def abundance_power(
         "size": np.tile(tried, len(folds)),
         "power": power,
         "std_error": error,
-        "lower": np.maximum(power - 1.96 * error, 0),
-        "upper": np.minimum(power + 1.96 * error, 1),
+        "lower": np.maximum(power - Z_95 * error, 0),
+        "upper": np.minimum(power + Z_95 * error, 1),
         "false_discovery_proportion": false_proportions.mean(axis=1),
     }
     by_fold = zip(folds, power.reshape(len(folds), -1), strict=True)
