@@ -193,6 +193,8 @@ FROM_PYTHON = {
         pu.concat([study.filter_samples(ids="B1").thin(0.9), cleaned(study)])
     ),
     "distances": lambda study: pu.ordinate(pu.distance(study.filter_samples(min_depth=500), "unifrac")),
+    "a subset": lambda study: pu.cluster(pu.distance(study).subset(study.sample_ids[::-2])),
+    "agreement": lambda study: pu.overdispersion(study).compare(pu.overdispersion(study.thin(0.5))),
     "several distances": lambda study: pu.consensus_ordination([pu.distance(study.thin(0.5, seed=k)) for k in (1, 2)]),
     "given permutations": lambda study: pu.permanova(
         study, "group", permutations=np.random.default_rng(0).permuted(np.tile(np.arange(18), (19, 1)), axis=1)
@@ -289,11 +291,12 @@ def test_a_file_that_would_now_be_read_too_is_named(project, capsys):
 def test_a_project_can_move_and_a_rerun_can_be_rerun(project, monkeypatch):
     pu.diversity(pu.read("study")).write("results/python")
     monkeypatch.chdir("study")
+    pu.diversity(pu.read("counts.tsv")).write("../results/beside")
     run("diversity counts.tsv", "../results/shell")
     monkeypatch.chdir(project.parent)
     run(f"diversity {shlex.quote(str(project / 'study'))}", project / "results/absolute")
     project.rename("moved")
-    for name in ("python", "shell", "absolute"):
+    for name in ("python", "beside", "shell", "absolute"):
         assert_reruns(f"moved/results/{name}")
     Path("again").rename("second")
     assert_reruns("second")

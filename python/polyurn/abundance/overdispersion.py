@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ from polyurn.design.options import OptionalFormula
 from polyurn.prepare.normalization import Normalization
 from polyurn.prepare.prevalence import MinPrevalence
 from polyurn.results.analysis import analysis
+from polyurn.results.provenance import provenance_after
 from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ class Overdispersion(Result):
         """Whether the features that two studies share vary alike in both."""
         if not isinstance(other, Overdispersion):
             raise InputError(f"Expected the result of pu.overdispersion, not {type(other).__name__}.")
-        return Agreement.of(self.table, other.table)
+        agreement = Agreement.of(self.table, other.table)
+        return replace(agreement, settings=agreement.settings | provenance_after(self, "compare", other=other))
 
     def headline(self) -> str:
         low, median, high = np.quantile(self.measured["overdispersion"].to_numpy(), [0.1, 0.5, 0.9])

@@ -57,6 +57,8 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "agglomerate": Study.agglomerate,
     "concat": _concat,
     "part": _part,
+    "subset": lambda distances, ids: pu.Distances.subset(distances, ids),
+    "compare": lambda first, other: pu.Overdispersion.compare(first, other),
     "overdispersion_agreement": overdispersion_agreement,
 }
 

@@ -27,6 +27,7 @@ from polyurn.data.study import Study, require_study
 from polyurn.data.table import Table
 from polyurn.prepare.transform import Pseudocount, default_pseudocount
 from polyurn.results.analysis import analysis
+from polyurn.results.provenance import provenance_after
 from polyurn.results.result import Result, settings_of
 
 if TYPE_CHECKING:
@@ -96,9 +97,9 @@ class Distances(Result):
         rows = positions(ids, self.sample_ids, "sample")
         if not 2 <= len(set(rows.tolist())) == len(rows):
             raise InputError("A subset needs two or more samples, each named once.")
-        return replace(
-            self, study=None, _matrix=self._matrix[np.ix_(rows, rows)], _samples=take_rows(self._samples, rows)
-        )
+        samples = take_rows(self._samples, rows)
+        settings = self.settings | provenance_after(self, "subset", ids=samples.to_series())
+        return replace(self, settings=settings, study=None, _matrix=self._matrix[np.ix_(rows, rows)], _samples=samples)
 
     def describe(self) -> str:
         return f"{self.settings['metric']} distances between {len(self._matrix):,} samples{how_rarefied(self.settings)}"

@@ -56,6 +56,12 @@ def steps_of(value: Study | Result) -> list[dict[str, Any]]:
     return copied(value.settings[PROVENANCE]["steps"])
 
 
+def provenance_after(result: Result, method: str, **options: object) -> dict[str, Any]:
+    """For the settings of a result that a method of another one makes. `cli.replay` must list the method."""
+    step = {"step": method} | {name: recorded(value) for name, value in options.items()}
+    return {PROVENANCE: provenance_of([*steps_of(result), step])}
+
+
 def recorded(value: object) -> Any:
     """An option's value as JSON data from which it can be made again, or else a note of what it was."""
     if isinstance(plain := scalar(value), str | int | float | None):

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
@@ -16,6 +16,7 @@ import polars as pl
 from polyurn import _core
 from polyurn.base.errors import check_choice
 from polyurn.io import bundle
+from polyurn.io.checksums import as_written_to
 from polyurn.io.output import Writer, tsv_writer, write_files
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ class Result(ABC):
 
     def write(self, folder: str | os.PathLike[str], *, plots: Plots = False) -> list[Path]:
         """Writes TSV tables, `settings.json`, `result.polyurn` and any `plots` (True, "png", "svg", "pdf"), or none."""
-        return write_files(folder, self.writers(plots=plots))
+        is_path = isinstance(folder, str | os.PathLike)
+        placed = replace(self, settings=as_written_to(Path(folder), self.settings)) if is_path else self
+        return write_files(folder, placed.writers(plots=plots))
 
     def writers(self, *, plots: Plots) -> dict[str, Writer]:
         """For each file that `write` makes, a function that writes it to a path."""
