@@ -36,7 +36,7 @@ SECTIONS = {
     "results": "What all analyses share",
     "errors": "Errors and warnings",
 }
-HOUSED_WITH = {"data": "io", "charts": "reporting", "base": "errors"}
+HOUSED_WITH = {"data": "io", "charts": "reporting", "base": "errors", "saved": "io"}
 # Members that serve polyurn's own modules.
 PLUMBING = {"of", "derive", "from_edges", "is_prevalent", "nodes_of", "path_sums", "totals_below", "writers"}
 WIDTH = 110
@@ -52,7 +52,7 @@ def reference() -> str:
     # GitHub numbers the later of two headings that differ only in case, such as `blocks` and `Blocks`.
     anchors: dict[str, str] = {}
     for name in (name for names in sections.values() for name in names):
-        anchors[name] = name.lower() + "-1" * (name.lower() in anchors.values())
+        anchors[name] = f"{name.lower()}-1" if name.lower() in anchors.values() else name.lower()
     contents = [
         f"| {title} | {', '.join(f'[`{name}`](#{anchors[name]})' for name in names)} |"
         for title, names in sections.items()
@@ -88,10 +88,15 @@ def members(kind: type) -> Iterator[str]:
         text = inspect.cleandoc(function.__doc__ or "")
         call = name if isinstance(member, property | functools.cached_property) else signature(name, function)
         if "\n\n" in text:
-            longer += [f"#### `{kind.__name__}.{name}`", *[fenced(call)] * (call != name), *described(function)]
+            longer.append(f"#### `{kind.__name__}.{name}`")
+            if call != name:
+                longer.append(fenced(call))
+            longer += described(function)
         elif text or not any(hasattr(base, name) for base in kind.__bases__):
             rows.append((f"`{call}`", text))
-    yield from [table("member", rows)] * bool(rows) + longer
+    if rows:
+        yield table("member", rows)
+    yield from longer
 
 
 def table(heading: str, rows: list[tuple[str, str]]) -> str:

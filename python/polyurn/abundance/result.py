@@ -26,9 +26,8 @@ from polyurn.data.ids import positions, rows_for, take_rows, wide_frame
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study
 from polyurn.design.options import Contrasts, Formula
-from polyurn.io.output import Writer
 from polyurn.prepare.normalization import measure_of
-from polyurn.results.result import Plots, Result
+from polyurn.results.result import Result
 from polyurn.stats.multiplicity import DISCOVERY
 
 if TYPE_CHECKING:
@@ -53,6 +52,8 @@ class DifferentialAbundance(Result):
             a feature differs along it at all.
         hyperparameters: The posterior of the parameters of the prior that the features share.
     """
+
+    _writes_summary = True
 
     overall: pl.DataFrame
     hyperparameters: pl.DataFrame
@@ -257,9 +258,6 @@ class DifferentialAbundance(Result):
         for feature, panel in zip(features, axes, strict=True):
             self.plot_feature(feature, ax=panel)
         return figure
-
-    def writers(self, *, plots: Plots) -> dict[str, Writer]:
-        return super().writers(plots=plots) | {"summary.txt": self._write_summary}
 
     def headline(self) -> str:
         tested, (features, samples) = int(self._problem.tested.sum()), self.study.shape

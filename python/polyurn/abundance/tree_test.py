@@ -26,12 +26,11 @@ from polyurn.data.ids import take_rows
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design
 from polyurn.design.options import Formula, Reference, Unit
-from polyurn.io.output import Writer
 from polyurn.prepare.detection import as_counts
 from polyurn.prepare.normalization import Center, Normalization
 from polyurn.prepare.prevalence import MinPrevalence, untested_in
 from polyurn.results.analysis import analysis
-from polyurn.results.result import Plots, Result, settings_of
+from polyurn.results.result import Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY, focused_q_values
 
 if TYPE_CHECKING:
@@ -49,6 +48,8 @@ class TreeTest(Result):
     answer the same against the typical feature, and `shift_note` says so if that moved.
     """
 
+    _writes_summary = True
+
     shift_note: str | None = None
 
     @property
@@ -63,9 +64,6 @@ class TreeTest(Result):
         title = "Tree test of {term} down the {over}".format_map(self.settings)
         lines = [title, f"{found} at a false discovery rate of {self.settings['fdr']}", self.shift_note]
         return "\n  ".join(filter(None, lines))
-
-    def writers(self, *, plots: Plots) -> dict[str, Writer]:
-        return super().writers(plots=plots) | {"summary.txt": self._write_summary}
 
     def summary(self) -> str:
         columns = (self.findings[name][:15] for name in ("label", "features", "log2_fold_change", "q_value"))

@@ -30,13 +30,13 @@ def is_factor(column: pl.Series, *, is_unit: bool, is_declared_numeric: bool) ->
     name, distinct = column.name, list(dict.fromkeys(column.to_list()))
     if column.dtype in (pl.Enum, pl.Categorical, pl.Boolean):
         return True
-    doubt = "is also the unit" if is_unit else "is named like a label" if _says_label(name) else None
+    objection = "is also the unit" if is_unit else "is named like a label" if _says_label(name) else None
     if days_of(column) is not None:
         is_few = len(distinct) <= _FEW and not is_declared_numeric
         if is_few and column.dtype == pl.String:
             check_spellings(name, f"write C({backquoted(name)})", distinct)
-        if doubt and not is_few:
-            raise _undecided(name, f"holds dates, but {doubt}")
+        if objection and not is_few:
+            raise _undecided(name, f"holds dates, but {objection}")
         return is_few
     if column.dtype == pl.Time and len(distinct) > _FEW:
         raise DesignError(
@@ -50,10 +50,10 @@ def is_factor(column: pl.Series, *, is_unit: bool, is_declared_numeric: bool) ->
     values = np.unique(np.array(distinct, dtype=np.float64))
     are_whole = bool((values == np.floor(values)).all())
     if are_whole and len(values) <= 2:
-        return bool(doubt) or not is_declared_numeric
+        return bool(objection) or not is_declared_numeric
     shown = listing(map(label, values))
-    if is_unit or (are_whole and doubt):
-        raise _undecided(name, f"holds numbers ({shown}), but {doubt}")
+    if is_unit or (are_whole and objection):
+        raise _undecided(name, f"holds numbers ({shown}), but {objection}")
     if are_whole and not is_declared_numeric and len(values) <= min(_FEW, len(column) * 2 / 3):
         raise _undecided(name, f"holds a few repeated whole numbers ({shown}), which may be labels or amounts")
     return False

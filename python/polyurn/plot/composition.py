@@ -43,7 +43,7 @@ def stacked(
 
     order = np.lexsort((-layers[:, 0], codes))
     areas = stack_bars(panel, layers[order], colours, codes[order], groups)
-    label(panel, x=by, y="share of the sample")
+    label(panel, x=by, y="relative abundance")
     legend(panel, areas[::-1], names[::-1], loc="center left", bbox_to_anchor=(1.01, 0.5))
     return figure
 
@@ -91,7 +91,7 @@ def margins(proportions: Floats, classes: Sequence[str], alpha: Floats, ax: Axes
     panel.set_yticks(rows, [shortened(classes[k], 32) for k in top], **TEXT)
     panel.invert_yaxis()
     panel.xaxis.set_major_formatter(PercentFormatter(1))
-    label(panel, x="share of the sample")
+    label(panel, x="relative abundance")
     legend(panel, [points, ranges], ["samples", "the fit's central 95%"], loc="lower right")
     return figure
 

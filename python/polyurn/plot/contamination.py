@@ -20,7 +20,7 @@ def features_plot(features: pl.DataFrame, ax: Axes | None) -> Figure:
     panel.plot(diagonal, diagonal, color="black", linewidth=0.6, scalex=False, scaley=False)
     panel.set_xscale("symlog", linthresh=_least(x))
     panel.set_xlim(-_least(x) / 2, 1.5)
-    label(panel, "Features", "mean share of the specimens", "mean share of the controls")
+    label(panel, "Features", "mean proportion in specimens", "mean proportion in controls")
     return figure
 
 
@@ -30,7 +30,7 @@ def samples_plot(samples: pl.DataFrame, ax: Axes | None) -> Figure:
     shown = ~np.isnan(fractions)
     _dots(panel, samples["reads"].to_numpy()[shown], fractions[shown], samples["role"].to_numpy()[shown], _ROLES)
     panel.set_xscale("log")
-    label(panel, "Contaminants in specimens, and specimens in controls", "reads", "share of the sample")
+    label(panel, "Contaminants in specimens, and specimens in controls", "reads", "fraction of the sample")
     return figure
 
 

@@ -20,7 +20,7 @@ def p_values_plot(p_values: Mapping[str, Floats], all_models: Sequence[str], ax:
         below = np.append(np.linspace(0, 1, len(values) + 1), 1)
         lines += panel.step([0, *np.sort(values), 1], below, where="post", color=COLOURS[all_models.index(model)])
     legend(panel, lines, list(p_values), loc="lower right")
-    label(panel, "A model that fits follows the diagonal", "p-value", "share of features at or below it")
+    label(panel, "A model that fits follows the diagonal", "p-value", "fraction of features at or below it")
     return figure
 
 

@@ -117,7 +117,7 @@ def scree(explained: Floats, ax: Axes | None) -> Figure:
     panel.bar(np.arange(len(explained[:20])) + 1, explained[:20], color=BLUE)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
-    label(panel, x="axis", y="share of the variation")
+    label(panel, x="axis", y="variance explained")
     return figure
 
 

@@ -71,7 +71,7 @@ def _bars(chart: Bars, ax: Axes | None) -> Figure:
     if chart.has_others:
         colours.append(GREY)
         names.append(OTHERS)
-    quantity = "mean share" if chart.mean else "share of the sample"
+    quantity = "mean relative abundance" if chart.mean else "relative abundance"
     for place, (panel, facet) in enumerate(zip(axes, chart.facets, strict=True)):
         stack_bars(panel, facet.shares, colours, facet.codes, chart.groups.levels, characters)
         if not chart.groups.name and not chart.mean and len(facet.codes) <= _MOST_NAMED / across:
@@ -164,7 +164,7 @@ def _tiles(chart: Tiles, ax: Axes | None) -> Figure:
     panel.tick_params(length=0)
     key.draw(panel)
 
-    name = chart.transform or "share of the sample"
+    name = chart.transform or "relative abundance"
     if chart.transform is None and (chart.values == 0).any():
         name += " (pale grey: absent)"
     bar = colour_bar(panel, image, name, location="bottom", aspect=30, pad=0.01)

@@ -78,7 +78,7 @@ def _heat(panel: Axes, beta: Floats) -> None:
     extent = (0.5, len(beta) + 0.5, beta.shape[1] - 0.5, -0.5)
     image = panel.imshow(beta.T, cmap="Blues", norm=norm, aspect="auto", interpolation="nearest", extent=extent)
     bar = panel.figure.colorbar(image, ax=panel, shrink=0.5, format=FuncFormatter(percent))
-    bar.set_label("share of the topic", fontsize=9)
+    bar.set_label("proportion of the topic", fontsize=9)
     bar.ax.tick_params(labelsize=8)
     panel.set_xticks(range(1, len(beta) + 1, len(beta) // 25 + 1))
     panel.spines[["left", "bottom"]].set_visible(False)
@@ -107,7 +107,7 @@ def along_tree(beta: Floats, taxonomy: pl.DataFrame, whole: Tree, ax: Axes | Non
     panel.add_collection(LineCollection(elbows(tree, x, node_rows(tree)), colors="black", linewidths=0.4))
     panel.set_xlim(0.2 - width, len(beta) + 0.5)
     _name_clades(panel, rows_for(tree.tips, taxonomy))
-    title = f"the {len(tree.tips):,} features with the largest shares" if len(tree.tips) < len(ids) else ""
+    title = f"the {len(tree.tips):,} features with the largest proportions" if len(tree.tips) < len(ids) else ""
     label(panel, title, x="topic")
     return figure
 
@@ -186,7 +186,7 @@ def splits(table: pl.DataFrame, ax: Axes | None) -> Figure:
     name_groups(panel, [str(len(flows[0])), *(str(flow.shape[1]) for flow in flows)], room=1000)
     panel.set(ylim=(1, 0), yticks=[])
     panel.spines["left"].set_visible(False)
-    label(panel, x="topics", y="share of the average sample")
+    label(panel, x="topics", y="proportion of the average sample")
     return figure
 
 

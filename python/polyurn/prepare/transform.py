@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Transform: TypeAlias = Literal["proportions", "log", "clr", "anscombe", "vst", "ranks", "presence"]
-Pseudocount: TypeAlias = Annotated[float | None, Option(bounds=Bounds(1e-100))]
+Pseudocount: TypeAlias = Annotated[float | None, Option(bounds=Bounds(0))]
 PresenceThreshold: TypeAlias = Annotated[
     float | None,
     Option("The least value that counts as presence; by default 2 reads, or any proportion above zero.", Bounds(0)),
@@ -82,6 +82,7 @@ def transform(
 def default_pseudocount(study: Study, pseudocount: float | None) -> float:
     if pseudocount is None:
         return 1.0 if study.is_counts else float(study.to_sparse().data.min() / 2)
+    check_number("pseudocount", pseudocount, 1e-100)
     return pseudocount
 
 

@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,8 @@ Plots: TypeAlias = bool | PlotFormat
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(ABC):
     """A finished analysis. `table` is its tidy table, and `settings` its options, seed and version."""
+
+    _writes_summary: ClassVar[bool] = False
 
     table: pl.DataFrame
     settings: dict[str, Any]
@@ -69,6 +71,8 @@ class Result(ABC):
         settings = settings_json(self.settings)
         writers = {f"{name}.tsv": tsv_writer(table) for name, table in self.tables().items()}
         writers["settings.json"] = lambda path: path.write_text(settings, encoding="utf-8")
+        if self._writes_summary:
+            writers["summary.txt"] = lambda path: path.write_text(self.summary() + "\n", encoding="utf-8", newline="\n")
         if bundle.can_save(self):
             writers[bundle.IN_FOLDER] = functools.partial(bundle.write_bundle, self)
         if plots:
@@ -78,9 +82,6 @@ class Result(ABC):
             check_choice("plots", kind, get_args(PlotFormat))
             writers |= {f"{name}.{kind}": functools.partial(save, figure) for name, figure in self.figures().items()}
         return writers
-
-    def _write_summary(self, path: Path) -> None:
-        path.write_text(self.summary() + "\n", encoding="utf-8", newline="\n")
 
     def __repr__(self) -> str:
         return self.headline()

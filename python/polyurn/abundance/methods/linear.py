@@ -17,7 +17,7 @@ from polyurn.stats.mixed_model import Contrast, MixedModel
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Method):
-    """For the log abundance of feature i in sample j of unit s:
+    """A moderated linear model. For the log abundance of feature i in sample j of unit s:
 
         yᵢⱼ = xⱼᵀ βᵢ + uᵢₛ + εᵢⱼ,    uᵢₛ ~ N(0, τᵢ²),    εᵢⱼ ~ N(0, σᵢ²).
 

@@ -24,7 +24,7 @@ _LEAST_PRIOR_SD = 0.6
 
 @dataclass(frozen=True, kw_only=True)
 class NegativeBinomial(Method):
-    """For feature i in sample j, with Firth's penalty:
+    """A negative binomial regression. For feature i in sample j, with Firth's penalty:
 
         ln μᵢⱼ = offsetⱼ + xⱼᵀ βᵢ,    var yᵢⱼ = φᵢ (μᵢⱼ + αᵢ μᵢⱼ²),    ln αᵢ ~ N(a trend in abundance, s²).
 

@@ -20,9 +20,11 @@ _KNOWN_SCALE = 1e9
 
 @dataclass(frozen=True, kw_only=True)
 class Presence(Method):
-    """For feature i in sample j, with Firth's penalty and a likelihood-ratio test:
+    """A logistic regression of whether a feature is seen. For feature i in sample j:
 
-    logit P(yᵢⱼ > 0) = xⱼᵀ βᵢ + γᵢ offsetⱼ,    γᵢ ~ N(1, 1).
+        logit P(yᵢⱼ > 0) = xⱼᵀ βᵢ + γᵢ offsetⱼ,    γᵢ ~ N(1, 1).
+
+    The fit has Firth's penalty, and the test is a likelihood ratio.
     """
 
     name = "presence"
