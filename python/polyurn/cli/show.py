@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import operator
 import re
 import zlib
@@ -14,7 +15,8 @@ from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.errors import InputError, listing
 from polyurn.base.options import as_whole_numbers
 from polyurn.cli.analysis import deliver
-from polyurn.io.output import Writer, check_apart, check_writable, tsv_writer, write_files
+from polyurn.io.checksums import as_written_to
+from polyurn.io.output import check_apart, check_writable, tsv_writer, write_files
 from polyurn.results.result import PlotFormat, Result, settings_json
 from polyurn.saved.load import load, saved_file
 
@@ -60,25 +62,23 @@ def show(
             print(f"\nFor --plot: {_offered(result)}", flush=True)
         return
 
-    question = {"contrast": contrast, "plot": plot, "options": option}
-    record = settings_json({"analysis": "show", **question, "of": result.settings})
     draw = _chosen_plot(result, plot, option)
     if asks_for_plot and (out is None or not plots):
         raise InputError("To draw a plot, name a folder as --out, and leave out --no-plots.")
-    writers: dict[str, Writer] = {}
-    words = ["contrast", *contrast] if contrast else ["plot"]
-    if contrast:
-        result = _contrast(result, contrast, threads)
-        writers[f"{_file_stem(words)}.tsv"] = tsv_writer(result.table)
-    lines = [result.summary()] if contrast else []
+    answer = _contrast(result, contrast, threads) if contrast else result
+    lines = [answer.summary()] if contrast else []
     if out is not None:
-        stem = _file_stem([*words, *filter(None, [plot]), *(word for pair in option.items() for word in pair)])
+        question = {"contrast": contrast, "plot": plot, "options": option}
+        record = settings_json({"analysis": "show", **question, "of": as_written_to(out, result.settings)})
+        words = ["contrast", *contrast] if contrast else ["plot"]
+        stem = _file_stem([*words, *filter(None, [plot]), *itertools.chain(*option.items())])
+        writers = {f"{stem}.tsv": tsv_writer(answer.table)} if contrast else {}
         # The answer has a record of its own, so any settings.json in the folder goes on describing the other files.
         writers[f"{stem}.json"] = lambda path: path.write_text(record, encoding="utf-8")
         if plots:
             from polyurn.plot.style import save
 
-            writers[f"{stem}.{plot_format}"] = functools.partial(save, draw(result))
+            writers[f"{stem}.{plot_format}"] = functools.partial(save, draw(answer))
         check_apart(out, writers, [file])
         write_files(out, writers)
         lines.append(f"Wrote to {out}: {', '.join(writers)}")
