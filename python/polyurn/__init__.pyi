@@ -90,3 +90,4 @@ from .saved.load import load as load
 from .stats.convergence import mixing as mixing
 
 __version__: str
+__all__: list[str]
