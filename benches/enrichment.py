@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 import polyurn as pu
+from polyurn.abundance.enrichment import Selection
 from polyurn.io.annotation import annotation_from
 from polyurn.stats.multiplicity import q_values
 from reporting import best_time, print_table
 from studies import DATA, load, pool
 
 Terms = dict[str, list[str]]
-ROUTES = ("discoveries", "up", "top 200, fit", "top 200, ids", "200 largest effects, ids", "top 1,000, ids")
+ROUTES = ("discoveries", "up", "top 200, fit", "largest 200, fit", "top 200, ids", "largest 200, ids", "top 1,000, ids")
+EXTREMES: tuple[Selection, ...] = ("least_variable", "most_variable")
+COG_CLASSES = {"information": "JAKLB", "cell": "DYVTMNZWUOX", "metabolism": "CGEFHIPQ", "unknown": "RS"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ def terms_in(name: str) -> Terms:
     if name == "enzymes":
         names = load("marine_ko").taxonomy.select("feature", "name").rows()
         return {feature: re.findall(r"(\d+\.\d+\.\d+)\.", text or "") for feature, text in names}
+    if name == "COG classes":
+        classes = {letter: title for title, letters in COG_CLASSES.items() for letter in letters}
+        letters_of = terms_in("cog_definition.tsv")
+        return {gene: [classes[one] for one in letters if one in classes] for gene, letters in letters_of.items()}
     terms: Terms = {}
     for term, features in annotation_from(DATA / "annotations" / name).members.items():
         for feature in sorted(features):
@@ -67,11 +74,11 @@ def events(random: np.random.Generator) -> Trial:
     return Trial(study, terms_in("pfam2go"), unit="sampling_event")
 
 
-def modules(random: np.random.Generator, count: int = 100, size: int = 30) -> Trial:
-    """Each term is a module whose genes share about 40% of their variance."""
+def modules(random: np.random.Generator, count: int = 100, size: int = 30, common: float = 0.4) -> Trial:
+    """Each term is a module. Its genes share about 40% of their variance, or 65% with `common=0.7`."""
     shape = (count * size, 12)
     own = random.normal(0, 0.5, shape) * np.exp(random.normal(0, 0.3, (shape[0], 1)))
-    shared = np.repeat(random.normal(0, 0.4, (count, 12)), size, axis=0)
+    shared = np.repeat(random.normal(0, common, (count, 12)), size, axis=0)
     counts = random.poisson(np.exp(random.normal(4, 1, (shape[0], 1)) + shared + own))
     genes, samples = [f"g{row}" for row in range(shape[0])], [f"s{column}" for column in range(12)]
     frame = pl.DataFrame({"feature": genes, **dict(zip(samples, counts.T, strict=True))})
@@ -89,12 +96,17 @@ DESIGNS: dict[str, Design] = {
     "Pfam, sediment, `unit=`": events,
     "KEGG enzymes, water, 10 + 10": lambda random: split(pool("marine"), 10, "enzymes", random),
     "mouse COG, 4 + 4": lambda random: split(load("mouse_colitis"), 4, "cog_definition.tsv", random),
-    "simulated modules, 6 + 6": modules,
+    "mouse COG in 4 classes, 4 + 4": lambda random: split(load("mouse_colitis"), 4, "COG classes", random),
+    "100 modules of 30": modules,
+    "20 modules of 120": functools.partial(modules, count=20, size=120),
+    "6 modules of 400": functools.partial(modules, count=6, size=400),
+    "12 tight modules of 200": functools.partial(modules, count=12, size=200, common=0.7),
 }
+WITH_CHANGES = ["Pfam, sediment, 8 + 8", *(name for name in DESIGNS if "mouse" in name or "modules" in name)]
 
 
 def fit_of(study: pu.Study, formula: str = "group", **options: Any) -> pu.DifferentialAbundance:
-    options = {"method": "linear", "normalization": "total", "center": False} | options
+    options = {"method": "linear", "normalization": "total", "center": False, **options}
     return pu.differential_abundance(study, formula, threads=1, progress=False, **options)
 
 
@@ -111,6 +123,7 @@ def found_by_route(fit: pu.DifferentialAbundance, terms: Terms) -> dict[str, set
         pu.enrichment(fit, terms),
         pu.enrichment(fit, terms, select="up"),
         pu.enrichment(ids[:200], terms, universe=fit),
+        pu.enrichment(largest[:200], terms, universe=fit),
         top,
         pu.enrichment(largest[:200], terms, universe=ids),
         pu.enrichment(ids[:1000], terms, universe=ids),
@@ -136,19 +149,20 @@ def false_terms(design: Design, runs: int) -> dict[str, float]:
     return shares(any_found(design(np.random.default_rng([0, run]))) for run in range(runs))
 
 
+def implant_found(trial: Trial, random: np.random.Generator) -> dict[str, bool]:
+    """One term, with 15 to 120 common features if any has, is thinned to a third in the reference group."""
+    members: Terms = {}
+    for feature in trial.study.filter_features(min_prevalence=0.5).feature_ids:
+        for term in set(trial.terms.get(feature, ())):
+            members.setdefault(term, []).append(feature)
+    term = random.choice(sorted([term for term, features in members.items() if 15 <= len(features) <= 120] or members))
+    fit = fit_of(thinned(trial.study, members[term], "a", random), trial.formula, unit=trial.unit)
+    return {route: term in terms for route, terms in found_by_route(fit, trial.terms).items()}
+
+
 def power(design: Design, runs: int) -> dict[str, float]:
-    """One term with 15 to 120 common features is thinned to a third in the reference group."""
-
-    def one_run(random: np.random.Generator) -> dict[str, bool]:
-        trial, members = design(random), {}
-        for feature in trial.study.filter_features(min_prevalence=0.5).feature_ids:
-            for term in set(trial.terms.get(feature, ())):
-                members.setdefault(term, []).append(feature)
-        term = random.choice(sorted(term for term, features in members.items() if 15 <= len(features) <= 120))
-        fit = fit_of(thinned(trial.study, members[term], "a", random), trial.formula, unit=trial.unit)
-        return {route: term in terms for route, terms in found_by_route(fit, trial.terms).items()}
-
-    return shares(one_run(np.random.default_rng([1, run])) for run in range(runs))
+    randoms = (np.random.default_rng([1, run]) for run in range(runs))
+    return shares(implant_found(design(random), random) for random in randoms)
 
 
 def shuffled(random: np.random.Generator) -> Trial:
@@ -164,26 +178,41 @@ def with_changes(design: Design, random: np.random.Generator) -> Trial:
     return replace(trial, study=thinned(thinned(trial.study, changed[::2], "a", random), changed[1::2], "b", random))
 
 
-def variation_false_terms(runs: int) -> dict[str, float]:
+def unequal_depths(random: np.random.Generator) -> Trial:
+    """Eight modules that vary alike, thinned by up to a hundredfold so that some are poorly measured."""
+    trial = modules(random, 8, 60, common=0)
+    study = trial.study
+    for genes in np.array_split(list(trial.terms), 8):
+        study = study.thin(10 ** random.uniform(-2, 0), features=genes.tolist(), seed=int(random.integers(2**32)))
+    return replace(trial, study=study)
+
+
+VARIATION: dict[str, Design] = {
+    "30 modules of 20": functools.partial(modules, count=30, size=20),
+    "8 terms of unequal depth": unequal_depths,
+}
+
+
+def variation_false_terms(design: Design, runs: int) -> dict[str, float]:
     def one_run(trial: Trial) -> dict[str, bool]:
         spread = pu.overdispersion(trial.study, threads=1, progress=False)
-        results = {one: pu.enrichment(spread, trial.terms, select=one) for one in ("least_variable", "most_variable")}
+        results = {one: pu.enrichment(spread, trial.terms, select=one) for one in EXTREMES}
         by_fisher = found(results["most_variable"], "p_value_fisher")
         return {"Fisher alone": bool(by_fisher), **{one: bool(found(result)) for one, result in results.items()}}
 
-    return shares(one_run(modules(np.random.default_rng([2, run]), 30, 20)) for run in range(runs))
+    return shares(one_run(design(np.random.default_rng([2, run]))) for run in range(runs))
 
 
 def real_contrasts() -> pl.DataFrame:
     mouse = functools.partial(fit_of, load("mouse_colitis"), reference={"group": "WT"})
     sizes, colitis = fit_of(marine("filters"), "size_frac"), "group[HhaIL10R vs WT]"
-    cases = [
+    cases: list[tuple[str, Any, str, str | None, Selection]] = [
         ("Pfam, up in 3-200 µm", sizes, "pfam2go", None, "up"),
         ("Pfam, up in 0.2-3 µm", sizes, "pfam2go", None, "down"),
         ("mouse COG, up in colitis", mouse(), "cog_definition.tsv", colitis, "up"),
         ("the same, default method", mouse(method="poisson_lognormal"), "cog_definition.tsv", colitis, "up"),
     ]
-    for select in ("least_variable", "most_variable"):
+    for select in EXTREMES:
         spread = pu.overdispersion(marine("sediment").filter_features(min_mean=100), threads=1, progress=False)
         cases.append((f"Pfam, sediment, {select}", spread, "pfam2go", None, select))
     rows = []
@@ -206,10 +235,10 @@ def main(runs: int = 200) -> None:
     print_shares(f"a false term, {runs} runs", {name: false_terms(one, runs) for name, one in nulls.items()})
     few = runs // 4
     print_shares(f"the implanted term, {few} runs", {name: power(one, few) for name, one in DESIGNS.items()})
-    names = ("Pfam, sediment, 8 + 8", "mouse COG, 4 + 4", "simulated modules, 6 + 6")
-    changed = {name: false_terms(functools.partial(with_changes, DESIGNS[name]), few) for name in names}
-    print_shares(f"any term when a random tenth change, {few} runs", changed)
-    print_shares(f"a false term in overdispersion, {runs} runs", {"simulated modules": variation_false_terms(runs)})
+    changed = {name: false_terms(functools.partial(with_changes, DESIGNS[name]), runs) for name in WITH_CHANGES}
+    print_shares(f"any term when a random tenth change, {runs} runs", changed)
+    varying = {name: variation_false_terms(one, few) for name, one in VARIATION.items()}
+    print_shares(f"a false term in overdispersion, {few} runs", varying)
     print_table(real_contrasts())
     fit = fit_of(marine("filters"), "size_frac")
     ids, random = fit.of_term()["feature"], np.random.default_rng(0)

@@ -13,16 +13,15 @@ TERMS = (
 )
 
 
-def test_with_few_terms_it_is_fisher_s_test_among_the_annotated():
+def test_fisher_s_test_is_among_the_annotated():
     frame = pl.DataFrame(TERMS * 2, schema=["gene", "term"], orient="row")
     result = pu.enrichment([*IDS[:8], IDS[-1]], frame, universe=IDS)
     table = result.table
     assert table.select("term", "count", "size").rows() == [("GO:1", 8, 10), ("GO:2", 3, 25)]
     expected = [stats.fisher_exact(cells, "greater").pvalue for cells in ([[8, 0], [2, 20]], [[3, 5], [22, 0]])]
-    np.testing.assert_allclose(table["p_value"], expected)
-    assert table["p_value"].equals(table["p_value_fisher"])
+    np.testing.assert_allclose(table["p_value_fisher"], expected)
+    assert (table["q_value"] <= 0.1).to_list() == [True, False]
     assert "30 of the 40 tested, and 8 of the 9 in the set" in result.summary()
-    assert "Correlation is not allowed for" in result.summary()
 
 
 @pytest.mark.parametrize(
@@ -56,16 +55,87 @@ def test_enrichment_refuses_what_would_mislead(features, options, message):
         pu.enrichment(features, dict(TERMS), **options)
 
 
+def table_of(estimates, errors):
+    p_values = 2 * stats.norm.sf(np.abs(estimates / errors))
+    return pl.DataFrame(
+        {
+            "feature": [f"g{number}" for number in range(len(estimates))],
+            "log2_fold_change": estimates,
+            "std_error": errors,
+            "p_value": p_values,
+            "q_value": stats.false_discovery_control(p_values),
+        }
+    )
+
+
+def terms_of_size(size, features):
+    return {f"g{number}": f"t{number // size}" for number in range(features)}
+
+
 def test_with_a_table_a_term_must_pass_simes_s_test_too():
-    p_values = np.geomspace(1e-3, 1, 40)
-    table = pl.DataFrame({"feature": IDS, "p_value": p_values, "q_value": stats.false_discovery_control(p_values)})
-    terms = {gene: "first" if gene in IDS[:20] else "last" for gene in IDS}
-    result = pu.enrichment(table, terms).table
+    table = table_of(np.where(np.arange(400) < 20, np.linspace(2.9, 3.2, 400), 0), np.ones(400))
+    result = pu.enrichment(table, terms_of_size(20, 400)).table
     # Simes's p-value is the least of Benjamini and Hochberg's.
-    simes = stats.false_discovery_control(p_values[:20]).min()
-    assert result["p_value"].to_list() == pytest.approx([simes, 1])
+    assert result["p_value"][0] == pytest.approx(stats.false_discovery_control(table["p_value"][:20]).min())
     assert result["p_value_fisher"][0] < 1e-6
-    assert pu.enrichment(table.drop("p_value"), terms).settings["test"] == "fisher"
+    assert pu.enrichment(table.drop("std_error"), terms_of_size(20, 400)).settings["test"] == "beta_binomial"
+
+
+def test_a_precise_term_is_found_only_if_its_features_change_more_often():
+    random, terms = np.random.default_rng(0), terms_of_size(200, 4000)
+    errors = np.where(np.arange(4000) < 800, 0.1, 1.0)
+    effects = random.choice([-1, 1], 4000) * (random.random(4000) < np.where(np.arange(4000) < 200, 0.7, 0.2))
+    result = pu.enrichment(table_of(random.normal(effects, errors), errors), terms)
+    assert found(result, "p_value_fisher") == {"t0", "t1", "t2", "t3"}
+    assert found(result) == {"t0"}
+    expected = dict(result.table.select("term", "expected").rows())
+    assert expected["t1"] > 10 * expected["t9"]
+    assert sum(expected.values()) == pytest.approx(result.settings["features"])
+
+
+def test_imprecise_terms_are_not_found_among_the_largest_effects():
+    random, errors = np.random.default_rng(0), np.where(np.arange(4000) < 800, 1.0, 0.1)
+    table = table_of(random.normal(np.where(np.arange(4000) % 100 == 0, 8, 0), errors), errors)
+    largest = table.sort("log2_fold_change")["feature"][-200:]
+    result = pu.enrichment(largest, terms_of_size(200, 4000), universe=table)
+    assert found(result, "p_value_fisher") == {"t0", "t1", "t2", "t3"}
+    assert found(result) == set()
+
+
+@pytest.mark.parametrize("count", [2, 5, 15])
+def test_a_few_large_modules_in_which_a_random_tenth_change(count):
+    terms, runs = terms_of_size(1500 // count, 1500), []
+    for random in map(np.random.default_rng, range(20)):
+        noise = 0.6 * np.repeat(random.normal(size=count), 1500 // count) + 0.8 * random.normal(size=1500)
+        table = table_of(noise + 3 * (random.random(1500) < 0.1), np.ones(1500))
+        largest = table.sort("log2_fold_change")["feature"][-200:]
+        by_table, by_ids = (pu.enrichment(largest, terms, universe=one) for one in (table, table["feature"]))
+        runs.append([bool(found(by_ids, "p_value_fisher")), bool(found(by_table)), bool(found(by_ids))])
+    by_fisher, *allowed_for = np.sum(runs, axis=0)
+    assert by_fisher > 10
+    assert max(allowed_for) <= stats.binom.ppf(0.99, 20, 0.12)
+
+
+def test_ids_allow_for_one_large_module_among_independent_features():
+    terms = terms_of_size(40, 8000)
+    chosen = [*list(terms)[:12], *list(terms)[40::100]]
+    result = pu.enrichment(chosen, terms, universe=terms)
+    assert found(result, "p_value_fisher") == {"t0"}
+    assert found(result) == set()
+
+
+def test_a_strongly_enriched_term_among_a_few_is_found_from_ids():
+    terms = terms_of_size(50, 250)
+    chosen = [*list(terms)[:40], *list(terms)[50::20]]
+    assert found(pu.enrichment(chosen, terms, universe=terms)) == {"t0"}
+
+
+def test_features_without_a_standard_error_count_but_give_no_evidence():
+    table = table_of(np.where(np.arange(400) < 20, 6.0, 0), np.ones(400))
+    errors = pl.Series("std_error", [None, 0.0, np.inf, *[1.0] * 397])
+    result = pu.enrichment(table.with_columns(errors), terms_of_size(20, 400))
+    assert found(result) == {"t0"}
+    assert result.table["count"][0] == 20
 
 
 def test_with_ids_alone_the_tail_is_beta_binomial_and_its_correlation_is_recovered():
@@ -78,7 +148,14 @@ def test_with_ids_alone_the_tail_is_beta_binomial_and_its_correlation_is_recover
     precision = 1 / (2 * result.settings["correlation"] + 0.75 / 30) - 1
     shapes = chosen.mean() * precision, (1 - chosen.mean()) * precision
     tails = stats.betabinom.sf(result.table["count"] - 1, 30, *shapes)
-    np.testing.assert_allclose(result.table["p_value"], np.maximum(tails, result.table["p_value_fisher"]), rtol=1e-6)
+    counts = result.table["count"].to_numpy()
+    sizes = np.array([[30], [11_970]]) + 1
+    shares = (np.array([counts, chosen.sum() - counts]) + 0.5) / sizes
+    probits = stats.norm.ppf(shares)
+    variances = (shares * (1 - shares) / sizes / stats.norm.pdf(probits) ** 2).sum(axis=0) + 0.4 / 0.6 * 400 / 399
+    strong = stats.norm.sf((probits[0] - probits[1]) / np.sqrt(variances))
+    expected = np.maximum(np.minimum(tails, strong), result.table["p_value_fisher"])
+    np.testing.assert_allclose(result.table["p_value"], expected, rtol=1e-6)
     assert "Fisher's test alone" in result.summary()
 
 
@@ -86,8 +163,11 @@ def test_a_few_enriched_terms_do_not_pass_for_overdispersion():
     ids = np.array([f"g{number}" for number in range(6000)])
     terms = {gene: f"t{place // 30}" for place, gene in enumerate(ids)}
     chosen = np.random.default_rng(0).random(6000) < np.where(np.arange(6000) < 120, 0.6, 0.03)
-    table = pu.enrichment(ids[chosen], terms, universe=ids).table
-    assert set(table.filter(pl.col("q_value") <= 0.1)["term"]) == {"t0", "t1", "t2", "t3"}
+    result = pu.enrichment(ids[chosen], terms, universe=ids)
+    assert result.settings["correlation"] < 0.01
+    # The other two have 13 of 30 features in the set, which a lone module can give.
+    assert found(result) == {"t1", "t2"}
+    assert set(result.table["term"][:4]) == {"t0", "t1", "t2", "t3"}
 
 
 @pytest.mark.parametrize("chosen", [[], IDS, IDS[:1], IDS[:4]], ids=["none", "all", "one", "one term"])
@@ -167,7 +247,7 @@ def test_the_commands_chain(tmp_path, monkeypatch, capsys):
         == pu.enrichment(fit, terms, select="up").table["p_value"][0]
         < 1e-6
     )
-    assert "annotated features count: " in capsys.readouterr().out
+    assert " of 300 features" in capsys.readouterr().out
     (tmp_path / "ids.txt").write_text("\n".join(up))
     command = "enrichment ids.txt --universe fit/table.tsv --annotation terms.tsv --out picked --no-plots"
     main(command.split())

@@ -36,7 +36,7 @@ def table_then(stored, name, title):
 def assert_tables_as_stored(one, stored, name):
     for title, table in tables_of(one).items():
         then = table_then(stored, name, title)
-        assert set(table.columns) - set(then.columns) <= {"coefficient", "variance_ratio"}
+        assert set(table.columns) - set(then.columns) <= {"coefficient", "variance_ratio", "p_value_fisher"}
         assert_frame_equal(table[then.columns] if then.width else table, then, check_exact=True)
 
 

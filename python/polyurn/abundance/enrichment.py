@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
 
 from polyurn.abundance.correlated_terms import (
-    FEWEST_TERMS,
     beta_binomial_p_values,
     correlation_in_terms,
     fisher_p_values,
+    probit_p_values,
     simes_p_values,
 )
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.abundance.selection_bias import precision_adjusted_test
 from polyurn.base.arrays import Floats, ranks, sparse
-from polyurn.base.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.base.errors import InputError, check_choice, counted, listing, not_among
+from polyurn.base.options import Bounds, Option
 from polyurn.base.text import aligned, shortened
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.io.annotation import AnnotationSource, annotation_from, rows_of
@@ -34,14 +36,17 @@ if TYPE_CHECKING:
 
 Selection: TypeAlias = Literal["discoveries", "up", "down", "least_variable", "most_variable"]
 
+_TERMS_PLOTTED = 20
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Enrichment(Result):
     """`table` has one row for each term, the strongest evidence first.
 
     `count` of the term's `size` features in the universe are in the set, where chance would put `expected`.
-    `p_value` and `q_value` allow for correlation between features, `p_value_fisher` is that of Fisher's one-sided
-    test alone, and `features` lists the ones in the set.
+    `p_value` and `q_value` allow for correlation between features and, with a result, for their unequal precision, as
+    `expected` then does. `p_value_fisher` is that of Fisher's one-sided test alone, and `features` lists the ones in
+    the set.
 
     In `settings`, `features` and `universe` count the annotated features, and `selected` and `tested` count all.
     """
@@ -56,7 +61,7 @@ class Enrichment(Result):
         how = [(self.settings["select"] or "").replace("_", " "), self.settings["term"]]
         chosen = f" ({' of '.join(filter(None, how))})" if how[0] else ""
         universe = self.settings["universe"]
-        kind = "annotated feature" if universe < self.settings.get("tested", universe) else "feature"
+        kind = "annotated feature" if universe < self.settings["tested"] else "feature"
         return (
             f"Enrichment in {self.settings['features']:,} of {counted(universe, kind)}{chosen}: "
             f"{found:,} of {counted(self.table.height, 'term')} at q ≤ {DISCOVERY}"
@@ -72,24 +77,21 @@ class Enrichment(Result):
         return "\n".join([self.headline(), *self._notes(), "", *table])
 
     def _notes(self) -> list[str]:
-        settings = self.settings
-        if "test" not in settings:  # Pickled when Fisher's was the only test.
-            return []
-        lines = [
-            f"Only annotated features count: {settings['universe']:,} of the {settings['tested']:,} tested, "
-            f"and {settings['features']:,} of the {settings['selected']:,} in the set."
-        ]
+        settings, lines = self.settings, []
+        if settings["universe"] < settings["tested"]:
+            lines.append(
+                f"Only annotated features count: {settings['universe']:,} of the {settings['tested']:,} tested, "
+                f"and {settings['features']:,} of the {settings['selected']:,} in the set."
+            )
         if settings["test"] == "simes":
-            lines.append("To allow for correlation, a term must also pass Simes's test of its features' own p-values.")
+            lines.append("The test allows for correlation, and for how precisely each feature was measured.")
         elif settings["test"] == "beta_binomial":
-            lines.append("To allow for correlation, counts are beta-binomial, with a spread estimated across terms.")
-        else:
-            lines.append(f"Correlation is not allowed for: from ids alone that takes {FEWEST_TERMS} or more terms.")
+            lines.append("The test allows for as much correlation as the other terms leave possible.")
         found = int((self.table["q_value"].to_numpy() <= DISCOVERY).sum())
         by_fisher = int((q_values(self.table["p_value_fisher"].to_numpy()) <= DISCOVERY).sum())
         if by_fisher > found:
-            lines.append(f"Fisher's test alone, which takes features to be independent, would find {by_fisher:,}.")
-        if settings["test"] == "fisher" or (settings["test"] == "beta_binomial" and by_fisher > found):
+            lines.append(f"Fisher's test alone, which takes features as independent and alike, finds {by_fisher:,}.")
+        if settings["test"] == "beta_binomial" and by_fisher > found:
             lines.append(
                 "If the set was picked from a result, give that result or its table as universe= (--universe)."
             )
@@ -98,7 +100,7 @@ class Enrichment(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.variation import enriched_terms
 
-        return enriched_terms(self.table, self.labels(20), ax)
+        return enriched_terms(self.table, self.labels(_TERMS_PLOTTED), ax)
 
 
 @analysis
@@ -110,14 +112,14 @@ def enrichment(
     select: Selection | None = None,
     term: str | None = None,
     names: AnnotationSource | None = None,
-    min_size: int = 3,
+    min_size: Annotated[int, Option(bounds=Bounds(1, whole=True))] = 3,
 ) -> Enrichment:
     """Test which annotation terms are commoner in a set of features than in the others.
 
-    Only annotated, tested features count. Fisher's one-sided test takes them to be independent, which genes are not,
-    so a term's p-value is the larger of Fisher's and a second one. With a result or its table, that is Simes's: the
-    least of m p₍ⱼ₎ / j over the term's m features, where p is 1 outside the set. With ids alone and ten or more terms,
-    it is a beta-binomial tail with correlation 2ρ + 0.75 / m, where ρ is estimated across the terms.
+    Only annotated, tested features count. Fisher's one-sided test takes them to be independent and equally likely to
+    be in the set, which genes are not, so a term must pass more than that test. With a result or its table, its count
+    must exceed what its features' standard errors and correlation explain, and its features' own p-values must pass
+    Simes's test. With ids alone, its count must exceed what as much correlation as the other terms allow explains.
 
     Args:
         features: The ids of the set; or the result, or table, of differential abundance or of overdispersion.
@@ -134,7 +136,6 @@ def enrichment(
     >>> enrichment(ids[:4], terms, universe=ids)
     Enrichment in 4 of 20 features: 1 of 2 terms at q ≤ 0.1
     """
-    check_number("min_size", min_size, 1, whole=True)
     if isinstance(features, Result | pl.DataFrame):
         table, term = _rows_of_term(features, term)
         chosen, everything, select = _selected(table, select)
@@ -168,18 +169,20 @@ def enrichment(
     titles = known.names | ({} if names is None else {row[0]: row[-1] for row in rows_of(names)})
     ids = sorted(everything & set().union(*known.members.values()))
     matrix, in_set = _membership(members, ids), np.array([one in chosen for one in ids])
-    fisher, own = fisher_p_values(matrix, in_set), _feature_p_values(table, select)
-    correlation = None
-    if own is not None:
+    fisher, evidence = fisher_p_values(matrix, in_set), _evidence(table, select, ids)
+    if evidence is None:
+        test, correlation = "beta_binomial", correlation_in_terms(matrix, in_set, int(fisher.argmin()))
+        expected = np.diff(matrix.indptr) * in_set.mean()
+        # Few terms leave almost any correlation possible, so it is enough to withstand a strong one.
+        second = np.minimum(beta_binomial_p_values(matrix, in_set, correlation), probit_p_values(matrix, in_set))
+    else:
+        test, correlation = "simes", None
+        estimates, errors, own = evidence
+        expected, tails = precision_adjusted_test(matrix, in_set, estimates, errors)
         # Any term has some features that truly vary most, and they would vouch for the rest. The steadiest features'
         # p-values are too weak to do that.
         set_aside = float(in_set.mean()) if select == "most_variable" else 0
-        test, second = "simes", simes_p_values(matrix, np.where(in_set, [own.get(one, 1) for one in ids], 1), set_aside)
-    elif len(members) >= FEWEST_TERMS:
-        test, correlation = "beta_binomial", correlation_in_terms(matrix, in_set, int(fisher.argmin()))
-        second = beta_binomial_p_values(matrix, in_set, correlation)
-    else:
-        test, second = "fisher", fisher
+        second = np.maximum(tails, simes_p_values(matrix, np.where(in_set, own, 1), set_aside))
     settings = settings_of(
         "enrichment",
         features=int(in_set.sum()),
@@ -188,11 +191,10 @@ def enrichment(
         tested=len(everything),
         select=select,
         term=term,
-        min_size=min_size,
         test=test,
         correlation=correlation,
     )
-    return Enrichment(_term_table(members, titles, chosen, float(in_set.mean()), fisher, second), settings)
+    return Enrichment(_term_table(members, titles, chosen, expected, fisher, second), settings)
 
 
 def _id_set(ids: Iterable[str], what: str) -> set[str]:
@@ -251,28 +253,32 @@ def _selected(table: pl.DataFrame, select: Selection | None) -> tuple[set[str], 
     return set(_ids(table, chosen)), set(_ids(table, tested)), select
 
 
-def _feature_p_values(table: pl.DataFrame, select: Selection | None) -> dict[str, float] | None:
-    """Each feature's own evidence for being in the set, if the table has any."""
+def _evidence(table: pl.DataFrame, select: Selection | None, ids: list[str]) -> tuple[Floats, Floats, Floats] | None:
+    """Each feature's estimate, its standard error and its p-value, if the table has them."""
     by_variation = select.endswith("variable") if select else "sigma" in table.columns
-    if by_variation and {"sigma", "lower", "upper"} <= set(table.columns):
-        p_values = _unlike_the_median(*(_numbers(table, name) for name in ("sigma", "lower", "upper")))
-    elif not by_variation and "p_value" in table.columns:
-        p_values = _numbers(table, "p_value")
-    else:
+    names = ["sigma", "lower", "upper"] if by_variation else ["log2_fold_change", "std_error", "p_value"]
+    if not set(names) <= set(table.columns):
         return None
-    known = p_values >= 0
-    return dict(zip(_ids(table, known), p_values[known].tolist(), strict=True))
+    columns = [_numbers(table, name) for name in names]
+    values = np.column_stack(_against_the_median(*columns) if by_variation else columns)
+    known = np.isfinite(values).all(axis=1) & (values[:, 1] > 0)
+    if not known.any():
+        return None
+    rows, no_evidence = dict(zip(_ids(table, known), values[known], strict=True)), (0, values[known, 1].max(), 1)
+    estimates, errors, p_values = np.array([rows.get(one, no_evidence) for one in ids]).T
+    return estimates, errors, p_values
 
 
-def _unlike_the_median(sigmas: Floats, lower: Floats, upper: Floats) -> Floats:
-    """Two-sided p-values that a feature's σ² is the median one, from the 95% interval of its φ = exp(σ²) − 1."""
+def _against_the_median(sigmas: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats, Floats]:
+    """ln σ less its median, its standard error, and the two-sided p-value, from the 95% interval of φ = exp(σ²) − 1."""
     from scipy.special import ndtr, ndtri
 
     # 1/σ² is roughly χ², whose cube root is nearly normal (Wilson and Hilferty 1931).
     own, low, high = (np.maximum(one, 1e-12) ** (-1 / 3) for one in (sigmas**2, np.log1p(upper), np.log1p(lower)))
     gaps = own - np.nanmedian(own)
     errors = np.where(gaps > 0, own - low, high - own) / ndtri(0.975)
-    return np.asarray(2 * ndtr(-np.abs(gaps) / np.maximum(errors, 1e-12)))
+    p_values = 2 * ndtr(-np.abs(gaps) / np.maximum(errors, 1e-12))
+    return -1.5 * np.log(own / np.nanmedian(own)), 1.5 * np.log(high / low) / (2 * ndtri(0.975)), p_values
 
 
 def _membership(members: dict[str, set[str]], ids: list[str]) -> Sparse:
@@ -284,12 +290,17 @@ def _membership(members: dict[str, set[str]], ids: list[str]) -> Sparse:
 
 
 def _term_table(
-    members: dict[str, set[str]], names: dict[str, str], chosen: set[str], share: float, fisher: Floats, second: Floats
+    members: dict[str, set[str]],
+    names: dict[str, str],
+    chosen: set[str],
+    expected: Floats,
+    fisher: Floats,
+    second: Floats,
 ) -> pl.DataFrame:
     inside = [sorted(ids & chosen) for ids in members.values()]
     counts, sizes = np.array([len(ids) for ids in inside]), np.array([len(ids) for ids in members.values()])
     fisher = np.clip(fisher, np.finfo(np.float64).tiny, 1)
-    p_values, expected = np.clip(second, fisher, 1), sizes * share
+    p_values = np.clip(second, fisher, 1)
     table = pl.DataFrame(
         {
             "term": list(members),

@@ -144,6 +144,13 @@ def _options(old: Fields) -> Fields:
     return old | {"method": as_method(old["method"])}
 
 
+def _enrichment(old: Fields) -> Fields:
+    """Its test was Fisher's, and all features counted."""
+    settings = old["settings"]
+    added = {"selected": settings["features"], "tested": settings["universe"], "test": "fisher", "correlation": None}
+    return old | {"table": old["table"].with_columns(p_value_fisher="p_value"), "settings": settings | added}
+
+
 def _outcome(old: Fields) -> Fields:
     return old | {"design": replace(old["design"], random=random_terms(old["study"].samples, old["options"].unit))}
 
@@ -213,6 +220,7 @@ _CHANGES: dict[str, Callable[[Fields], Fields]] = {
     "Distances": _distances,
     "Draws": _draws,
     "Options": _options,
+    "Enrichment": _enrichment,
     "Outcome": _outcome,
     "Report": _report,
 }
