@@ -406,3 +406,44 @@ def test_a_command_imports_no_other_analysis(project):
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "polyurn.prepare.size_factors" in modules
     assert {"polyurn.abundance", "polyurn.community", "polyurn.latent", "polyurn.reporting"}.isdisjoint(modules)
+
+
+def test_a_table_that_differs_is_an_error_whichever_it_is(project, capsys):
+    run("differential-topics " + RUNS["differential-topics"])
+    (project / "first/profiles.tsv").write_text("changed")
+    with pytest.raises(SystemExit) as stop:
+        run("rerun first", "again")
+    assert stop.value.code == 1
+    assert "differ from those in first: 'profiles.tsv'" in capsys.readouterr().err
+
+
+def test_inputs_are_found_after_a_result_was_written_from_elsewhere(project, monkeypatch, capsys):
+    (project / "scripts").mkdir()
+    monkeypatch.chdir(project / "scripts")
+    run("size-factors ../study", "../first")
+    study = pu.read("../study")
+    monkeypatch.chdir(project)
+    pu.size_factors(study).write("python")
+    subprocess.run([sys.executable, "-m", "polyurn", "show", "first", "--out", "shown", "--no-plots"], check=True)
+    for folder in ("python", "shown"):
+        run(f"rerun {folder}", f"{folder}_again")
+        assert "byte for byte: table.tsv" in capsys.readouterr().out
+
+
+def test_our_own_distances_are_never_taken_for_counts(project, capsys):
+    inputs = "bray/table.tsv --samples study/samples.tsv --where kind=specimen"
+    run(f"permanova {inputs} --formula group --permutations 99", "told_nothing")
+    run(f"permanova {inputs} --formula group --permutations 99 --metric precomputed", "told")
+    assert (project / "told_nothing/table.tsv").read_text() == (project / "told/table.tsv").read_text()
+    for command in ("abundance --formula group", "permanova --formula group --metric jaccard"):
+        with pytest.raises(SystemExit):
+            run(f"{command} {inputs}")
+        assert "holds distances between samples" in capsys.readouterr().err
+
+
+def test_a_contrast_takes_a_level_that_starts_with_a_dash(tmp_path):
+    example = pu.example()
+    study = pu.Study(example.counts, example.samples.with_columns(kept=pl.Series(["-80C", "fresh"] * 8)))
+    pu.differential_abundance(study, "kept", method="linear").write(tmp_path)
+    main(["show", str(tmp_path), "--contrast", "kept", "-80C", "fresh", "--out", str(tmp_path), "--no-plots"])
+    assert "kept[-80C vs fresh]" in (tmp_path / "contrast_kept_-80C_fresh.tsv").read_text()

@@ -5,12 +5,14 @@ from typing import Annotated
 from polyurn.abundance.methods.bootstrap import BlockBootstrap
 from polyurn.abundance.problem import Hypotheses
 from polyurn.abundance.result import DifferentialAbundance, problem_settings
+from polyurn.base.errors import DesignError
 from polyurn.base.executors import Workers
 from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design
 from polyurn.design.options import Contrasts, Formula, Reference
+from polyurn.design.variables import complete_column
 from polyurn.prepare.normalization import Center, Normalization
 from polyurn.prepare.prevalence import MinPrevalence
 from polyurn.results.analysis import analysis
@@ -49,8 +51,12 @@ def block_bootstrap(
         block_length: The samples in a block; by default chosen from the autocorrelation of the residuals.
         resamples: The number of resamples. No p-value is below 1 over one more than this.
     """
+    if len(set(complete_column(require_study(study).samples, unit))) == study.shape[1]:
+        raise DesignError(
+            f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
+        )
     method = BlockBootstrap(time=time, block_length=block_length, resamples=resamples)
-    design = Design.of(formula, require_study(study), reference, unit=unit)
+    design = Design.of(formula, study, reference, unit=unit)
     problem = method.problem(study, design, normalization=normalization, center=center, min_prevalence=min_prevalence)
     hypotheses = Hypotheses.of_design(problem, contrasts)
     with running(seed, threads, progress) as run:

@@ -292,7 +292,7 @@ class DifferentialAbundance(Result):
             rows = [["", abbreviated(self.effect), "95% interval", "q"]]
             numbers = top.select("log2_fold_change", "lower", "upper", "q_value").iter_rows()
             for label, (change, lower, upper, q) in zip(self.labels(top["feature"]), numbers, strict=True):
-                rows.append([label, f"{change:+.3g}", f"{lower:.3g} to {upper:.3g}", f"{q:.2g}"])
+                rows.append([label, f"{change:+.3g}", _interval_in_words(change, lower, upper), f"{q:.2g}"])
             lines += ["", f"Strongest evidence for {term}", *(f"  {line}" for line in aligned(rows))]
         ess, r_hat = self.table["ess"].drop_nulls().to_numpy(), self.table["r_hat"].drop_nulls().to_numpy()
         lines.append("")
@@ -303,6 +303,13 @@ class DifferentialAbundance(Result):
         reasons = Counter(self._problem.untested[~self._problem.tested])
         lines += [f"{counted(count, 'feature')} {reason}" for reason, count in reasons.items()]
         return "\n".join(lines)
+
+
+def _interval_in_words(change: float, lower: float, upper: float) -> str:
+    """A change that is as large as the reads can show has no known far end."""
+    if change == lower:
+        return f"below {upper:.3g}"
+    return f"above {lower:.3g}" if change == upper else f"{lower:.3g} to {upper:.3g}"
 
 
 def abbreviated(effect: str) -> str:

@@ -15,13 +15,16 @@ from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_columns
 from polyurn.stats.multiplicity import q_values
 
+_AT_ITS_LIMIT = "the reads can show no larger change, and the true one may be larger"
+
 
 def effects_table(problem: Problem, hypotheses: Hypotheses, estimates: Estimates, effect: str) -> pl.DataFrame:
     """`effect` says what the column `log2_fold_change` holds."""
     weights, main, unknown = hypotheses.weights, estimates.main, np.full((1, 1), np.nan)
     levels, notes = level_columns(problem, weights)
+    effects = fold_changes(problem, main, weights)
     columns = {
-        **fold_changes(problem, main, weights),
+        **effects,
         "statistic": main.mean / main.sd,
         **_significance(main.ln_p_value),
         "log2_fold_change_centered": centred_fold_changes(problem, estimates, weights),
@@ -32,11 +35,16 @@ def effects_table(problem: Problem, hypotheses: Hypotheses, estimates: Estimates
         **dict.fromkeys(["overdispersion", "variance_ratio", "ess", "r_hat"], unknown),
         **estimates.columns,
     }
+    at_its_limit = (effects["log2_fold_change"] == effects["lower"]) | (effects["log2_fold_change"] == effects["upper"])
+    notes = _joined(notes, np.where(at_its_limit & (notes == ""), _AT_ITS_LIMIT, "").astype(object))
     if estimates.notes is not None:
-        separators = np.where((notes != "") & (estimates.notes != ""), "; ", "").astype(object)
-        notes = notes + separators + estimates.notes
+        notes = _joined(notes, estimates.notes)
     table = ranked(problem, list(hypotheses.contrasts), columns, main.ln_p_value, notes)
     return table.insert_column(table.width - 1, pl.Series("effect", [effect]).new_from_index(0, table.height))
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.asarray(first + np.where((first != "") & (second != ""), "; ", "").astype(object) + second)
 
 
 def centred_fold_changes(problem: Problem, estimates: Estimates, weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from polyurn.base.errors import InputError, OutputError, PolyurnError, PolyurnWarning, listing, warn
+from polyurn.base.errors import InputError, OutputError, PolyurnError, listing
 from polyurn.base.options import Option
 from polyurn.base.running import Progress, Threads
 from polyurn.cli.analysis import deliver
@@ -72,7 +72,7 @@ def rerun(
     result.settings[PROVENANCE] = provenance_of(steps)
     record_command(result)
     deliver(result, [*inputs, folder / "settings.json"], out=out, **drawing)
-    _compare_tables([f"{name}.tsv" for name in result.tables()], folder, out)
+    _compare_tables([name for name in result.writers(plots=False) if name.endswith(".tsv")], folder, out)
 
 
 def _provenance_in(folder: Path) -> Any:
@@ -117,9 +117,9 @@ def _note_versions(then: Mapping[str, str]) -> None:
 
 def _compare_tables(names: list[str], folder: Path, out: Path) -> None:
     same, different, absent = filecmp.cmpfiles(folder, out, names, shallow=False)
-    if different:
-        warn(f"These tables differ from those in {folder}: {listing(different)}.", PolyurnWarning)
     if same:
         print(f"The same as in {folder}, byte for byte: {', '.join(same)}", flush=True)
     if absent:
         print(f"note: {folder} has no {listing(absent)} to compare with.", file=sys.stderr)
+    if different:
+        raise PolyurnError(f"These tables in {out} differ from those in {folder}: {listing(different)}.")

@@ -9,7 +9,9 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
+
+from cyclopts import Parameter
 
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.errors import InputError, listing
@@ -26,7 +28,7 @@ _LONGEST_NAME = 100
 def show(
     saved: Path,
     *,
-    contrast: tuple[str, str, str] | None = None,
+    contrast: Annotated[tuple[str, str, str] | None, Parameter(allow_leading_hyphen=True)] = None,
     plot: str | None = None,
     out: Path | None = None,
     plots: bool = True,

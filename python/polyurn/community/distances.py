@@ -23,7 +23,7 @@ from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_
 from polyurn.data.frames import as_frame
 from polyurn.data.ids import positions, take_rows, wide_frame
 from polyurn.data.sheets import from_frame
-from polyurn.data.study import Study, require_study
+from polyurn.data.study import Study, holds_distances, require_study
 from polyurn.data.table import Table
 from polyurn.prepare.transform import Pseudocount, default_pseudocount
 from polyurn.results.analysis import analysis
@@ -227,7 +227,7 @@ def as_distances(data: Study | Distances, metric: MetricOrMatrix, rarefy: int | 
         return data
     if not isinstance(data, Study):
         raise InputError(f"Expected a Study or Distances, not {type(data).__name__}. Wrap a matrix in pu.Distances().")
-    if metric == "precomputed":
+    if metric == "precomputed" or (metric is None and not rarefy and holds_distances(data)):
         return Distances(**_parts_of(data))
     if rarefy is None:
         rarefy = metric in DEPTH_SENSITIVE and data.is_counts

@@ -394,4 +394,20 @@ def _chosen(
 def require_study(study: object) -> Study:
     if not isinstance(study, Study):
         raise InputError(f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study().")
+    if holds_distances(study):
+        raise InputError(
+            "This table holds distances between samples, not counts: it is symmetric, with the samples' ids on both "
+            "sides. Give it to an analysis of distances, such as permanova or ordinate."
+        )
     return study
+
+
+def holds_distances(study: Study) -> bool:
+    """Whether the table is a distance matrix, of which some columns may have been filtered out."""
+    matrix, (features, samples) = study._matrix, study.shape
+    if samples < 3 or features < samples or 2 * matrix.nnz < samples**2:
+        return False
+    if not set(study.sample_ids).issubset(study.feature_ids):
+        return False
+    square = matrix[positions(study.sample_ids, study.feature_ids, "feature")]
+    return bool(not square.diagonal().any() and abs(square - square.T).max() <= 1e-6 * square.max())

@@ -53,10 +53,10 @@ def columns_in(expression: str, columns: Sequence[str]) -> list[str]:
         tree = ast.parse(unquoted.strip(), mode="eval").body
     except SyntaxError as error:
         raise DesignError(f"Cannot read {expression} in the formula: {error.msg}.") from error
-    check_allowed(tree, expression)
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     if any(ast.unparse(call.func) == "C" and len(call.args) + len(call.keywords) > 1 for call in calls):
         raise DesignError(f"{expression} cannot take options. Choose the first level with reference= (--reference).")
+    check_allowed(tree, expression)
     functions = [call.func for call in calls]
     names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions]
     plain = [name for name in names if name not in aliases.values() and (name != "np" or name in columns)]

@@ -14,13 +14,25 @@ from polyurn.data.steps import PROVENANCE, TYPE, copied, records_in, unrecorded
 from polyurn.io.packing import reading
 
 _FROM_RESULTS = "from_results"
+# Where this process last saw each recorded file, by its path and checksum. A record holds no absolute path, and the
+# working directory may change before its result is written.
+_LAST_SEEN: dict[tuple[str, str], Path] = {}
 
 
 def file_record(path: Path) -> dict[str, Any]:
     """Stands for a file in a step."""
     if not path.is_file():
         return unrecorded(f"{portable(path)}, a pipe that could be read only once")
-    return {TYPE: "file", "path": portable(path), "sha256": _checksum(path)}
+    record = {TYPE: "file", "path": portable(path), "sha256": _checksum(path)}
+    _LAST_SEEN[record["path"], record["sha256"]] = _spelt_out(path)
+    return record
+
+
+def note_inputs_of(folder: Path, settings: Mapping[str, Any]) -> None:
+    """Remembers where the inputs of the results in `folder` lie, for when those are written elsewhere."""
+    for record in records_in(settings.get(PROVENANCE), "file"):
+        if _FROM_RESULTS in record:
+            _LAST_SEEN[record["path"], record["sha256"]] = _spelt_out(folder / record[_FROM_RESULTS])
 
 
 def portable(path: Path) -> str:
@@ -47,7 +59,7 @@ def as_written_to(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     hidden = [one for one in (home(), home().resolve()) if not start.is_relative_to(one)]
     for record in records_in(steps, "file"):
         record.pop(_FROM_RESULTS, None)
-        target = _spelt_out(path_of(record))
+        target = _LAST_SEEN.get((record["path"], record["sha256"])) or _spelt_out(path_of(record))
         if target.is_file() and target.anchor == start.anchor and not any(map(target.is_relative_to, hidden)):
             record[_FROM_RESULTS] = writable(Path(os.path.relpath(target, start)).as_posix())
     return settings | {PROVENANCE: settings[PROVENANCE] | {"steps": steps}}
@@ -63,6 +75,7 @@ def found_again(folder: Path, record: Mapping[str, Any]) -> str:
         raise InputError(f"{record['path']} is missing")
     if _checksum(path) != record["sha256"]:
         raise InputError(f"{portable(path)} has changed")
+    _LAST_SEEN[portable(path), record["sha256"]] = _spelt_out(path)
     return portable(path)
 
 

@@ -50,7 +50,7 @@ def _version_of(library: str) -> str | None:
 def steps_of(value: Study | Result) -> list[dict[str, Any]]:
     """A copy of the steps that made a study or a result."""
     if isinstance(value, Study):
-        return value.steps or copied([in_memory("a study that an older version saved")])
+        return value.steps
     if PROVENANCE not in value.settings:
         return copied([in_memory(f"a {type(value).__name__} that was built in memory or saved by an older version")])
     return copied(value.settings[PROVENANCE]["steps"])

@@ -21,6 +21,7 @@ from polyurn.abundance.methods.bootstrap import BlockBootstrap
 from polyurn.abundance.methods.poisson_lognormal import PoissonLognormal, SampledFit
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.base.running import Run, running
+from polyurn.data.steps import in_memory
 from polyurn.design.random_terms import RandomTerm, random_terms
 from polyurn.io import kinds
 from polyurn.saved.unpickling import unpickled
@@ -101,7 +102,7 @@ _ADDED: dict[str, Fields] = {
     "Options": {"normalization": "median_ratio", "center": None},
     "Origin": {"numeric": frozenset()},
     "Permanova": {"described": ()},
-    "Study": {"steps": ()},
+    "Study": {"steps": (in_memory("a study that an older version saved"),)},
     "TreeTest": {"shift_note": None},
     "Variable": {"scale": ""},
 }

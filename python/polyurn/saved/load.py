@@ -6,6 +6,7 @@ from typing import Any
 
 from polyurn.base.errors import InputError
 from polyurn.io.bundle import IN_FOLDER, read_bundle
+from polyurn.io.checksums import note_inputs_of
 from polyurn.io.packing import reading, unpacked
 from polyurn.saved.unpickling import is_pickle
 
@@ -19,7 +20,9 @@ def load(file: str | os.PathLike[str]) -> Any:
     path = saved_file(file)
     with reading(path), path.open("rb") as content:
         if content.read(2) == b"PK":
-            return read_bundle(content, str(path))
+            saved = read_bundle(content, str(path))
+            note_inputs_of(path.parent, getattr(saved, "settings", {}))
+            return saved
     if is_pickle(pickled := unpacked(path)):
         # The migration imports every analysis.
         from polyurn.saved.format_1 import read_pickle

@@ -15,7 +15,6 @@ from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.series import Regressions, Series
 from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats, Indices
-from polyurn.base.errors import DesignError
 from polyurn.base.executors import spread
 from polyurn.base.running import Run
 from polyurn.data.ids import coded
@@ -50,13 +49,7 @@ class BlockBootstrap(Method):
         return "a block bootstrap of a linear model of log abundances (Jeganathan et al. 2018)"
 
     def check_design(self, design: Design) -> None:
-        if not design.random:
-            raise DesignError("Give the column of subjects as unit= (--unit).")
-        if not design.random[0].has_replicates:
-            raise DesignError(
-                f"No two samples share a value of {design.random[0].name!r}, so there is no series. "
-                "Use differential_abundance."
-            )
+        """Any design will do: a term that the units cannot test is refused when it is asked about."""
 
     def fit(
         self, problem: Problem, hypotheses: Hypotheses, run: Run, executor: Executor | None = None
