@@ -212,8 +212,8 @@ def test_each_row_has_the_figures_of_the_samples_that_it_compares(method):
 
 def test_a_change_at_the_limit_of_the_reads_says_so_and_has_no_far_end():
     counts = np.random.default_rng(0).poisson(2000, (40, 12))
-    counts[1:, 6:], counts[0] = counts[1:, 6:] // 40, [0, 0, 0, 0, 0, 1, *[80_000] * 6]
-    fit = pu.differential_abundance(study_of(counts, group=["a"] * 6 + ["b"] * 6), "group", **CENTRED)
+    counts[1:, 6:], counts[0] = counts[1:, 6:] // 40, [0, 140, 150, 160, 150, 145, *[80_000] * 6]
+    fit = pu.differential_abundance(study_of(counts, group=["a"] * 6 + ["b"] * 6), "group", center=True)
     row = fit.table.row(by_predicate=pl.col("feature") == "f0", named=True)
     assert row["log2_fold_change"] == row["upper"]
     assert "may be larger" in row["note"]
