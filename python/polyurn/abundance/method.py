@@ -58,6 +58,8 @@ class Method(ABC):
                 f'The method "{self.name}" has no random intercepts. With unit=, use the default method or "linear"; '
                 "pairs can also be a term of the formula."
             )
+        if len(design.random) > 1:
+            raise InputError("Differential abundance takes one column as unit=.")
         check_random_terms(design)
 
     def problem(

@@ -106,7 +106,8 @@ def study_command(
         if strays := [path for path in counts if re.fullmatch(r"[\d.]+", str(path)) and not path.exists()]:
             raise InputError(f"{listing(strays)} is no file. Join an option's numbers by commas, as --sizes 4,8.")
         inputs = locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))).paths
-        labels = [given[name] for name, one in declared.items() if one.option.names_labels and given.get(name)]
+        named = [given[name] for name, one in declared.items() if one.option.names_labels and given.get(name)]
+        labels = [label for names in named for label in ([names] if isinstance(names, str) else names)]
         # An analysis that takes a frame of rows in Python takes a file of them here.
         rows = read_rows(inputs[0], labels) if data.takes(pl.DataFrame) and len(inputs) == 1 else None
         return rows or read(**among(given, reading)), inputs

@@ -20,7 +20,8 @@ from polyurn.base.arrays import Floats
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.design import Design, Term
-from polyurn.design.permutations import PermutationPlan, Permutations, Rearrangements, varies_within
+from polyurn.design.permutations import PermutationPlan, Permutations, Rearrangements
+from polyurn.design.random_terms import varies_within
 
 By = Literal["margin", "terms"]
 Sources = NDArray[np.uint32]

@@ -13,7 +13,7 @@ import polars as pl
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import DesignError, DesignWarning, counted, listing, not_among, warn
 from polyurn.design.formula import read_terms
-from polyurn.design.options import Formula
+from polyurn.design.options import Formula, Unit
 from polyurn.design.random_terms import RandomTerm, random_terms
 from polyurn.design.variables import Variable, variable
 
@@ -69,7 +69,7 @@ class Design:
         data: Sampled | pl.DataFrame,
         reference: Mapping[str, object] | None = None,
         *,
-        unit: str | None = None,
+        unit: Unit = None,
     ) -> Self:
         samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
         if not (reference is None or isinstance(reference, Mapping)):

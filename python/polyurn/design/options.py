@@ -5,6 +5,11 @@ from typing import Annotated, TypeAlias
 
 from polyurn.base.options import Option, ShellForm, as_mapping
 
+
+def _typed_units(names: Sequence[str]) -> str | list[str]:
+    return names[0] if len(names) == 1 else list(names)
+
+
 Formula: TypeAlias = Annotated[
     str | Sequence[str],
     Option(
@@ -29,5 +34,10 @@ Contrasts: TypeAlias = Annotated[
     ),
 ]
 Unit: TypeAlias = Annotated[
-    str | None, Option("The column of subjects, pairs or cages, if samples are not independent.", names_labels=True)
+    str | Sequence[str] | None,
+    Option(
+        "The column of subjects, pairs or cages, if samples are not independent; or several, such as cage and mouse.",
+        shell=ShellForm(Sequence[str] | None, "--unit cage --unit mouse", _typed_units),
+        names_labels=True,
+    ),
 ]

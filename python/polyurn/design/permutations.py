@@ -11,7 +11,7 @@ from polyurn.base.arrays import Floats, Indices, as_array, require_memory
 from polyurn.base.errors import InputError, check_number
 from polyurn.base.options import Option, ShellForm
 from polyurn.base.running import Run
-from polyurn.design.random_terms import RandomTerm
+from polyurn.design.random_terms import RandomTerm, varies_within
 
 Permutations: TypeAlias = Annotated[
     int | ArrayLike,
@@ -46,6 +46,8 @@ class PermutationPlan:
         count = int(np.asarray(permutations))
         if not random:
             return cls(labels.tolist(), "free", [], count)
+        if len(random) > 1:
+            raise InputError("This test takes one column as unit=.")
         (term,) = random
         return cls._in_units(labels, term.codes, count, term.name)
 
@@ -80,12 +82,6 @@ class Rearrangements:
 
     def p_value(self, observed: float, null: Floats) -> float:
         return _core.permutation_p_value(observed, np.ascontiguousarray(null, dtype=np.float64), self.exact)
-
-
-def varies_within(values: Floats | Indices, units: Indices) -> bool:
-    """Whether any unit has samples whose values, or rows of values, differ."""
-    _, firsts, places = np.unique(units, return_index=True, return_inverse=True)
-    return bool((values != values[firsts[places]]).any())
 
 
 def _checked_rows(permutations: ArrayLike, samples: int) -> Indices:

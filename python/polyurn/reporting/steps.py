@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -45,7 +45,7 @@ class Options:
 
     formula: Formula
     reference: Mapping[str, object] | None
-    unit: str | None
+    unit: str | Sequence[str] | None
     batch: str | None
     min_depth: float
     rank: str | None

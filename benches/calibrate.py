@@ -1,0 +1,27 @@
+"""The calibration table: each call that gives a p-value, an interval or a power, in each design, on real samples.
+
+A row that is over its limit is run once more with four times as many fresh runs, and that figure stands.
+
+Usage: python benches/calibrate.py AREA [RUNS [WORDS THAT A ROW MUST HOLD ...]]
+"""
+
+import sys
+
+from calibration import rows_of
+from calibration.sources import Real
+
+
+def main(area: str, runs: str = "500", *words: str) -> None:
+    print("| call | design | runs | p ≤ 0.05 | false lists | power | coverage |\n" + "|---" * 7 + "|")
+    for row in rows_of(area):
+        call, count = f"`{row.call}` {row.variant}".strip(), int(runs)
+        if all(word in f"{call} {row.design}" for word in words):
+            figures = row.measure(Real(), range(count))
+            if figures.is_over_its_limit and count >= 200:
+                figures, count = row.measure(Real(), range(count, 5 * count)), 4 * count
+            cells = ["" if value is None else f"{value:.1%}" for value in figures]
+            print(f"| {call} | {row.design} | {count:,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
