@@ -9,13 +9,16 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats, Indices
-from polyurn.base.errors import InputError, counted
+from polyurn.base.errors import DesignError, InputError, counted, listing
 from polyurn.base.options import Bounds, Option
 from polyurn.base.text import aligned
+from polyurn.community.cooccurrence import design_effects, fisher_p_values, rao_scott_p_values
 from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study, require_study
 from polyurn.data.tree import Tree
+from polyurn.design.options import Unit
+from polyurn.design.random_terms import random_terms
 from polyurn.prepare.prevalence import MinSamples
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -33,7 +36,7 @@ class StrainSwitches(Result):
     """`table` has a row for each pair of close relatives, those that avoid each other most clearly first.
 
     It holds their `distance` on the tree, the samples with each and with `both`, the number `expected` to have both,
-    and the one-sided Fisher test's `p_value` and `q_value`.
+    and the one-sided test's `p_value` and `q_value`.
     """
 
     _study: Study
@@ -65,31 +68,38 @@ class StrainSwitches(Result):
 
 @analysis
 def strain_switches(
-    study: Study, *, max_distance: Annotated[float, Option(bounds=Bounds(0))] = 0.03, min_samples: MinSamples = 5
+    study: Study,
+    *,
+    unit: Unit = None,
+    max_distance: Annotated[float, Option(bounds=Bounds(0))] = 0.03,
+    min_samples: MinSamples = 5,
 ) -> StrainSwitches:
     """List close relatives on the tree that exclude each other across samples.
 
-    The p-value is the hypergeometric chance of so few samples with both, given the number with each. These are
-    candidates only: relatives that prefer different habitats, or come from different runs, look the same.
+    The p-value is the hypergeometric chance of so few samples with both, given the number with each. With `unit`,
+    samples count only as far as they are independent for that pair. These are candidates only: relatives that prefer
+    different habitats, or come from different runs, look the same.
 
     Args:
         study: A table with a tree.
+        unit: The column of subjects or cages, if samples are not independent; or several that are nested.
         max_distance: The longest path on the tree between the two.
         min_samples: The fewest samples in which each must occur.
     """
-    from scipy.stats import hypergeom
-
     whole = require_study(study).require_tree("The search for strain switches")
+    units = _outermost_units(study, unit)
     common = study.filter_features(min_samples=max(min_samples, 1))
     tree = whole.prune(common.feature_ids)
-    first, second, lengths = close_pairs(tree, tree.nodes_of(common.feature_ids).astype(np.intp), max_distance)
-    present = np.packbits(common.to_sparse().astype(bool).toarray(), axis=1)
-    sizes, both = np.bitwise_count(present).sum(axis=1), np.bitwise_count(present[first] & present[second]).sum(axis=1)
-    # Many pairs have the same three counts, and the distribution function is slow.
-    cases, places = np.unique(
-        np.column_stack([both, sizes[first], sizes[second]]).astype(np.int64), axis=0, return_inverse=True
-    )
-    p_values = np.minimum(hypergeom.cdf(cases[:, 0], study.shape[1], cases[:, 1], cases[:, 2]), 1)[places.ravel()]
+    nodes = tree.nodes_of(common.feature_ids).astype(np.intp)
+    first, second, lengths = close_pairs(tree, nodes, max_distance)
+    present = common.to_sparse().astype(bool).toarray()
+    bits = np.packbits(present, axis=1)
+    sizes, both = np.bitwise_count(bits).sum(axis=1), np.bitwise_count(bits[first] & bits[second]).sum(axis=1)
+    counts = (both.astype(np.intp), sizes[first].astype(np.intp), sizes[second].astype(np.intp), study.shape[1])
+    if units is None:
+        p_values = fisher_p_values(*counts)
+    else:
+        p_values = rao_scott_p_values(*counts, _design_effects(present, nodes, first, second, units))
     ids = np.array(common.feature_ids)
     table = {
         "feature": ids[first],
@@ -104,6 +114,29 @@ def strain_switches(
     }
     settings = settings_of("strain_switches")
     return StrainSwitches(take_rows(pl.DataFrame(table), np.argsort(p_values, kind="stable")), settings, common)
+
+
+def _outermost_units(study: Study, unit: Unit) -> Indices | None:
+    """Each sample's unit, if any has several samples. The test allows for any dependence inside these units."""
+    terms = [term for term in random_terms(study.samples, unit) if term.has_replicates]
+    if not terms:
+        return None
+    outermost = min(terms, key=lambda term: term.unit_count)
+    if not all(term.is_nested_in(outermost) for term in terms):
+        raise DesignError(
+            f"The search for strain switches takes nested units, but {listing([term.name for term in terms])} are "
+            "crossed. Name only the one whose samples are most alike."
+        )
+    return outermost.codes
+
+
+def _design_effects(present: np.ndarray, nodes: Indices, first: Indices, second: Indices, units: Indices) -> Floats:
+    """The other half of the tree shows which samples are alike, lest a pair's own switches be taken for drift."""
+    effects, is_early = np.ones(len(first)), nodes < np.median(nodes)
+    for half in (is_early, ~is_early):
+        pairs = half[first]
+        effects[pairs] = design_effects(present, first[pairs], second[pairs], units, present[~half])
+    return effects
 
 
 def close_pairs(tree: Tree, nodes: Indices, max_distance: float) -> tuple[Indices, Indices, Floats]:
