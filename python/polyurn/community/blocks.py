@@ -11,10 +11,12 @@ import polars as pl
 from polyurn.base.arrays import Floats, Indices, sparse
 from polyurn.base.errors import InputError, counted
 from polyurn.base.options import Bounds, Option
-from polyurn.base.running import Seed
-from polyurn.community.metrics import with_values
+from polyurn.base.running import Seed, running
+from polyurn.community.metrics import as_proportions, with_values
+from polyurn.community.rarefying import Rarefy, at_depth, rarefactions
 from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study, require_study
+from polyurn.prepare.detection import as_counts, detection_limits
 from polyurn.prepare.transform import PresenceThreshold, default_threshold
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
 _TRIAL_ROUNDS, _FINALISTS, _FULL_ROUNDS = 2, 2, 30
 # A split needs only a rough principal component.
 _POWER_ITERATIONS = 6
+# A feature tells two sets of samples apart if its prevalences in them differ by this much.
+_LEANING = 0.4
+# A sample below this fraction of the median depth does not set the depth of the others.
+_SHALLOW = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +54,9 @@ class Blocks(Result):
     def headline(self) -> str:
         rows, columns = self.probabilities.shape
         limit = "; more may fit better" if self.settings["max_blocks"] in (rows, columns) else ""
-        return f"{counted(rows, 'block')} of features and {columns} of samples{limit}"
+        depth = self.settings.get("rarefied_to")
+        at = f", at {depth:,} reads a sample" if depth else ""
+        return f"{counted(rows, 'block')} of features and {columns} of samples{at}{limit}"
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "sample_blocks": self.samples}
@@ -65,6 +73,7 @@ def blocks(
     study: Study,
     *,
     threshold: PresenceThreshold = None,
+    rarefy: Rarefy = None,
     max_blocks: Annotated[int, Option(bounds=Bounds(1, 100, whole=True))] = 8,
     seed: Seed = 0,
 ) -> Blocks:
@@ -74,29 +83,80 @@ def blocks(
     split for as long as the integrated classification likelihood rises.
 
     Args:
-        study: Counts or proportions. Rarefy first if depths differ, or the blocks will follow depth.
+        study: Counts or proportions.
+        rarefy: The depth at which presence is judged, so that the blocks do not follow depth. By default the least
+            depth that is at least a tenth of the median. Proportions are thinned to a common detection limit.
         max_blocks: The most blocks on either side.
     """
     require_study(study).require_reads("The block model")
     threshold = default_threshold(study, threshold)
-    presence = with_values(study.to_sparse(), (study.to_sparse().data >= threshold).astype(np.float64))
-    if not presence.nnz:
-        raise InputError(f"No value reaches the threshold of {threshold:g}.")
-    best = _search(presence, max_blocks, np.random.default_rng(seed))
-    present, cells = _tally(presence, best)
+    reads, depth = _reads_and_depth(study, rarefy)
+    presence, is_deep = _presence(study, reads, depth, threshold, seed), reads.depths >= depth
+    fitted = sparse(presence[:, is_deep])
+    if not fitted.nnz:
+        at = f" at {depth:,} reads a sample" if depth and study.is_counts else ""
+        raise InputError(f"No value reaches the threshold of {threshold:g}{at}.")
+    best = _search(fitted, max_blocks, np.random.default_rng(seed))
+    present, cells = _tally(fitted, best)
+    best[1] = _with_shallow_samples(reads, is_deep, best[1])
     ranks = [np.argsort(-present.sum(axis=axis) / cells.sum(axis=axis)) for axis in (1, 0)]
     numbers = [np.argsort(rank)[labels] + 1 for rank, labels in zip(ranks, best, strict=True)]
     return Blocks(
         pl.DataFrame([*feature_columns(study.taxonomy, ["block"]).get_columns(), pl.Series("block", numbers[0])]),
-        settings_of("blocks", threshold=threshold),
+        settings_of("blocks", threshold=threshold, rarefied_to=depth),
         pl.DataFrame({"sample": study.sample_ids, "block": numbers[1]}),
         (present / cells)[np.ix_(*ranks)],
         presence,
     )
 
 
+def _reads_and_depth(study: Study, rarefy: int | bool | None) -> tuple[Study, int]:
+    """The reads that the values stand for, and the depth to rarefy them to (0 for none)."""
+    if rarefy is not None:
+        return study, at_depth(study, rarefy, "The block model")[1]
+    # A table of presences has no depths: its totals are richness.
+    if np.ptp(study.to_sparse().data) == 0:
+        return study, 0
+    reads = as_counts(study, detection_limits(study))
+    return reads, int(reads.depths[reads.depths >= _SHALLOW * np.median(reads.depths)].min())
+
+
+def _presence(study: Study, reads: Study, depth: int, threshold: float, seed: int) -> Sparse:
+    """Samples with fewer reads than `depth` keep them all."""
+    with running(seed, 1) as run:
+        drawn = sparse(next(rarefactions(sparse(reads.to_sparse().T), depth, 1, run)).T)
+    values = drawn if study.is_counts else sparse(study.to_sparse().multiply(drawn > 0))
+    return with_values(values, ((values.data >= threshold) & (values.data > 0)).astype(np.float64))
+
+
+def _with_shallow_samples(reads: Study, is_deep: np.ndarray, deep_labels: Indices) -> Indices:
+    """A sample too shallow for the fit joins the block whose mean composition makes its reads likeliest."""
+    table, members = sparse(reads.to_sparse().T), _indicators(deep_labels)
+    means = as_proportions(sparse(table[is_deep])).T @ members / members.sum(axis=0)
+    labels = np.asarray(table @ np.log(means + 1 / reads.depths[is_deep].min())).argmax(axis=1)
+    labels[is_deep] = deep_labels
+    return np.asarray(labels)
+
+
 def _search(presence: Sparse, max_blocks: int, random: np.random.Generator) -> list[Indices]:
-    """The blocks of the features and of the samples, by greedy splitting."""
+    """The blocks of the features and of the samples.
+
+    Splitting features by prevalence pays most at first, and can use up the blocks before any samples part. If none
+    have parted, the search starts again from two halves of the samples and the features that tell them apart.
+    """
+    features, samples = (np.zeros(size, dtype=np.intp) for size in presence.shape)
+    best = _grow(presence, [features, samples], max_blocks, random)
+    if best[1].any() or max_blocks < 3 or not (halves := _split(sparse(presence.T), samples, 0, random)).any():
+        return best
+    members = _indicators(halves)
+    leaning = np.diff(presence @ members / members.sum(axis=0))[:, 0]
+    features = np.unique(np.digitize(leaning, [-_LEANING, _LEANING]), return_inverse=True)[1]
+    other = _grow(presence, [features, halves], max_blocks, random)
+    return max(best, other, key=lambda labels: _evidence(presence, labels))
+
+
+def _grow(presence: Sparse, best: list[Indices], max_blocks: int, random: np.random.Generator) -> list[Indices]:
+    """Splits blocks greedily, for as long as the evidence rises."""
     sides = (presence, sparse(presence.T))
 
     def evidence(labels: list[Indices]) -> float:
@@ -106,7 +166,6 @@ def _search(presence: Sparse, max_blocks: int, random: np.random.Generator) -> l
         count = labels.max() + 1
         return [_split(table, labels, block, random) for block in range(count)] if count < max_blocks else []
 
-    best = [np.zeros(size, dtype=np.intp) for size in presence.shape]
     while True:
         of_features, of_samples = map(splits_of, sides, best)
         starts = [[one, best[1]] for one in of_features] + [[best[0], one] for one in of_samples]
