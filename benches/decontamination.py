@@ -1,6 +1,6 @@
 """Decontamination: what is kept and removed where the truth is known, and speed.
 
-Usage: python benches/decontamination.py [real] [mixtures] [speed]
+Usage: python benches/decontamination.py [real] [mixtures] [groups] [speed]
 """
 
 import sys
@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import polyurn as pu
+from calibration.others import decontaminate
+from calibration.sources import Real
 from contaminated import IS_CONTROL, ORAL, REAGENT, STANDARD, Known, blanks, by_genus, mixed, muclite, specimens
 from reporting import best_time, print_table, run_r
 from studies import load
@@ -82,6 +84,27 @@ def mixtures() -> None:
     print_table(pl.DataFrame(rows))
 
 
+def groups(runs: int = 200) -> None:
+    """How often PERMANOVA tells apart groups that differ only in contamination, after cleaning by one blank."""
+    designs = {
+        "2% and 15%, overlapping": ((0.02, 0.15), 1),
+        "10% and 50%, overlapping": ((0.1, 0.5), 1.5),
+        "5% and 40%, hardly overlapping": ((0.05, 0.4), 0.8),
+        "5% and 40%, not overlapping": ((0.05, 0.4), 0.1),
+    }
+
+    def rejected(design: tuple, formula: str) -> str:
+        found = [decontaminate(Real(), np.random.default_rng(run), *design, formula).rejections for run in range(runs)]
+        return f"{np.mean(found):.1%}"
+
+    formulas = {"not adjusted": "~ group", "adjusted": "~ log_contamination + group"}
+    rows = [
+        {"contaminated": name, **{title: rejected(design, formula) for title, formula in formulas.items()}}
+        for name, design in designs.items()
+    ]
+    print_table(pl.DataFrame(rows))
+
+
 def speed() -> None:
     oral = muclite()
     order = oral.samples.sort(IS_CONTROL, maintain_order=True)["sample"]
@@ -104,5 +127,5 @@ def speed() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pu.ControlWarning)
-    for part in sys.argv[1:] or ["real", "mixtures", "speed"]:
-        {"real": real, "mixtures": mixtures, "speed": speed}[part]()
+    for part in sys.argv[1:] or ["real", "mixtures", "groups", "speed"]:
+        {"real": real, "mixtures": mixtures, "groups": groups, "speed": speed}[part]()

@@ -19,9 +19,9 @@ METHODS = ["mixture", "barbi", "prevalence"]
 quietly = pytest.mark.filterwarnings("ignore::polyurn.ControlWarning")
 
 
-def laboratory(seed=0, leaks=(0, 0, 0, 0)):
+def laboratory(seed=0, leaks=(0, 0, 0, 0), shares=SHARES):
     """40 true features and 15 contaminants, in 12 specimens of 20,000 reads and then some controls."""
-    random, shares = np.random.default_rng(seed), np.r_[SHARES, 1 - np.array(leaks)]
+    random, shares = np.random.default_rng(seed), np.r_[shares, 1 - np.array(leaks)]
     own, kit = (random.lognormal(random.normal(0, 1, (size, 1)), 0.5, (size, len(shares))) for size in (40, 15))
     means = np.vstack([own / own.sum(axis=0) * (1 - shares), kit / kit.sum(axis=0) * shares])
     return random.poisson(means * np.where(np.arange(len(shares)) < 12, 20_000, 3000))
@@ -116,6 +116,24 @@ def test_leaks_do_not_condemn_true_features(method):
     assert (left(clean, 55)[:40] == counts[:40, :12]).all()
     unscreened = pu.decontaminate(with_controls(counts), IS_CONTROL, method="barbi", screen_controls=False)
     assert left(unscreened, 55)[:40].sum() < 0.9 * counts[:40, :12].sum()
+
+
+@pytest.mark.parametrize(("leaks", "suspect"), [((0, 0, 0, 0), []), ((0, 0, 1, 0), ["s14"])])
+def test_clean_blanks_are_believed_where_specimens_are_mostly_contaminant(leaks, suspect):
+    counts = laboratory(leaks=leaks, shares=np.full(12, 0.8))
+    with pytest.warns(pu.ControlWarning, match="mostly contaminant. They hold"):
+        clean = pu.decontaminate(with_controls(counts), IS_CONTROL)
+    assert clean.suspect_controls == suspect
+    assert clean.samples["contaminated_share"].median() == pytest.approx(0.8, abs=0.1)
+    assert (left(clean, 55)[:40] == counts[:40, :12]).all()
+
+
+def test_a_doubt_about_the_controls_is_told_with_both_answers():
+    counts = laboratory(leaks=(1, 1, 0, 1))
+    with pytest.warns(
+        pu.ControlWarning, match=r"is \d% contaminant if specimens leaked .* but \d{2,3}% if they did not"
+    ):
+        pu.decontaminate(with_controls(counts), IS_CONTROL)
 
 
 @pytest.mark.parametrize("controls", [1, 2, 5])
@@ -251,6 +269,9 @@ def test_the_command_writes_the_cleaned_counts_and_spares_shallow_controls(tmp_p
     assert clean.summary() in capsys.readouterr().out
     assert_frame_equal(pu.read(tmp_path / "cleaned_counts.tsv").counts, clean.study.counts)
     assert_frame_equal(pu.read(tmp_path).counts, study.counts)
+    assert_frame_equal(pu.read(tmp_path).samples, study.samples)
+    covariate = pl.read_csv(tmp_path / "cleaned_samples.tsv", separator="\t")["log_contamination"]
+    assert np.exp(covariate.to_numpy()) == pytest.approx(SHARES + 0.002, rel=0.2)
     assert {path.name for path in tmp_path.glob("*.png")} == {"plot.png", "by_sample.png"}
     with pytest.raises(SystemExit):
         main(["decontaminate", str(tmp_path), "--controls", "kind=blank"])

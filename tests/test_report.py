@@ -81,6 +81,50 @@ def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tm
     assert json.loads((tmp_path / "settings.json").read_text())["steps"]["decontaminate"]["method"] == "mixture"
 
 
+def unevenly_contaminated(fold):
+    """The groups differ only in contamination, by `fold`. The blanks show f60 to f69, and miss f70 to f74."""
+    random = np.random.default_rng(0)
+    own = np.pad(random.poisson(random.lognormal(5, 1, (60, 1)) * random.lognormal(0, 0.2, (60, 24))), [(0, 0), (0, 2)])
+    amounts = np.r_[random.lognormal(2, 0.7, 24) * np.repeat([1, fold], 12), 200, 200]
+    kit = random.poisson(random.lognormal(0, 0.1, (15, 26)) * amounts)
+    kit[10:, 24:] = 0
+    study = study_of(np.vstack([own, kit]), group=["a"] * 12 + ["b"] * 12 + [None] * 2)
+    genera = pl.DataFrame({"feature": study.feature_ids, "Genus": [f"g{row}" for row in [*range(70), *range(65, 70)]]})
+    return pu.Study(study.counts, study.samples, genera)
+
+
+@pytest.mark.parametrize("formula", ["group", "~ group", ["group"]])
+def test_the_tests_adjust_for_contamination_that_follows_the_design(formula, no_images):
+    options = {"controls": ["s24", "s25"], "method": "linear", **QUICK}
+    report = pu.report(unevenly_contaminated(8), formula, **options)
+    adjusted, plain = (
+        report.results[step].table.filter(term="group") for step in ("permanova", "permanova_unadjusted")
+    )
+    assert plain["p_value"].item() <= 0.05 < adjusted["p_value"].item()
+    assert report.table.filter(pl.col("term").str.starts_with("group"))["q_value"].min() > 0.1
+    assert "log_contamination" in report.methods
+    assert "The tests adjust for" in report.html()
+
+    as_given = pu.report(unevenly_contaminated(8), formula, adjust_contamination=False, **options)
+    assert as_given.table["q_value"].min() <= 0.1
+    assert "do not adjust" in repr(as_given)
+    assert "contamination" not in pu.report(unevenly_contaminated(1), formula, **options).methods
+
+
+def test_findings_that_lost_reads_are_marked():
+    study = unevenly_contaminated(8)
+    options = {"controls": ["s24", "s25"], "method": "linear", "adjust_contamination": False, **QUICK}
+    report = pu.report(study, "group", rank="Genus", **options)
+    before, after = (
+        dict(zip(one.feature_ids, one.to_numpy()[:, :24].sum(axis=1), strict=True))
+        for one in (study.agglomerate("Genus"), report.study)
+    )
+    shares = dict(report.table.select("feature", "removed_share").rows())
+    assert shares == pytest.approx({name: 1 - after[name] / before[name] for name in after})
+    assert max(shares.values()) > 0.1
+    assert "of those lost reads" in repr(report)
+
+
 def test_proportions_get_the_default_model_and_no_rarefying():
     counts = two_groups().to_numpy()
     study = study_of(counts / counts.sum(axis=0), group=["a"] * 6 + ["b"] * 6)

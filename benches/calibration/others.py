@@ -1,16 +1,19 @@
 """Rows for strain switches, blocks, decontamination, goodness of fit and enrichment."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
+import contaminated
+import enrichment
 import numpy as np
 import polars as pl
 import polyurn as pu
 from polyurn.stats.multiplicity import DISCOVERY
+from scipy.special import expit, logit
 
 from calibration.designs import Random
 from calibration.rows import LEVEL, Figures, Outcomes, Row
-from calibration.sources import Source
+from calibration.sources import Real, Source
 
 QUIET = {"threads": 1, "progress": False}
 _PAIRS = 60
@@ -58,6 +61,78 @@ def strain_switches(
     return _null_figures(null, (found["p_value"] <= LEVEL).any())
 
 
+def blocks(source: Source, random: Random, as_proportions: bool = False) -> Figures:
+    """Forty samples of one composition, at depths up to 30 times apart. A rejection is a second block of samples.
+
+    For power, in a fifth of the runs, half of them have a third of their reads from another subject's composition.
+    """
+    one, other = (column / column.sum() for column in source.independent(2, random).T)
+    depths, side = (1000 * 30 ** random.random(40)).astype(int), np.arange(40) % 2
+
+    def found(mixed_in: float) -> np.ndarray:
+        counts = random.multinomial(depths, one + np.outer(mixed_in * side, other - one)).T
+        counts = counts[counts.any(axis=1)]
+        return pu.blocks(_study(counts / depths if as_proportions else counts)).samples["block"].to_numpy()
+
+    rejected = found(0).max() > 1
+    if random.random() > 0.2:
+        return Figures(rejected)
+    real = found(1 / 3)
+    return Figures(rejected, power=len(set(zip(real, side, strict=True))) == real.max())
+
+
+_real_blanks = cache(contaminated.blanks)
+
+
+def _blanks(source: Source, random: Random) -> np.ndarray:
+    if isinstance(source, Real):
+        return _real_blanks(random.choice(["muclite", "zymo"]))
+    return source.independent(12, random) // 10
+
+
+def decontaminate(
+    source: Source,
+    random: Random,
+    fractions: tuple[float, float],
+    spread: float,
+    formula: str = "~ log_contamination + group",
+) -> Figures:
+    """PERMANOVA of two groups of 12 that differ only in contamination, cleaned by one blank.
+
+    `fractions` are the groups' medians, and `spread` is the standard deviation of the logit within each.
+    """
+    side, specimens = np.repeat([0, 1], 12), source.independent(24, random)
+    while (specimens.sum(axis=0) < 500).any():
+        specimens = source.independent(24, random)
+    shares = expit(logit(fractions)[side] + random.normal(0, spread, 24))
+    known = contaminated.mixed(specimens, _blanks(source, random), shares, [0.0], int(random.integers(2**32)))
+    cleaned = pu.decontaminate(known.study, contaminated.IS_CONTROL).study
+    grouped = pu.Study(cleaned.counts, cleaned.samples.with_columns(group=np.array(["a", "b"])[side]))
+    grouped = grouped.filter_samples(min_depth=1)
+    test = pu.permanova(grouped, formula, permutations=199, **QUIET)
+    return Figures(test.table.filter(term="group")["p_value"].item() <= LEVEL)
+
+
+def goodness_of_fit(source: Source, random: Random) -> Figures:
+    """Negative binomial counts with the means and depths of 30 samples. For power, the Poisson model is tested."""
+    counts = source.independent(30, random)
+    depths = counts.sum(axis=0)
+    rows = random.permutation(np.flatnonzero((counts > 0).mean(axis=1) >= 0.2))[:10]
+    means = np.outer((counts[rows] / depths).mean(axis=1), depths)
+    drawn = random.poisson(random.gamma(2, means / 2))
+    study, seed = _study(drawn, depth=depths), int(random.integers(2**32))
+    models = ["negative_binomial", "poisson"]
+    fit = pu.goodness_of_fit(study, models=models, normalization="depth", simulations=199, seed=seed, **QUIET)
+    return _null_figures(fit.table.filter(model=models[0]), np.mean(fit.values("poisson", "p_value") <= LEVEL))
+
+
+def enriched_terms(source: Source, random: Random) -> Figures:
+    """The 40 features of 400 with the least p-values under random labels, where each term is a correlated module."""
+    trial = enrichment.modules(random, count=20, size=20)
+    fit = enrichment.fit_of(trial.study)
+    return _null_figures(pu.enrichment(fit.of_term()["feature"][:40], trial.terms, universe=fit).table)
+
+
 def _rows(call: str, variant: str, outcome: Callable[..., Figures], designs: dict[str, dict]) -> list[Row]:
     return [Outcomes(call, variant, name, partial(outcome, **options)) for name, options in designs.items()]
 
@@ -75,4 +150,21 @@ ROWS = [
             "30 subjects of 3, each with one strain": {"subjects": 30, "length": 3, "by_subject": True},
         },
     ),
+    *_rows(
+        "blocks",
+        "",
+        blocks,
+        {"one composition, depths up to 30 times apart": {}, "the same as proportions": {"as_proportions": True}},
+    ),
+    *_rows(
+        "decontaminate",
+        "then adjusted PERMANOVA",
+        decontaminate,
+        {
+            "one blank, 2% against 15% contaminant": {"fractions": (0.02, 0.15), "spread": 1},
+            "one blank, 10% against 50%, overlapping": {"fractions": (0.1, 0.5), "spread": 1.5},
+        },
+    ),
+    Outcomes("goodness_of_fit", "", "30 samples, negative binomial features", goodness_of_fit),
+    Outcomes("enrichment", "", "20 simulated modules of 20, 6 + 6", enriched_terms),
 ]

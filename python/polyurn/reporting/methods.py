@@ -56,6 +56,8 @@ def _preparation(outcome: Outcome) -> Iterator[str]:
             else f"Contaminants were identified by their prevalence in {controls}, and features with a decontam score "
             f"(Davis et al. 2018) below {used['threshold']} were removed."
         )
+    if outcome.is_adjusted:
+        yield "The log of each specimen's estimated contaminated fraction (log_contamination) was a covariate."
     reasons = [why for why in outcome.left_out["reason"].to_list() if why != "negative control"]
     if reasons:
         counts = [f"{reasons.count(why):,} ({why})" for why in dict.fromkeys(reasons)]

@@ -16,8 +16,9 @@ from polyurn.community.diversity import DiversityTest
 from polyurn.community.ordination import Ordination
 from polyurn.data.ids import rows_for, take_rows
 from polyurn.data.labels import feature_columns, feature_names
-from polyurn.prepare.contamination.result import Decontamination
+from polyurn.prepare.contamination.result import COVARIATE, Decontamination
 from polyurn.prepare.summary import Summary, summarize
+from polyurn.reporting.contamination import contaminated_range
 from polyurn.reporting.steps import Outcome
 from polyurn.stats.convergence import GREATEST_R_HAT
 from polyurn.stats.multiplicity import DISCOVERY
@@ -36,7 +37,7 @@ STEPS = {
     "tree_plot": "The tree plot",
 }
 _MOST_TERMS = 6
-_EFFECTS = ("feature", "term", "log2_fold_change", "lower", "upper", "p_value", "q_value")
+_EFFECTS = ("feature", "term", "log2_fold_change", "lower", "upper", "p_value", "q_value", "removed_share")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,22 @@ def _input_findings(outcome: Outcome) -> Iterator[str]:
         yield "Left out: " + ", ".join(f"{count:,} ({why})" for why, count in reasons.items())
     if cleaned := outcome.results.get("decontaminate"):
         yield cleaned.headline().splitlines()[0]
+    yield from _uneven_contamination(outcome)
+
+
+def _uneven_contamination(outcome: Outcome) -> Iterator[str]:
+    cleaned, design = outcome.result("decontaminate", Decontamination), outcome.design
+    others = [place for place, name in enumerate(design.names) if name != COVARIATE]
+    if cleaned and (ends := contaminated_range(cleaned, outcome.study, design.matrix[:, others])):
+        remedy = (
+            f"The tests adjust for {COVARIATE}, which removes part of that, and also part of any real effect."
+            if outcome.is_adjusted
+            else "The tests do not adjust for it."
+        )
+        yield (
+            f"Contamination follows the design, from {ends[0]:.0%} to {ends[1]:.0%} of the reads, so contaminants "
+            f"that the controls missed can pass for a difference. {remedy}"
+        )
 
 
 def _community_findings(outcome: Outcome) -> Iterator[str]:
@@ -105,7 +122,12 @@ def _community_findings(outcome: Outcome) -> Iterator[str]:
         for term in list(dict.fromkeys(row["term"] for row in rows))[-_MOST_TERMS:]:
             tests = ", ".join(f"{row['metric']} p = {row['p_value']:.2g}" for row in rows if row["term"] == term)
             yield f"Diversity by {term}: {tests}"
-    for step, name in (("permanova", "Composition (PERMANOVA)"), ("dispersion_test", "Dispersion")):
+    names = {
+        "permanova": "Composition (PERMANOVA)",
+        "permanova_unadjusted": "Composition, not adjusted for contamination,",
+        "dispersion_test": "Dispersion",
+    }
+    for step, name in names.items():
         if test := outcome.results.get(step):
             for row in test.table.rows(named=True)[-_MOST_TERMS:]:
                 yield f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}"
@@ -117,12 +139,15 @@ def _abundance_findings(outcome: Outcome) -> Iterator[str]:
         return
     shift_notes = fit.shift_notes
     for term in fit.terms[-_MOST_TERMS:]:
-        tested = fit.of_term(term)
-        found = tested["log2_fold_change"].to_numpy()[tested["q_value"].to_numpy() <= DISCOVERY]
+        tested = outcome.marked(fit.of_term(term))
+        is_found = tested["q_value"].to_numpy() <= DISCOVERY
+        found = tested["log2_fold_change"].to_numpy()[is_found]
         yield (
             f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
             f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
         )
+        if "removed_share" in tested.columns and (lost := (tested["removed_share"].to_numpy()[is_found] > 0).sum()):
+            yield f"{term}: {lost:,} of those lost reads to decontamination, which may have made the difference"
         if term in shift_notes:
             yield f"{term}: {shift_notes[term]}"
     if len(fit.terms) > _MOST_TERMS:
@@ -158,6 +183,7 @@ def _input(outcome: Outcome) -> Iterator[Block]:
 def _contaminants(outcome: Outcome) -> Iterator[Block]:
     if cleaned := outcome.result("decontaminate", Decontamination):
         yield Text(cleaned.headline(), "lines")
+        yield from (Text(text, "notice") for text in _uneven_contamination(outcome))
         yield Picture("contaminants", cleaned.plot(), "Features above the line are commoner in the controls.")
         yield Picture("contaminated", cleaned.plot_samples(), "How much of each sample came from elsewhere.")
         removed = cleaned.features["removed"].to_numpy()
@@ -216,6 +242,9 @@ def _permanova(outcome: Outcome) -> Iterator[Block]:
     if test := outcome.results.get("permanova"):
         yield Text(f"{test.headline().splitlines()[0]}. Each term is adjusted for all that do not contain it.")
         yield Table("permanova", test.table, "r2 is the fraction of the variation that only this term explains.")
+    if test := outcome.results.get("permanova_unadjusted"):
+        caption = "Without adjusting for contamination. What only this finds may be real or contaminant."
+        yield Table("permanova_unadjusted", test.table, caption)
     yield from _why_not(outcome, "dispersion_test")
     if dispersion := outcome.results.get("dispersion_test"):
         yield Text("Groups that differ only in dispersion can also give a small p-value, so that is tested too.")
@@ -235,9 +264,12 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
     if fit.shift_notes and not fit.settings["center"]:
         yield Text("The columns that end in _centered measure each change from the typical feature's.")
     yield Picture("volcano", figures["volcano"], "Evidence against the size of the change.")
-    effects = _first(take_rows(fit.table, tested), outcome, *_EFFECTS).drop("effect", strict=False)
+    effects = _first(outcome.marked(take_rows(fit.table, tested)), outcome, *_EFFECTS).drop("effect", strict=False)
     effects = effects.rename(lambda name: name.replace("log2_fold_change", fit.effect.replace(" ", "_")))
-    yield Table("abundance", effects, "The strongest evidence first. lower and upper bound the 95% interval.", 25)
+    caption = "The strongest evidence first. lower and upper bound the 95% interval."
+    if "removed_share" in effects.columns:
+        caption += " removed_share is the fraction of the feature's reads that decontamination took."
+    yield Table("abundance", effects, caption, 25)
     if fit.overall.height:
         overall = _first(take_rows(fit.overall, fit.overall["p_value"].to_numpy() > 0), outcome, "feature", "term")
         yield Table("overall", overall, "Whether a feature differs at all along a term of several coefficients.")

@@ -74,6 +74,7 @@ class Report(Result):
         for step, result in self._outcome.results.items():
             tables |= {f"{step}_{name}": table for name, table in result.tables().items()}
         tables.pop("differential_abundance_table", None)  # That is `table`.
+        tables.pop("decontaminate_cleaned_samples", None)  # A sample table may hold personal data.
         return tables
 
     def figures(self) -> dict[str, Figure]:
@@ -115,6 +116,7 @@ def report(
         Option(shell=ShellForm(str | None, "--controls kind=control or --controls sample=B1,B2"), picks_samples=True),
     ] = None,
     batch: str | None = None,
+    adjust_contamination: bool = True,
     min_depth: Annotated[float, Option(bounds=Bounds(0))] = 0,
     rank: str | None = None,
     rarefy: Rarefy = None,
@@ -140,6 +142,7 @@ def report(
         unit: The column of subjects, pairs or cages, if samples are not independent. Every test allows for it.
         controls: Which samples are negative controls. What they reveal is removed first, and they are left out.
         batch: The column of extraction batches, if each is to be cleaned by its own controls.
+        adjust_contamination: Whether the tests adjust for each specimen's contamination, where that follows the design.
         min_depth: Leave out specimens with fewer reads, counted after any decontamination.
         rank: Add up the features at this rank of the taxonomy, after any decontamination.
         rarefy: The depth at which diversity and depth-sensitive distances are measured. By default the least depth
@@ -180,12 +183,12 @@ def report(
         normalization=normalization,
         center=center,
     )
-    outcome = analyse(study, controls, options, threads, progress)
+    outcome = analyse(study, controls, options, adjust_contamination, threads, progress)
     steps: dict[str, Any] = {name: result.settings for name, result in outcome.results.items()}
     used = vars(outcome.options) | method.settings
     settings = settings_of("report", **used, title=title, steps=steps, skipped=outcome.skipped)
     fit = outcome.results.get("differential_abundance")
-    return Report(fit.table if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
+    return Report(outcome.marked(fit.table) if fit else pl.DataFrame(schema={"feature": pl.String}), settings, outcome)
 
 
 def checked_page(path: str | os.PathLike[str]) -> Path:

@@ -29,7 +29,9 @@ from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.options import Formula
 from polyurn.prepare.contamination.decontaminate import decontaminate
+from polyurn.prepare.contamination.result import COVARIATE, Decontamination
 from polyurn.prepare.summary import summarize
+from polyurn.reporting.contamination import needs_adjusting, with_covariate, with_removed_shares
 from polyurn.results.result import Result
 
 Found = TypeVar("Found", bound=Result)
@@ -84,6 +86,16 @@ class Outcome:
         return "~ " + " + ".join(term.name for term in self.design.terms)
 
     @property
+    def is_adjusted(self) -> bool:
+        """Whether the tests adjust for contamination."""
+        return "decontaminate" in self.results and any(term.name == COVARIATE for term in self.design.terms)
+
+    def marked(self, table: pl.DataFrame) -> pl.DataFrame:
+        """A table of features, after any decontamination with the `removed_share` of each one's reads."""
+        cleaned = self.result("decontaminate", Decontamination)
+        return with_removed_shares(table, cleaned, self.study, self.options.rank) if cleaned else table
+
+    @property
     def subject(self) -> str:
         features, samples = self.study.shape
         return f"{counted(features, 'feature')} in {counted(samples, 'sample')}, by {self.formula}"
@@ -105,6 +117,7 @@ def analyse(
     study: Study,
     controls: pl.Expr | str | Iterable[str] | None,
     options: Options,
+    adjust_contamination: bool,
     threads: int | None,
     progress: Progress,
 ) -> Outcome:
@@ -112,7 +125,10 @@ def analyse(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PolyurnWarning)
         outcome = _prepared(study, controls, options)
-        _run_steps(outcome, {"seed": options.seed, "threads": threads, "progress": progress})
+        formula = options.formula
+        if adjust_contamination:
+            outcome, formula = _adjusted(outcome)
+        _run_steps(outcome, formula, {"seed": options.seed, "threads": threads, "progress": progress})
     own = []
     for text, one in {str(one.message): one for one in caught}.items():
         if issubclass(one.category, PolyurnWarning):
@@ -154,7 +170,16 @@ def _usual_depth(depths: Floats) -> int:
     return int(depths[depths >= _SHALLOW * np.median(depths)].min())
 
 
-def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
+def _adjusted(outcome: Outcome) -> tuple[Outcome, Formula]:
+    """With contamination as the first term, if it follows the design. The options keep the formula as it was given."""
+    study, options, cleaned = outcome.study, outcome.options, outcome.result("decontaminate", Decontamination)
+    if cleaned is None or not needs_adjusting(cleaned, study, outcome.design):
+        return outcome, options.formula
+    formula = with_covariate(options.formula, study)
+    return replace(outcome, design=Design.of(formula, study, options.reference, unit=options.unit)), formula
+
+
+def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
     study, options, columns = outcome.study, outcome.options, outcome.columns
     tests = {"unit": options.unit, "permutations": options.permutations, **run}
 
@@ -166,7 +191,7 @@ def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
             return None
         return found
 
-    attempt(diversity_test, study, options.formula, rarefy=options.rarefy, **tests)
+    attempt(diversity_test, study, formula, rarefy=options.rarefy, **tests)
 
     last = next(reversed(columns), None)
     factor = next((name for name in reversed(columns) if columns[name]), None)
@@ -181,12 +206,14 @@ def _run_steps(outcome: Outcome, run: dict[str, Any]) -> None:
         outcome.skipped.update(dict.fromkeys(["ordinate", "permanova"], str(error)))
     else:
         attempt(ordinate, distances, color=last, **run)
-        attempt(permanova, distances, options.formula, **tests)
+        if formula != options.formula and attempt(permanova, distances, options.formula, **tests):
+            outcome.results["permanova_unadjusted"] = outcome.results.pop("permanova")
+        attempt(permanova, distances, formula, **tests)
         if factor is not None:
             attempt(dispersion_test, distances, factor, **tests)
 
     model = {"reference": options.reference, "unit": options.unit, "method": options.method}
     scale = {"normalization": options.normalization, "center": options.center}
-    fit = attempt(differential_abundance, study, options.formula, **model, **scale, **run)
+    fit = attempt(differential_abundance, study, formula, **model, **scale, **run)
     if fit is not None and study.tree is not None:
         attempt(tree_plot, fit)

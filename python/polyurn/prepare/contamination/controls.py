@@ -35,8 +35,31 @@ _DOMINANT = 0.5
 # A control loses what this many times its leak would bring. A suspect one keeps only what exceeds every specimen
 # by the second factor.
 _LEAK_MARGIN, _SUSPECT_MARGIN = 3, 2
+# A feature's usual level is this quantile among the specimens, and a sample lacks it below this fraction of that.
+_USUAL_QUANTILE, _LACKING = 0.3, 0.2
+# This fraction of the controls must together lack so many times what the same quantile of the specimens does.
+_MOST, _LACKS_MORE = 0.75, 1.2
 # Dispersions: the least estimate, the degrees of freedom of their trend, and the reads that give a feature full weight.
 _LEAST_DISPERSION, _TREND_DF, _FULL_WEIGHT_READS = 0.05, 3, 100
+
+
+def free_of_specimens(controls: Sparse, specimens: Sparse) -> np.ndarray:
+    """Which controls lack what most specimens have, and a leak would have brought along. Both are features × samples.
+
+    Specimens lack some such features too, so the controls must lack clearly more of them. A feature counts as far as
+    the controls have the reads to show it.
+    """
+    common = np.diff(specimens.indptr) >= (1 - _USUAL_QUANTILE) * specimens.shape[1]
+    abundances, counts = specimens[common].toarray() / specimens.sum(axis=0), controls[common].toarray()
+    depths: Floats = controls.sum(axis=0)
+    limits = _LACKING * np.quantile(abundances, _USUAL_QUANTILE, axis=1)
+    lacks = counts < np.outer(limits, depths)
+    lacked = -np.expm1(-limits * depths.sum()) @ lacks
+    most = lacked >= np.sort(lacked)[int((1 - _MOST) * len(lacked))]
+    weights = -np.expm1(-limits * depths[most].sum())
+    own = weights * lacks[:, most].all(axis=1)
+    is_clear = own.sum() > _LACKS_MORE * (np.quantile(weights @ (abundances < limits[:, None]), _MOST) + 1)
+    return np.asarray(is_clear & (own @ lacks > _MOST * own.sum()))
 
 
 def group_maxima(values: Floats, groups: np.ndarray, count: int) -> Floats:

@@ -17,7 +17,7 @@ from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.prepare.contamination import scores
 from polyurn.prepare.contamination.barbi import Contaminant
-from polyurn.prepare.contamination.controls import SUSPECT_FROM, Controls
+from polyurn.prepare.contamination.controls import SUSPECT_FROM, Controls, free_of_specimens
 from polyurn.prepare.contamination.mixture import fit_mixture
 from polyurn.prepare.contamination.result import Decontamination, Findings, Reason, result_of
 from polyurn.results.analysis import analysis
@@ -30,6 +30,10 @@ DecontaminationMethod: TypeAlias = Literal["mixture", "barbi", "prevalence", "fr
 _BY_CELL = ("mixture", "barbi")
 # The default of decontam, which the mixture takes over.
 _THRESHOLD = 0.1
+# A specimen is mostly contaminant above the first fraction. A leak below the second is not worth a second fit.
+_MOSTLY, _SLIGHT_LEAK = 0.5, 0.05
+# The user hears of a fit that finds the median specimen this much more contaminated.
+_DISAGREEMENT = 0.2
 
 
 @analysis
@@ -93,8 +97,7 @@ def decontaminate(
         screen_controls=screen,
     )
     result = result_of(study, is_control, leaked, findings, settings)
-    if np.median(result.samples["contaminated_share"].drop_nulls().to_numpy()) > 0.5:
-        _warn("Most specimens are mostly contaminant. They hold very little DNA, or the controls are not blanks.")
+    _check_fractions(result, study, is_control, leaked)
     return result
 
 
@@ -195,13 +198,56 @@ def _members(study: Study, name: str | None, has_reads: np.ndarray) -> dict[str,
 
 def _leaked(study: Study, batches: Iterable[np.ndarray], specimens: np.ndarray, controls: np.ndarray) -> Floats:
     """The fraction of each control that came from its batch's specimens, or from any if the batch has none."""
-    matrix, depths, leaked = study.to_sparse(), study.depths, np.zeros(study.shape[1])
+    matrix, leaked = study.to_sparse(), np.zeros(study.shape[1])
     for own in batches:
         if (own & controls).any():
             donors = own & specimens if (own & specimens).any() else specimens
-            blanks = Controls.of(matrix[:, own & controls], matrix[:, donors])
-            leaked[own & controls] = blanks.leaked_fractions(float(np.median(depths[donors])))
+            leaked[own & controls] = _leaked_into(matrix[:, own & controls], matrix[:, donors], study.is_counts)
     return leaked
+
+
+def _leaked_into(controls: Sparse, specimens: Sparse, is_counts: bool) -> Floats:
+    """Controls resemble specimens if those leaked into them, but also if the specimens are mostly contaminant.
+
+    The second reading stands for controls that lack the specimens' own features, if a fit by them bears it out.
+    """
+    leaked = Controls.of(controls, specimens).leaked_fractions(float(np.median(specimens.sum(axis=0))))
+    if is_counts and leaked.max() > _SLIGHT_LEAK:
+        free = free_of_specimens(controls, specimens)
+        if (leaked[free] > _SLIGHT_LEAK).any() and _median_fraction(controls[:, free], specimens) > _MOSTLY:
+            leaked[free] = 0
+    return leaked
+
+
+def _median_fraction(controls: Sparse, specimens: Sparse) -> float:
+    """How contaminated the median specimen is, if nothing leaked into these controls."""
+    fit = fit_mixture(specimens, Controls.of(controls, specimens), np.diff(controls.indptr) > 0)
+    return float(np.median(fit.contaminant_reads / specimens.sum(axis=0)))
+
+
+def _check_fractions(result: Decontamination, study: Study, is_control: np.ndarray, leaked: Floats) -> None:
+    """Warns if most specimens are mostly contaminant, or would be by suspect controls that may be clean."""
+    fraction = np.median(result.samples["contaminated_share"].drop_nulls().to_numpy())
+    if fraction > _MOSTLY:
+        _warn("Most specimens are mostly contaminant. They hold very little DNA, or the controls are not blanks.")
+        return
+    has_reads = study.depths > 0
+    is_suspect = leaked[is_control & has_reads] >= SUSPECT_FROM
+    # If every control is suspect, that has had its warning.
+    if not (study.is_counts and result.settings["screen_controls"] and is_suspect.any()) or is_suspect.all():
+        return
+    controls, specimens = (study.to_sparse()[:, chosen & has_reads] for chosen in (is_control, ~is_control))
+    free = free_of_specimens(controls, specimens)
+    # The suspect controls hold what the others lack, which shows that the leak is real.
+    if free.any() and not free[is_suspect].any():
+        return
+    unscreened = _median_fraction(controls, specimens)
+    if unscreened > fraction + (0 if free.any() else _DISAGREEMENT):
+        _warn(
+            f"The median specimen is {fraction:.0%} contaminant if specimens leaked into "
+            f"{listing(result.suspect_controls)}, as is assumed, but {unscreened:.0%} if they did not. If you know "
+            "that those controls are clean, give screen_controls=False."
+        )
 
 
 def _columns(matrix: Sparse, columns: Indices) -> tuple[Sparse, Indices]:

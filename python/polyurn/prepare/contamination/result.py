@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# The column of the cleaned study by which tests can adjust for contamination: ln(contaminated fraction + a floor).
+# The log gave fewer false findings than the fraction or its root, on real blanks mixed into real specimens.
+COVARIATE, _FLOOR = "log_contamination", 0.002
+
 
 class Reason(enum.IntEnum):
     KEPT = 0
@@ -62,7 +66,8 @@ class Findings:
 class Decontamination(Result):
     """`study` holds the cleaned specimens, and `table` has a row for each removal, the largest first.
 
-    `features` and `samples` sum these up, and `suspect_controls` are the controls that specimens leaked into.
+    `features` and `samples` sum these up, and `suspect_controls` are the controls that specimens leaked into. The
+    sample table of `study` gains `log_contamination`, by which a formula can adjust for what the controls missed.
     """
 
     study: Study
@@ -108,8 +113,11 @@ class Decontamination(Result):
         return "\n".join([self.headline(), "", *aligned([["feature", "removed", "of"], *rows])])
 
     def tables(self) -> dict[str, pl.DataFrame]:
-        summaries = {"by_feature": self.features, "by_sample": self.samples}
-        return {"table": self.table, "cleaned_counts": self.study.counts, **summaries}
+        cleaned = {"cleaned_counts": self.study.counts}
+        # A result from format 1 has no covariate, and so nothing to add to the user's own sample table.
+        if COVARIATE in self.study.samples.columns:
+            cleaned["cleaned_samples"] = self.study.samples
+        return {"table": self.table, **cleaned, "by_feature": self.features, "by_sample": self.samples}
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """Each feature's relative abundance in the controls against that in the specimens, by what became of it."""
@@ -146,9 +154,12 @@ def result_of(
 
     stays = (fates == "kept") | (fates == "partly removed")
     kept = sparse((np.where(removed, 0, matrix.data), matrix.indices, matrix.indptr), study.shape)
+    samples = _by_sample(study, is_control, removed, findings, leaked)
+    covariate = _nullable(np.log(samples["contaminated_share"].to_numpy() + _FLOOR)).alias(COVARIATE)
+    columns = [column for column in study.samples.get_columns() if column.name != COVARIATE]
     cleaned = study.derive(
         kept[stays][:, ~is_control],
-        take_rows(study.samples, ~is_control),
+        take_rows(pl.DataFrame([*columns, covariate]), ~is_control),
         take_rows(study.taxonomy, stays),
         step={"step": "decontaminate"},
     )
@@ -157,7 +168,7 @@ def result_of(
         settings,
         study=cleaned,
         features=features,
-        samples=_by_sample(study, is_control, removed, findings, leaked),
+        samples=samples,
         suspect_controls=ids_where(study.samples, leaked >= SUSPECT_FROM),
         _source=study,
         _findings=findings,
