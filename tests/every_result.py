@@ -68,6 +68,7 @@ CALLS = {
     "block_bootstrap": lambda: pu.block_bootstrap(study(), "group", unit="subject", time="day", resamples=99),
     "interaction": lambda: abundance("~ group * I(day)", unit="subject", method="linear"),
     "tree_test": lambda: pu.tree_test(study(), "group", method="linear"),
+    "meta_analysis": lambda: pu.meta_analysis(study(), "group", cohort="batch", method="linear"),
     "enrichment": lambda: pu.enrichment(made("abundance"), annotation(), term="group[treated vs control]"),
     "enrichment_of_ids": lambda: pu.enrichment(study().feature_ids[:6], annotation(), universe=study().feature_ids),
     "overdispersion": lambda: pu.overdispersion(study(), "group"),

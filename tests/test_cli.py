@@ -242,6 +242,7 @@ def test_quoted_text_in_a_typed_formula_stays_text(aged, folder):
 def test_every_command_s_formula_is_held_to_the_list_and_python_s_is_not(aged, capsys):
     formula = "~ I(`age-y`.rank())"
     needed = {"block-bootstrap": ["--unit", "batch", "--time", "date"], "differential-topics": ["--topics", "2"]}
+    needed["meta-analysis"] = ["--cohort", "batch"]
     names = [name for name, command in all_commands().items() if "formula" in inspect.signature(command).parameters]
     assert len(names) >= 10
     for name in names:

@@ -47,6 +47,7 @@ RUNS = {
     "goodness-of-fit": "study --rank Family --models poisson,negative_binomial",
     "graph-test": "study --group group --permutations 99",
     "heatmap": "study --annotate group --annotate batch",
+    "meta-analysis": "study --cohort batch --formula group --rank Genus --where kind=specimen",
     "network": "study --threshold 0.5",
     "ordinate": "study --color group",
     "overdispersion": "study --formula group",

@@ -1,6 +1,8 @@
 # The public names, one line for each module. The form `name as name` exports them to type checkers.
 # ruff: noqa: I001
 from .abundance.block_bootstrap import block_bootstrap as block_bootstrap
+from .abundance.cohorts.analysis import meta_analysis as meta_analysis
+from .abundance.cohorts.result import MetaAnalysis as MetaAnalysis
 from .abundance.differential import differential_abundance as differential_abundance
 from .abundance.draws import Draws as Draws
 from .abundance.enrichment import Enrichment as Enrichment, enrichment as enrichment

@@ -1,11 +1,12 @@
 """polyurn's errors and warnings, and the phrases that their messages share."""
 
+import contextlib
 import difflib
 import inspect
 import math
 import numbers
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 
 class PolyurnError(Exception):
@@ -46,6 +47,15 @@ def warn(message: str, category: type[PolyurnWarning]) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("polyurn."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Says where an error in the input arose, such as in "cohort 'a'"."""
+    try:
+        yield
+    except InputError as error:
+        raise (DesignError if isinstance(error, DesignError) else InputError)(f"In {place}: {error}") from error
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

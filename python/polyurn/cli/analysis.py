@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 
 import polars as pl
 
-from polyurn.base.errors import InputError, listing
+from polyurn.base.errors import InputError, listing, naming
 from polyurn.base.options import declarations
 from polyurn.cli.options import ANALYSIS, INPUT, OUTPUT, among, as_command, options_of, python_values
 from polyurn.cli.selection import condition, select
@@ -85,6 +85,15 @@ def read_rows(path: Path, labels: Sequence[str]) -> Study | None:
     return study and study.derive(steps=[step_of("read_rows", path=file_record(path), labels=list(labels))])
 
 
+def _cohort_paths(paths: Sequence[Path]) -> dict[str, Path]:
+    """Each path by the name of its folder or file; or, where two have the same name, as it was typed."""
+    places = [path.expanduser().resolve() for path in paths]
+    if len(set(places)) < len(places):
+        raise InputError("The same cohort is given twice.")
+    names = [place.name if place.is_dir() else place.name.partition(".")[0] for place in places]
+    return dict(zip(names if len(set(names)) == len(names) else map(str, paths), paths, strict=True))
+
+
 def study_command(
     analysis: Callable[..., Any],
     finish: Callable[..., None] = deliver,
@@ -112,18 +121,30 @@ def study_command(
         rows = read_rows(inputs[0], labels) if data.takes(pl.DataFrame) and len(inputs) == 1 else None
         return rows or read(**among(given, reading)), inputs
 
+    def selected_in(given: dict[str, Any], options: dict[str, Any], inputs: list[Path], prefix: str = "") -> Study:
+        """Adds the files that were read to `inputs`, and makes conditions of the `options` that pick samples."""
+        whole, paths = study_in(given)
+        inputs += paths
+        picked = {name: text for name, text in options.items() if declared[name].option.picks_samples}
+        options |= {name: condition(whole, text, name) for name, text in picked.items()}
+        study = select(whole, **among(given, selecting), picked=picked)
+        for note in study.notes if prints_notes else ():
+            print(f"note: {prefix}{note}", file=sys.stderr)
+        return study
+
     def command(counts: list[Path] | None = None, **typed: Any) -> None:
         given = python_values(declared, {**changed, **typed, "counts": counts})
         check_out(given.get("out"))
-        study, options = None, among(given, analysing)
+        options = among(given, analysing)
         inputs: list[Path] = []
-        if counts is not None:
-            whole, inputs = study_in(given)
-            picked = {name: text for name, text in options.items() if declared[name].option.picks_samples}
-            options |= {name: condition(whole, text, name) for name, text in picked.items()}
-            study = select(whole, **among(given, selecting), picked=picked)
-            for note in study.notes if prints_notes else ():
-                print(f"note: {note}", file=sys.stderr)
+        study: Study | dict[str, Study] | None = None
+        if counts is not None and data.takes(Mapping) and given.get("cohort") is None:
+            study = {}
+            for name, path in _cohort_paths(counts).items():
+                with naming(f"cohort {name!r}"):
+                    study[name] = selected_in(given | {"counts": [path]}, options, inputs, f"{name}: ")
+        elif counts is not None:
+            study = selected_in(given, options, inputs)
         result = analysis(study, **options)
         if isinstance(result, Result):
             record_command(result)

@@ -1,0 +1,1 @@
+"""Several cohorts: each is fitted alone, and their effects are pooled."""
