@@ -10,7 +10,7 @@ from polyurn import _core
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.base.arrays import Floats, sparse_parts
 from polyurn.base.running import Run
-from polyurn.stats.tails import ln_f_tails, t_quantiles, wald_statistics
+from polyurn.stats.tails import ln_corrected_f_tails, t_quantiles, wald_statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,9 @@ class FTest(NamedTuple):
     ln_p_value: Floats
 
     @classmethod
-    def wald(cls, values: Floats, covariances: Floats, df: float | Floats) -> Self:
+    def wald(cls, values: Floats, covariances: Floats, df: float | Floats, sphericity: float | Floats = 1) -> Self:
         """From features × contrasts, and features × contrasts × contrasts."""
-        ln_p_values = ln_f_tails(wald_statistics(values, covariances), values.shape[1], df)
+        ln_p_values = ln_corrected_f_tails(wald_statistics(values, covariances), values.shape[1], df, sphericity)
         return cls(values[:, 0], np.sqrt(covariances[:, 0, 0]), np.broadcast_to(df, len(values)), ln_p_values)
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.dependence import dependence_notes
 from polyurn.abundance.estimates import Estimates, Shift
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.units import check_random_terms
@@ -55,11 +56,9 @@ class Method(ABC):
         """Refuses a design that the method cannot fit."""
         if design.random and not self.has_random_terms:
             raise InputError(
-                f'The method "{self.name}" has no random intercepts. With unit=, use the default method or "linear"; '
+                f'The method "{self.name}" has no random intercepts. With unit=, use another method; '
                 "pairs can also be a term of the formula."
             )
-        if len(design.random) > 1:
-            raise InputError("Differential abundance takes one column as unit=.")
         check_random_terms(design)
 
     def problem(
@@ -103,6 +102,10 @@ class Fit(ABC):
     @abstractmethod
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
         """Answers more hypotheses about the problem that was fitted."""
+
+    def notes(self, problem: Problem) -> list[str]:
+        """Lines for the headline, on how the terms were tested."""
+        return list(dependence_notes(problem))
 
     def factor_scores(self) -> Floats | None:
         """Samples × the latent factors that were adjusted for."""

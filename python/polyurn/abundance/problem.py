@@ -99,8 +99,8 @@ class Problem:
 
     @property
     def units(self) -> Indices | None:
-        """Each sample's subject, pair or cage; none if the samples are independent."""
-        return next((term.codes for term in self.design.random if term.has_replicates), None)
+        """Each sample's unit of the innermost kind, which gets a random intercept; none if there is none."""
+        return self.design.innermost and self.design.innermost.codes
 
     @property
     def counts(self) -> Sparse:

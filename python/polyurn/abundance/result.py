@@ -264,10 +264,10 @@ class DifferentialAbundance(Result):
         lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
         if self.settings.get("factors"):
             lines.append(f"adjusted for {counted(self.factors.width - 1, 'latent factor')}")
-        if self._problem.units is not None:
-            lines.append(
-                f"the samples come from {counted(self._problem.units.max() + 1, 'unit')} of {self.settings['unit']!r}"
-            )
+        if units := [term for term in self._problem.design.random if term.has_replicates]:
+            counts = " and ".join(f"{counted(term.unit_count, 'unit')} of {term.name!r}" for term in units)
+            lines.append(f"the samples come from {counts}")
+        lines += self._fit.notes(self._problem)
         lines.append(f"effects are {self.measure}")
         notes = self.shift_notes
         discovered = _discovered(self.table)

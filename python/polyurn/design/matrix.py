@@ -112,6 +112,13 @@ class Design:
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(one for term in self.terms for one in term.variables))
 
+    @property
+    def innermost(self) -> RandomTerm | None:
+        """The kind of unit that there are most of; none if the samples are independent."""
+        return max(
+            (term for term in self.random if term.has_replicates), key=lambda term: term.unit_count, default=None
+        )
+
     def of_samples(self, chosen: np.ndarray) -> "Design":
         """The design of some of the samples, without the coefficients that those cannot estimate."""
         matrix, kept, terms = self.matrix[chosen], [0], []

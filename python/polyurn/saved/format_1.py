@@ -18,7 +18,7 @@ from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit
 from polyurn.abundance.methods import as_method
 from polyurn.abundance.methods.bootstrap import BlockBootstrap
-from polyurn.abundance.methods.poisson_lognormal import PoissonLognormal, SampledFit
+from polyurn.abundance.methods.poisson_lognormal import PoissonLognormal, SampledFit, dependence_of
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.base.running import Run, running
 from polyurn.data.steps import in_memory
@@ -197,7 +197,14 @@ def _fit(old: SimpleNamespace, problem: Problem, result: Fields, run: Run) -> Fi
     if old.kind == "PoissonLognormal":
         effect_sd = None if old.presence_factor else problem.effect_sd
         method = PoissonLognormal(prior=old.prior, effect_sd=effect_sd, ess=old.ess)
-        fit: Fit = SampledFit(method, Shift.none(problem), run.seed, np.array(old.lengths), result["hyperparameters"])
+        fit: Fit = SampledFit(
+            method,
+            Shift.none(problem),
+            run.seed,
+            np.array(old.lengths),
+            result["hyperparameters"],
+            dependence_of(problem),
+        )
     elif old.kind == "BlockBootstrap":
         fit = _bootstrap_fit(old, result["settings"]["time"], problem, hypotheses, run)
     else:

@@ -44,7 +44,7 @@ def normal_prior(ln_likelihoods: Floats, grid: Floats, basis: Floats, least_sd: 
     return ln_prior
 
 
-def variance_prior(variances: Floats, df: int, basis: Floats, most_prior_df: float) -> tuple[Floats, float]:
+def variance_prior(variances: Floats, df: float, basis: Floats, most_prior_df: float) -> tuple[Floats, float]:
     """The s₀ᵢ² and d₀ of the prior σᵢ² ~ d₀ s₀ᵢ² / χ²(d₀), from sample `variances` with `df` degrees of freedom.
 
     By the moments of eᵢ = ln sᵢ² − ψ(d / 2) + ln(d / 2), as in section 6.2 of Smyth (2004):

@@ -18,6 +18,13 @@ def ln_f_tails(statistics: Floats, numerator_df: float | Floats, denominator_df:
     return np.log(np.maximum(tails, np.finfo(np.float64).tiny))
 
 
+def ln_corrected_f_tails(
+    statistics: Floats, rank: float | Floats, df: float | Floats, sphericity: float | Floats
+) -> Floats:
+    """As `ln_f_tails`, where unequal variances among the contrasts leave the fraction ε of the numerator's df."""
+    return ln_f_tails(statistics * sphericity, rank * sphericity, df)
+
+
 def t_quantiles(df: float | Floats) -> Floats:
     """The 97.5% quantile of Student's t. It is slow to find, and its log is nearly linear in 1 / df."""
     from scipy.special import stdtrit

@@ -99,6 +99,9 @@ class BootstrapFit(Fit):
         logs = LogAbundances.of(problem)
         return self.estimates(problem, hypotheses, logs, _series(problem, logs, self.order), run, None)
 
+    def notes(self, problem: Problem) -> list[str]:
+        return []
+
     def estimates(
         self,
         problem: Problem,

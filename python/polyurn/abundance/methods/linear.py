@@ -1,9 +1,11 @@
 """A moderated linear model of log abundances, with a random intercept if samples share units."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from polyurn.abundance.dependence import Dependence, DesignEffect, needs_design_effects
 from polyurn.abundance.estimates import Answers, Estimates, FTest, Shift
 from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
@@ -12,7 +14,7 @@ from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_bet
 from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats, Indices, indicator
 from polyurn.base.running import Run
-from polyurn.stats.mixed_model import Contrast, MixedModel
+from polyurn.stats.mixed_model import MixedModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +46,18 @@ class Linear(Method):
             logs.counting_variances,
             _sample_residuals(orthonormal, problem.matrix, residuals, units),
             None if units is None else _unit_residuals(orthonormal, residuals, units),
+            Dependence.of(problem, logs.values, model) if needs_design_effects(problem.design) else None,
         )
-        fit = replace(uncentred, shift=Shift.of(problem, lambda rows: uncentred.contrast(rows)[0][:2], run))
+        fit = replace(uncentred, shift=Shift.of(problem, lambda rows: uncentred.contrast(problem, rows)[:2], run))
         return fit, fit.test(problem, hypotheses, run)
+
+
+class _Contrast(NamedTuple):
+    """For each feature: some contrasts, and their covariance, which includes the `inflation`."""
+
+    values: Floats
+    covariances: Floats
+    inflation: DesignEffect
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,31 +70,38 @@ class LinearFit(Fit):
     counting_variances: Floats
     sample_residuals: Residuals
     unit_residuals: Residuals | None
+    dependence: Dependence | None
 
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
-        contrasts, factors = zip(*map(self.contrast, hypotheses.matrices), strict=True)
+        contrasts = [self.contrast(problem, rows) for rows in hypotheses.matrices]
 
         def answers(centred: bool) -> Answers:
             shift = self.shift if centred else Shift.none(problem)
             tests = [
-                FTest.wald(*shift.removed_from(rows, one.values, one.covariances), one.df)
+                FTest.wald(*shift.removed_from(rows, one.values, one.covariances), *one.inflation[1:])
                 for rows, one in zip(hypotheses.matrices, contrasts, strict=True)
             ]
             return Answers.of_tests(tests, hypotheses, self.detection_probabilities)
 
-        columns = {"variance_ratio": np.column_stack(factors[: len(hypotheses.contrasts)])}
+        columns = {
+            "variance_ratio": np.column_stack([one.inflation.factor for one in contrasts[: len(hypotheses.contrasts)]])
+        }
         if problem.units is not None:
             columns["unit_correlation"] = self.model.unit_correlations[:, None]
         return Estimates.of(problem, answers, columns)
 
-    def contrast(self, rows: Floats) -> tuple[Contrast, Floats]:
-        """The model's contrast with an allowance for unequal variances, and the factor on its covariance."""
-        plain, rows, residuals = self.model.contrast(rows), self.model.orthonormal_rows(rows), self.sample_residuals
-        if self.unit_residuals and lies_between_units(residuals.matrix, rows, self.unit_residuals.clusters):
+    def contrast(self, problem: Problem, rows: Floats) -> _Contrast:
+        """The model's contrast, with allowances for unequal variances and for the design."""
+        plain, own_rows, residuals = self.model.contrast(rows), self.model.orthonormal_rows(rows), self.sample_residuals
+        if self.unit_residuals and lies_between_units(residuals.matrix, own_rows, self.unit_residuals.clusters):
             residuals = self.unit_residuals
-        inflation = residuals.inflation(rows, self.model.least_squares)
-        factor = np.maximum(inflation.factor, self._counting_factor(rows, plain.covariances))
-        return Contrast(plain.values, plain.covariances * factor[:, None, None], inflation.df(plain.df)), factor
+        unequal = residuals.inflation(own_rows, self.model.least_squares)
+        inflation = self.dependence.design_effect(problem, rows) if self.dependence else None
+        if inflation is None:
+            inflation = DesignEffect(unequal.factor, unequal.df(plain.df), np.ones(len(unequal.factor)))
+        least = self._counting_factor(own_rows, plain.covariances)
+        inflation = inflation._replace(factor=np.maximum(inflation.factor, least))
+        return _Contrast(plain.values, plain.covariances * inflation.factor[:, None, None], inflation)
 
     def _counting_factor(self, rows: Floats, covariances: Floats) -> Floats:
         """The variance that counting alone gives `rows`, over their `covariances`.

@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
+from polyurn.abundance.dependence import Dependence, DesignEffect, needs_design_effects
 from polyurn.abundance.effects import visible_fractions
 from polyurn.abundance.estimates import Answers, Estimates, Shift
+from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import HYPERPARAMETER_COLUMNS, Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem, Regression
-from polyurn.abundance.unequal_variance import Inflation, Residuals, lies_between_units
+from polyurn.abundance.unequal_variance import Residuals, lies_between_units
 from polyurn.abundance.units import between_df
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import ConvergenceWarning, InputError, counted, warn
@@ -21,7 +23,8 @@ from polyurn.base.options import Bounds, Option, check_option
 from polyurn.base.running import Run
 from polyurn.design import Design
 from polyurn.stats.convergence import GREATEST_R_HAT
-from polyurn.stats.tails import ln_f_tails, t_quantiles
+from polyurn.stats.mixed_model import MixedModel
+from polyurn.stats.tails import ln_corrected_f_tails, t_quantiles
 
 Prior: TypeAlias = Annotated[
     Literal["trend", "poisson", "common", "flat", "gamma", "inverse_gamma", "lognormal"],
@@ -106,8 +109,8 @@ class PoissonLognormal(Method):
     def fit(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> tuple[Fit, Estimates]:
         posterior = _sample(self, problem, hypotheses, float(self.ess), run)
         lengths, prior = np.array(posterior["lengths"]), _hyperparameter_table(posterior)
-        fit = SampledFit(self, Shift(*posterior["shift"]), run.seed, lengths, prior)
-        return fit, _estimates(self, problem, hypotheses, posterior)
+        fit = SampledFit(self, Shift(*posterior["shift"]), run.seed, lengths, prior, dependence_of(problem))
+        return fit, _estimates(fit, problem, hypotheses, posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +126,11 @@ class SampledFit(Fit):
     seed: int
     lengths: Indices
     shared_prior: pl.DataFrame
+    dependence: Dependence | None
 
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
         posterior = _sample(self.method, problem, hypotheses, self.lengths.tolist(), replace(run, seed=self.seed))
-        return _estimates(self.method, problem, hypotheses, posterior)
+        return _estimates(self, problem, hypotheses, posterior)
 
     def hyperparameters(self) -> pl.DataFrame:
         return self.shared_prior
@@ -140,6 +144,13 @@ class SampledFit(Fit):
         model = _model(self.method, replace(problem, centred_too=False))
         values = _core.poisson_lognormal_draws(model, rows, features.tolist(), per_chain, replace(run, seed=self.seed))
         return values.reshape(shape).transpose(3, 2, 0, 1)
+
+
+def dependence_of(problem: Problem) -> Dependence | None:
+    if not needs_design_effects(problem.design):
+        return None
+    logs = LogAbundances.of(problem).values
+    return Dependence.of(problem, logs, MixedModel.of(logs, problem.matrix, problem.units, problem.mean_counts)[0])
 
 
 def _model(method: PoissonLognormal, problem: Problem) -> Model:
@@ -156,10 +167,9 @@ def _sample(
 
 
 def _estimates(
-    method: PoissonLognormal, problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
+    fit: SampledFit, problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
 ) -> Estimates:
-    # The other priors are the paper's models of the variance, and stay as it has them.
-    inflations = _inflations(problem, hypotheses, posterior) if method.prior == "trend" else {}
+    inflations = _inflations(fit, problem, hypotheses, posterior)
 
     def answers(centred: bool) -> Answers:
         own = posterior["centred"] if centred else posterior["uncentred"]
@@ -180,38 +190,58 @@ def _estimates(
     }
     if problem.units is not None:
         columns["unit_correlation"] = posterior["unit_share"]
-    return Estimates.of(problem, answers, columns, mixing_notes(ess, r_hat, method.ess))
+    return Estimates.of(problem, answers, columns, mixing_notes(ess, r_hat, fit.method.ess))
 
 
 def _inflations(
-    problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
-) -> dict[int, Inflation]:
-    """By the place of the hypothesis. The residuals of whole units say nothing about a term inside them."""
-    units, matrix = problem.units, problem.matrix
+    fit: SampledFit, problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
+) -> dict[int, DesignEffect]:
+    """The allowances for unequal variances and for the design, by the place of each hypothesis that gets one."""
+    units, matrix, inflations = problem.units, problem.matrix, {}
     residuals = Residuals.of_core(matrix, posterior["clusters"], posterior["residuals"], of_units=units is not None)
-    return {
-        place: residuals.inflation(rows, posterior["coefficients"])
-        for place, rows in enumerate(hypotheses.matrices)
-        if units is None or lies_between_units(matrix, rows, units)
-    }
+    for place, rows in enumerate(hypotheses.matrices):
+        inflation = fit.dependence.design_effect(problem, rows) if fit.dependence else None
+        # The other priors are the paper's models of the variance, and stay as it has them. The residuals of whole
+        # units say nothing about a term inside them.
+        if (
+            inflation is None
+            and fit.method.prior == "trend"
+            and (units is None or lies_between_units(matrix, rows, units))
+        ):
+            unequal = residuals.inflation(rows, posterior["coefficients"])
+            inflation = DesignEffect(unequal.factor, unequal.df(_model_df(problem, rows)), np.ones(len(unequal.factor)))
+        if inflation is not None:
+            inflations[place] = inflation
+    return inflations
 
 
-def _widened(answers: Answers, problem: Problem, hypotheses: Hypotheses, inflations: dict[int, Inflation]) -> Answers:
+def _model_df(problem: Problem, rows: Floats) -> int:
+    """The residual degrees of freedom of the samples, or of the comparison between or inside units."""
+    matrix, units = problem.matrix, problem.units
+    residual_df = len(matrix) - matrix.shape[1]
+    if units is None:
+        return residual_df
+    between = between_df(matrix, units)
+    return between if lies_between_units(matrix, rows, units) else max(residual_df - between, 1)
+
+
+def _widened(
+    answers: Answers, problem: Problem, hypotheses: Hypotheses, inflations: dict[int, DesignEffect]
+) -> Answers:
     """The answers with each test's variance inflated. A p-value is read as that of an F statistic, which is divided."""
     from scipy.special import betaincinv
 
-    matrix, units = problem.design.matrix, problem.units
-    model_df = len(matrix) - matrix.shape[1] if units is None else between_df(matrix, units)
-    ranks = [len(rows) for rows in hypotheses.matrices]
     mean, sd, lower, upper = answers.mean, answers.sd.copy(), answers.lower.copy(), answers.upper.copy()
-    ln_p_values = np.hstack([answers.ln_p_value, answers.ln_joint_p_value])
+    ln_p_values, matrices = np.hstack([answers.ln_p_value, answers.ln_joint_p_value]), hypotheses.matrices
     for place, inflation in inflations.items():
-        changed = np.abs(inflation.factor - 1) > 1e-4
-        cells, factors, df = (changed, place), inflation.factor[changed], inflation.df(model_df)[changed]
+        rank, model_df = len(matrices[place]), _model_df(problem, matrices[place])
+        changed = (np.abs(inflation.factor - 1) > 1e-4) | (inflation.df < 0.999 * model_df)
+        cells, (factors, df, sphericity) = (changed, place), (values[changed] for values in inflation)
+        df = np.minimum(df, model_df)
         # 1 − R² has a beta distribution.
-        unexplained = betaincinv(model_df / 2, ranks[place] / 2, np.exp(np.maximum(ln_p_values[cells], -700)))
+        unexplained = betaincinv(model_df / 2, rank / 2, np.exp(np.maximum(ln_p_values[cells], -700)))
         statistics = model_df * (1 / np.maximum(unexplained, 1e-300) - 1)
-        ln_p_values[cells] = ln_f_tails(statistics / factors, ranks[place], df)
+        ln_p_values[cells] = ln_corrected_f_tails(statistics / factors, rank, df, sphericity)
         if place < len(hypotheses.contrasts):
             sd[cells] *= np.sqrt(factors)
             stretch = np.sqrt(factors) * t_quantiles(df) / t_quantiles(model_df)

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyurn import _core
+from polyurn.abundance.dependence import Dependence, DesignEffect
 from polyurn.abundance.estimates import Answers, Estimates, Shift
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.methods.glm import quasi_likelihood_tests
 from polyurn.abundance.problem import Hypotheses, Problem, Regression
-from polyurn.base.arrays import Floats, sparse, sparse_parts
+from polyurn.base.arrays import Floats, require_memory, sparse, sparse_parts
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.stats.even_depths import kept_fractions
+from polyurn.stats.mixed_model import MixedModel
 
 # With this many degrees of freedom, an F test is the χ² test of a known scale.
 _KNOWN_SCALE = 1e9
@@ -24,12 +26,14 @@ class Presence(Method):
 
         logit P(yᵢⱼ > 0) = xⱼᵀ βᵢ + γᵢ offsetⱼ,    γᵢ ~ N(1, 1).
 
-    The fit has Firth's penalty, and the test is a likelihood ratio.
+    The fit has Firth's penalty, and the test is a likelihood ratio. With units, that is divided by its design effect,
+    and an odds ratio is that of the population, not that inside one unit.
     """
 
     name = "presence"
     effect = "log2 odds ratio"
     models_abundance = False
+    has_random_terms = True
 
     @property
     def description(self) -> str:
@@ -43,9 +47,12 @@ class Presence(Method):
         return replace(problem, untested=untested)
 
     def fit(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> tuple[Fit, Estimates]:
-        fitted = _core.glm_fit(_regression(problem), None, run)
+        regression = _regression(problem)
+        fitted = _core.glm_fit(regression, None, run)
         mean, covariance = fitted["shift"]
-        fit = PresenceFit(self, Shift(mean[:-1], covariance[:-1, :-1]), fitted["coefficients"])
+        fit = PresenceFit(
+            self, Shift(mean[:-1], covariance[:-1, :-1]), fitted["coefficients"], _dependence(problem, regression)
+        )
         return fit, fit.test(problem, hypotheses, run)
 
 
@@ -54,19 +61,43 @@ class PresenceFit(Fit):
     """`coefficients` has each feature's β, and last its γ − 1."""
 
     coefficients: Floats
+    dependence: Dependence | None
 
     def test(self, problem: Problem, hypotheses: Hypotheses, run: Run) -> Estimates:
         regression, matrices = _regression(problem), list(map(_with_depth, hypotheses.matrices))
+        scales, df, sphericity = (
+            np.column_stack(parts)
+            for parts in zip(*(self._design_effect(problem, rows) for rows in hypotheses.matrices), strict=True)
+        )
 
         def answers(centred: bool) -> Answers:
             shift = self.shift if centred else Shift.none(problem)
             shift = Shift(np.pad(shift.mean, (0, 1)), np.pad(shift.covariance, (0, 1)))
             ratios = _core.glm_tests(regression, None, self.coefficients, shift, matrices, run)
-            ones = np.ones(ratios["value"].shape)
-            tests = quasi_likelihood_tests(ratios, hypotheses, scales=ones, df=_KNOWN_SCALE * ones)
+            tests = quasi_likelihood_tests(ratios, hypotheses, scales, df, sphericity)
             return Answers.of_tests(tests, hypotheses, None)
 
-        return Estimates.of(problem, answers)
+        columns = {"variance_ratio": scales[:, : len(hypotheses.contrasts)]} if self.dependence else {}
+        return Estimates.of(problem, answers, columns)
+
+    def _design_effect(self, problem: Problem, rows: Floats) -> DesignEffect:
+        effect = self.dependence.design_effect(problem, rows) if self.dependence else None
+        if self.dependence is None or effect is None:
+            ones = np.ones(len(self.coefficients))
+            return DesignEffect(ones, _KNOWN_SCALE * ones, ones)
+        # Units whose samples all agree would make the variance zero, so half of one is imagined that does not.
+        least = 0.5 / (1 + (self.dependence.residuals**2).sum(axis=1))
+        return effect._replace(factor=np.maximum(effect.factor, least))
+
+
+def _dependence(problem: Problem, regression: Regression) -> Dependence | None:
+    if problem.units is None:
+        return None
+    starts, columns, values, width = regression.counts
+    require_memory(32 * (len(starts) - 1) * width, "A model of the presence of these features")
+    seen = sparse((values, columns, starts), (len(starts) - 1, width)).toarray()
+    model, _ = MixedModel.of(seen, problem.matrix, problem.units, seen.var(axis=1))
+    return Dependence.of(problem, seen, model, has_intercepts=False)
 
 
 def _regression(problem: Problem) -> Regression:

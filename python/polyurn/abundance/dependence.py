@@ -1,0 +1,259 @@
+"""Design effects: how much noisier an estimate is than a method's own model of the units says (Rao and Scott 1981).
+
+A method fits at most one random intercept. But cages hold mice, and subjects differ in their slopes. So a linear model
+with the method's own structure is fitted to each feature's log abundances or presences, and a test's variance is
+multiplied by that of the linear estimate under the real structure, over that under the method's:
+
+    ρ = a cluster-robust variance / the model's variance,
+
+which is shrunk across the features. The clusters are the outermost units that the hypothesis must be judged against.
+Units that are crossed with those, or too few to be clusters, add their excess over 1, for the fraction of the variance
+that they speak for. Inside the series of too few units, ρ allows for serial correlation instead.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from polyurn.abundance.problem import Problem
+from polyurn.abundance.unequal_variance import influences_on, lies_between_units
+from polyurn.abundance.units import unit_means
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import counted
+from polyurn.design import Design, RandomTerm
+from polyurn.design.time_order import time_order
+from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
+from polyurn.stats.sandwich import WorkingModel, sums_by
+from polyurn.stats.shrinkage import trend_basis, variance_prior
+
+# From this many units on, a term inside them is judged against how they differ in it.
+MANY_UNITS = 6
+# Each feature's λ is rounded to one of these, so that many features share their weights.
+_VARIANCE_RATIOS = np.array([0.03, 0.15, 0.6, 2.5, 10])
+# Autocorrelations are rounded to these for the same reason.
+_AUTOCORRELATIONS = np.linspace(0, 0.95, 20)
+
+
+class DesignEffect(NamedTuple):
+    """For each feature: the factor ρ, its degrees of freedom, and the ε by which unequal ρ among several contrasts
+    lower those of an F test (Huynh and Feldt 1976)."""
+
+    factor: Floats
+    df: Floats
+    sphericity: Floats
+
+
+class Strata(NamedTuple):
+    """What a hypothesis is judged against.
+
+    Attributes:
+        clusters: The units whose differences in it count, beyond the method's own intercept.
+        few: The units that are too few for that, so that only their intercepts count.
+        is_serial: Whether it lies in the series of too few units, and so is answered for those units alone.
+    """
+
+    clusters: list[RandomTerm]
+    few: list[RandomTerm]
+    is_serial: bool
+
+    @classmethod
+    def of(cls, design: Design, matrix: Floats, rows: Floats) -> Self:
+        innermost, influences = design.innermost, influences_on(matrix, rows)
+        clusters, few, is_serial = [], [], False
+        for term in (term for term in design.random if term.has_replicates and not term.is_written_out):
+            if lies_between_units(matrix, rows, term.codes):
+                clusters += [] if term is innermost else [term]
+                continue
+            inside = sums_by(term.codes, (influences - unit_means(influences, term.codes)[term.codes]) ** 2).sum(axis=1)
+            sizes = np.bincount(term.codes)[inside > 1e-9]
+            # A pair has no replicates: how the pairs differ is the model's own residual.
+            if len(sizes) >= MANY_UNITS and (sizes.max() > 2 or term is not innermost):
+                clusters.append(term)
+            elif term is not innermost:
+                few.append(term)
+            else:
+                is_serial = bool(sizes.max() > 2)
+
+        def is_covered(term: RandomTerm) -> bool:
+            return any(term.is_nested_in(outer) and outer.unit_count < term.unit_count for outer in clusters)
+
+        outermost = [term for term in clusters if not is_covered(term)]
+        is_serial = is_serial and innermost is not None and not is_covered(innermost)
+        return cls(outermost, [term for term in few if not is_covered(term)], is_serial)
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """A linear model with one random intercept, as the method's stand-in.
+
+    Attributes:
+        has_intercepts: Whether the method fits that intercept too. If not, it takes the samples to be independent.
+        bins: Each feature's place in `_VARIANCE_RATIOS`.
+        residuals: Features × samples, from the estimates that the method makes.
+        order: Sorts the samples by unit and time.
+    """
+
+    model: MixedModel
+    has_intercepts: bool
+    bins: Indices
+    residuals: Floats
+    abundances: Floats
+    order: Indices
+
+    @classmethod
+    def of(cls, problem: Problem, responses: Floats, model: MixedModel, *, has_intercepts: bool = True) -> Self:
+        units = problem.units
+        assert units is not None
+        ln_ratios = model.posterior @ np.log(model.variance_ratios)
+        bins = np.abs(ln_ratios[:, None] - np.log(_VARIANCE_RATIOS)).argmin(axis=1)
+        residuals = np.empty(responses.shape)
+        for features, working in _working_models(problem, bins, has_intercepts):
+            residuals[features] = working.residuals(responses[features])
+        order = time_order(problem.study.samples, problem.design, units).order
+        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order)
+
+    def design_effect(self, problem: Problem, rows: Floats) -> DesignEffect | None:
+        """None if the method's own variance stands."""
+        strata = Strata.of(problem.design, problem.matrix, rows)
+        if self.has_intercepts and not any(strata):
+            return None
+        own, base, base_df = self._by_the_model(problem, rows)
+        if strata.is_serial:
+            serial, effective = self._serial(problem, rows)
+            base, base_df = base * serial, np.maximum(base_df * effective, 2)
+        clusters = strata.clusters
+        innermost = problem.design.innermost
+        if (
+            innermost
+            and not (self.has_intercepts or clusters)
+            and lies_between_units(problem.matrix, rows, innermost.codes)
+        ):
+            clusters = [innermost]
+
+        robust = [self._by_clusters(problem, rows, own, term, whole=True)[0] for term in clusters]
+        effect = robust[0] if robust else DesignEffect(base, base_df, np.ones(len(base)))
+        parts = [(other, np.ones(len(base))) for other in robust[1:]]
+        parts += [self._by_clusters(problem, rows, own, term, whole=False) for term in strata.few]
+        for part, fraction in parts:
+            excess = fraction * np.maximum(part.factor - base, 0)
+            total = effect.factor + excess
+            df = total**2 / (effect.factor**2 / effect.df + (excess + fraction * base * (excess > 0)) ** 2 / part.df)
+            effect = DesignEffect(total, np.minimum(df, effect.df), np.minimum(effect.sphericity, part.sphericity))
+        return effect
+
+    def _by_the_model(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        """The covariances that the method's structure gives, and the ρ₀ and df that the random intercept gives."""
+        model, contrast = self.model, self.model.contrast(rows)
+        if self.has_intercepts:
+            return contrast.covariances, np.ones(len(contrast.df)), contrast.df
+        assert problem.units is not None
+        weights = WorkingModel(problem.matrix, problem.units, 0).weights(rows)
+        totals = (model.posterior * model.variances * (1 + model.variance_ratios)).sum(axis=1)
+        # By how much the correlation inside a unit adds to the variance, which is negative for a term inside units.
+        excess = (sums_by(problem.units, influences_on(problem.matrix, rows)) ** 2).sum() / len(rows) - 1
+        return totals[:, None, None] * (weights.T @ weights), 1 + excess * model.unit_correlations, contrast.df
+
+    def _by_clusters(
+        self, problem: Problem, rows: Floats, own: Floats, term: RandomTerm, *, whole: bool
+    ) -> tuple[DesignEffect, Floats]:
+        """ρg, and f. Unless it is of the `whole` estimate, it is of the part that lies between the units."""
+        rank, features = len(rows), len(own)
+        ratios, fractions, dfs = np.empty((features, rank, rank)), np.ones(features), np.empty(features)
+        for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
+            weights = working.weights(rows)
+            whitening = np.linalg.inv(np.linalg.cholesky(working.covariance_of(weights)))
+            weights = weights @ whitening.T
+            if not whole:
+                weights = unit_means(weights, term.codes)[term.codes]
+                fractions[chosen] = min(np.trace(working.covariance_of(weights)) / rank, 1)
+            variances = np.einsum("ij,fjk,ik->f", whitening, own[chosen], whitening) / rank
+            sandwich = working.sandwich(self.residuals[chosen], weights, term.codes)
+            scales = variances * np.maximum(fractions[chosen], 1e-12)
+            ratios[chosen], dfs[chosen] = sandwich.covariances / scales[:, None, None], sandwich.df
+
+        factors, df = np.trace(ratios, axis1=1, axis2=2) / rank, float(np.median(dfs))
+        sphericity = _sphericity(ratios, df) if whole else np.ones(features)
+        own_df = dfs * rank * sphericity
+        prior, prior_df = variance_prior(factors, float(np.median(own_df)), trend_basis(self.abundances), MOST_PRIOR_DF)
+        shrunken = (prior_df * prior + own_df * factors) / (prior_df + own_df)
+        return DesignEffect(shrunken, prior_df + own_df, sphericity), fractions
+
+    def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
+        """ρ₀ under an autoregression of order one inside each unit, and the fraction of the df that it leaves.
+
+        Fitting lowers both the residuals' variance and their autocorrelation. So each feature gets the φ whose
+        residuals would have the autocorrelation that its own have.
+        """
+        from scipy.signal import lfilter
+
+        assert problem.units is not None
+        units = problem.units[self.order]
+        follows, members = units[1:] == units[:-1], np.eye(units.max() + 1)[units]
+        basis, singular_values, _ = np.linalg.svd(np.hstack([members, problem.matrix[self.order]]), full_matrices=False)
+        basis = basis[:, singular_values > 1e-9 * singular_values[0]]
+        residuals = self.residuals[:, self.order]
+        residuals = residuals - residuals @ basis @ basis.T
+        observed = (residuals[:, 1:] * residuals[:, :-1]) @ follows / ((residuals**2).sum(axis=1) + 1e-300)
+        influences = influences_on(problem.matrix, rows)[self.order]
+        influences = np.linalg.qr(influences - unit_means(influences, units)[units])[0]
+
+        def correlated(values: Floats, phi: float) -> Floats:
+            """R × values, where R has φ to the power of the lag inside each unit."""
+            series = np.split(values, np.flatnonzero(~follows) + 1)
+            forward = [lfilter([1], [1, -phi], one, axis=0) for one in series]
+            backward = [lfilter([1], [1, -phi], one[::-1], axis=0)[::-1] for one in series]
+            return np.vstack(forward) + np.vstack(backward) - values
+
+        expected, factors = np.empty((2, len(_AUTOCORRELATIONS)))
+        for place, phi in enumerate(_AUTOCORRELATIONS):
+            # The residuals' covariance is R − Q Pᵀ − P Qᵀ, with the basis Q and P = R Q − Q (Qᵀ R Q) / 2.
+            part = correlated(basis, phi)
+            part -= basis @ (basis.T @ part) / 2
+            squares = len(units) - 2 * (basis * part).sum()
+            products = (phi - (basis[1:] * part[:-1] + part[1:] * basis[:-1]).sum(axis=1)) @ follows
+            variance = (influences * correlated(influences, phi)).sum() / len(rows)
+            expected[place], factors[place] = products / squares, variance * (len(units) - basis.shape[1]) / squares
+        expected = np.maximum.accumulate(expected)
+        phis = np.interp(observed, expected, _AUTOCORRELATIONS)
+        return np.maximum(np.interp(phis, _AUTOCORRELATIONS, factors), 1), (1 - phis) / (1 + phis)
+
+
+def needs_design_effects(design: Design) -> bool:
+    """Whether any hypothesis could need more than one random intercept."""
+    terms = [term for term in design.random if term.has_replicates and not term.is_written_out]
+    return len(terms) > 1 or any(np.bincount(term.codes).max() > 2 for term in terms)
+
+
+def dependence_notes(problem: Problem) -> Iterator[str]:
+    """What each term is judged against, where that is more than the one random intercept."""
+    design = problem.design
+    if problem.units is None or design.innermost is None:
+        return
+    for term in design.terms:
+        strata = Strata.of(design, problem.matrix, problem.basis[term.columns])
+        if strata.clusters:
+            units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
+            yield f"{term.name} is judged against how {units} differ"
+        if strata.is_serial:
+            units = f"{counted(design.innermost.unit_count, 'unit')} of {design.innermost.name!r}"
+            source = time_order(problem.study.samples, design, problem.units).source
+            yield f"{term.name} is answered for these {units} only, with serial correlation in the order of {source}"
+
+
+def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> Iterator[tuple[Indices, WorkingModel]]:
+    """Some features, and the model by which the method estimates theirs."""
+    assert problem.units is not None
+    if not has_intercepts:
+        yield np.arange(len(bins)), WorkingModel(problem.matrix, problem.units, 0)
+        return
+    for place in np.unique(bins):
+        yield np.flatnonzero(bins == place), WorkingModel(problem.matrix, problem.units, _VARIANCE_RATIOS[place])
+
+
+def _sphericity(covariances: Floats, df: float) -> Floats:
+    """Huynh and Feldt's ε, from Greenhouse and Geisser's tr(S)² / (q tr(S²))."""
+    rank = covariances.shape[1]
+    effective = np.trace(covariances, axis1=1, axis2=2) ** 2 / ((covariances**2).sum(axis=(1, 2)) + 1e-300)
+    return np.clip(((df + 1) * effective - 2) / (rank * np.maximum(df - effective, 1e-9)), 1 / rank, 1)
