@@ -26,14 +26,15 @@ from polyurn.design import Design, RandomTerm
 from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
 from polyurn.stats.sandwich import WorkingModel, sums_by
+from polyurn.stats.serial import serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
 
 # From this many units on, a term inside them is judged against how they differ in it.
 MANY_UNITS = 6
+# Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
+_LEAST_SERIAL_DF = 3
 # Each feature's λ is rounded to one of these, so that many features share their weights.
 _VARIANCE_RATIOS = np.array([0.03, 0.15, 0.6, 2.5, 10])
-# Autocorrelations are rounded to these for the same reason.
-_AUTOCORRELATIONS = np.linspace(0, 0.95, 20)
 
 
 class DesignEffect(NamedTuple):
@@ -74,7 +75,9 @@ class Strata(NamedTuple):
             elif term is not innermost:
                 few.append(term)
             else:
-                is_serial = bool(sizes.max() > 2)
+                is_serial = (
+                    bool(sizes.max() > 2) and len(matrix) - matrix.shape[1] - term.unit_count >= _LEAST_SERIAL_DF
+                )
 
         def is_covered(term: RandomTerm) -> bool:
             return any(term.is_nested_in(outer) and outer.unit_count < term.unit_count for outer in clusters)
@@ -121,8 +124,8 @@ class Dependence:
             return None
         own, base, base_df = self._by_the_model(problem, rows)
         if strata.is_serial:
-            serial, effective = self._serial(problem, rows)
-            base, base_df = base * serial, np.maximum(base_df * effective, 2)
+            serial, serial_df = self._serial(problem, rows)
+            base, base_df = base * serial, np.minimum(base_df, serial_df)
         clusters = strata.clusters
         innermost = problem.design.innermost
         if (
@@ -181,43 +184,20 @@ class Dependence:
         return DesignEffect(shrunken, prior_df + own_df, sphericity), fractions
 
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
-        """ρ₀ under an autoregression of order one inside each unit, and the fraction of the df that it leaves.
+        """The factor on the variance inside units, and its degrees of freedom.
 
-        Fitting lowers both the residuals' variance and their autocorrelation. So each feature gets the φ whose
-        residuals would have the autocorrelation that its own have.
+        Each unit's own effect stays in the residuals. Without it they hide slow wandering, and in 27% of the
+        calibration table's runs of three series that gave a false list.
         """
-        from scipy.signal import lfilter
-
         assert problem.units is not None
-        units = problem.units[self.order]
-        follows, members = units[1:] == units[:-1], np.eye(units.max() + 1)[units]
-        basis, singular_values, _ = np.linalg.svd(np.hstack([members, problem.matrix[self.order]]), full_matrices=False)
-        basis = basis[:, singular_values > 1e-9 * singular_values[0]]
-        residuals = self.residuals[:, self.order]
-        residuals = residuals - residuals @ basis @ basis.T
-        observed = (residuals[:, 1:] * residuals[:, :-1]) @ follows / ((residuals**2).sum(axis=1) + 1e-300)
+        units, matrix = problem.units[self.order], problem.matrix[self.order]
+        fitted, residuals = _span(np.hstack([np.eye(units.max() + 1)[units], matrix])), self.residuals[:, self.order]
+        residuals = residuals - residuals @ fitted @ fitted.T
         influences = influences_on(problem.matrix, rows)[self.order]
-        influences = np.linalg.qr(influences - unit_means(influences, units)[units])[0]
-
-        def correlated(values: Floats, phi: float) -> Floats:
-            """R × values, where R has φ to the power of the lag inside each unit."""
-            series = np.split(values, np.flatnonzero(~follows) + 1)
-            forward = [lfilter([1], [1, -phi], one, axis=0) for one in series]
-            backward = [lfilter([1], [1, -phi], one[::-1], axis=0)[::-1] for one in series]
-            return np.vstack(forward) + np.vstack(backward) - values
-
-        expected, factors = np.empty((2, len(_AUTOCORRELATIONS)))
-        for place, phi in enumerate(_AUTOCORRELATIONS):
-            # The residuals' covariance is R − Q Pᵀ − P Qᵀ, with the basis Q and P = R Q − Q (Qᵀ R Q) / 2.
-            part = correlated(basis, phi)
-            part -= basis @ (basis.T @ part) / 2
-            squares = len(units) - 2 * (basis * part).sum()
-            products = (phi - (basis[1:] * part[:-1] + part[1:] * basis[:-1]).sum(axis=1)) @ follows
-            variance = (influences * correlated(influences, phi)).sum() / len(rows)
-            expected[place], factors[place] = products / squares, variance * (len(units) - basis.shape[1]) / squares
-        expected = np.maximum.accumulate(expected)
-        phis = np.interp(observed, expected, _AUTOCORRELATIONS)
-        return np.maximum(np.interp(phis, _AUTOCORRELATIONS, factors), 1), (1 - phis) / (1 + phis)
+        weights = _span(influences - unit_means(influences, units)[units])
+        serial = serial_variance(residuals, fitted, weights, units, trend_basis(self.abundances))
+        plain = (residuals**2).sum(axis=1) / (len(units) - fitted.shape[1])
+        return np.maximum(serial.variances / (plain + 1e-300), 1), serial.df + MOST_PRIOR_DF
 
 
 def needs_design_effects(design: Design) -> bool:
@@ -250,6 +230,12 @@ def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> It
         return
     for place in np.unique(bins):
         yield np.flatnonzero(bins == place), WorkingModel(problem.matrix, problem.units, _VARIANCE_RATIOS[place])
+
+
+def _span(columns: Floats) -> Floats:
+    """Orthonormal columns that span these."""
+    basis, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
+    return np.asarray(basis[:, singular_values > 1e-9 * singular_values[0]])
 
 
 def _sphericity(covariances: Floats, df: float) -> Floats:
