@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import polyurn as pu
 import pytest
 from builders import by_feature, study_of
@@ -15,7 +16,10 @@ from polyurn.abundance.estimates import FTest, Shift
 from polyurn.abundance.problem import Regression
 from polyurn.base.arrays import sparse, sparse_parts
 from polyurn.base.running import Run
+from polyurn.design import Design
 from polyurn.stats.mixed_model import MixedModel
+from polyurn.stats.reml import Grouping, RemlFit
+from polyurn.stats.tails import wald_statistics
 
 
 def stored(peer):
@@ -86,3 +90,20 @@ def test_averaged_over_the_variance_ratio_the_tests_stay_near_lmertest_s(unmoder
         assert np.median(np.abs(test.estimate - lmer.coefficient[:, column]) / lmer.std_error[:, column]) < 0.03
         assert np.median(np.abs(test.std_error / lmer.std_error[:, column] - 1)) < 0.05
         assert np.median(np.abs(test.df / lmer.df[:, column] - 1)) < 0.05
+
+
+@pytest.mark.parametrize(
+    "random", ["(1 | cage) + (1 + day | mouse)", "(1 | cage/mouse) + (1 | plate)", "(day || mouse)"]
+)
+def test_nested_and_crossed_intercepts_and_slopes_are_lmertest_s(random):
+    mice, lmer = stored("mice"), stored(random)
+    design = Design.of(f"~ I(diet + 0) + I(day) + {random}", pl.DataFrame(mice.samples.item()))
+    diet, day = np.array(mice.samples.item()["diet"]), design.matrix[:, 2]
+    matrix = np.column_stack([np.ones(len(day)), diet, day, diet * day])
+    fit = RemlFit.of(mice.logs, matrix, [Grouping(term.codes, term.columns) for term in design.random])
+    for row in range(3):
+        test, (estimate, std_error, df) = FTest.wald(*fit.contrast(np.eye(4)[[row + 1]])), lmer.table[:, row].T
+        assert_allclose(test.estimate, estimate, atol=1e-3)
+        assert_allclose(test.std_error, std_error, rtol=2e-3)
+        assert_allclose(test.df, df, rtol=0.01)
+    assert_allclose(wald_statistics(*fit.contrast(np.eye(4)[2:])[:2]) / 2, lmer.joint_f, rtol=0.01)

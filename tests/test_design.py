@@ -106,7 +106,7 @@ def test_a_column_s_name_is_never_evaluated(tmp_path):
         ("~ 1", {}, "no terms"),
         ("y ~ group", {}, "one side"),
         ("~ group +", {}, "Cannot read the formula"),
-        ("~ group + (1 | sex)", {}, "random effect"),
+        ("~ group * (1 | sex)", {}, "random term inside another"),
         ("~ C(group, contr.sum)", {}, "reference="),
         ("~ I(group)", {}, "asks for a slope"),
         ("~ nothing(age)", {}, "Cannot evaluate"),

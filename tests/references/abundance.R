@@ -38,4 +38,22 @@ values$lmer <- list(
   coefficient = column("Estimate"), std_error = column("Std. Error"), df = column("df"),
   correlation = sapply(fits, function(fit) prop.table(as.data.frame(VarCorr(fit))$vcov)[1])
 )
+
+# Mice in cages over time, with slopes of their own, on plates that cut across both.
+mouse <- rep(0:23, rep(c(3, 5, 6), 8))
+samples <- data.frame(mouse, cage = mouse %/% 3, day = sequence(rep(c(3, 5, 6), 8)), plate = sample(5, length(mouse), TRUE))
+samples$diet <- samples$cage %% 2
+logs <- round(t(replicate(6, with(samples,
+  rnorm(8)[cage + 1] + rnorm(24)[mouse + 1] + rnorm(24, 0, 0.4)[mouse + 1] * day + rnorm(5, 0, 0.5)[plate] + rnorm(length(day), 0, 0.6)
+))), 3)
+values$mice <- list(samples = as.list(samples), logs = logs)
+for (random in c("(1 | cage) + (1 + day | mouse)", "(1 | cage/mouse) + (1 | plate)", "(day || mouse)")) {
+  fits <- lapply(1:6, function(row) {
+    lmer(as.formula(paste("logs[row, ] ~ diet * I(day - mean(day)) +", random)), samples, control = lmerControl("bobyqa"))
+  })
+  joint <- lapply(fits, function(fit) contestMD(fit, diag(4)[3:4, ]))
+  values[[random]] <- list(
+    table = lapply(fits, function(fit) unname(coef(summary(fit))[2:4, 1:3])), joint_f = sapply(joint, `[[`, "F value")
+  )
+}
 cat(toJSON(values, digits = I(8), auto_unbox = TRUE), "\n", sep = "")

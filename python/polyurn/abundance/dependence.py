@@ -8,7 +8,8 @@ multiplied by that of the linear estimate under the real structure, over that un
 
 which is shrunk across the features. The clusters are the outermost units that the hypothesis must be judged against.
 Units that are crossed with those, or too few to be clusters, add their excess over 1, for the fraction of the variance
-that they speak for. Inside the series of too few units, ρ allows for serial correlation instead.
+that they speak for. Inside the series of too few units, ρ allows for serial correlation instead. Where the
+formula writes its random terms out, the numerator is the variance that those give.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
 from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
+from polyurn.stats.reml import Grouping, RemlFit
 from polyurn.stats.sandwich import WorkingModel, sums_by
 from polyurn.stats.serial import serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
@@ -96,6 +98,7 @@ class Dependence:
         bins: Each feature's place in `_VARIANCE_RATIOS`.
         residuals: Features × samples, from the estimates that the method makes.
         order: Sorts the samples by unit and time.
+        written_out: The model with the formula's own random terms, where those are more than the one intercept.
     """
 
     model: MixedModel
@@ -104,6 +107,7 @@ class Dependence:
     residuals: Floats
     abundances: Floats
     order: Indices
+    written_out: RemlFit | None
 
     @classmethod
     def of(cls, problem: Problem, responses: Floats, model: MixedModel, *, has_intercepts: bool = True) -> Self:
@@ -115,10 +119,15 @@ class Dependence:
         for features, working in _working_models(problem, bins, has_intercepts):
             residuals[features] = working.residuals(responses[features])
         order = time_order(problem.study.samples, problem.design, units).order
-        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order)
+        written_out = None
+        if groupings := _written_out(problem.design):
+            written_out = RemlFit.of(responses, problem.matrix, groupings)
+        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order, written_out)
 
     def design_effect(self, problem: Problem, rows: Floats) -> DesignEffect | None:
         """None if the method's own variance stands."""
+        if self.written_out:
+            return self._as_written_out(self.written_out, problem, rows)
         strata = Strata.of(problem.design, problem.matrix, rows)
         if self.has_intercepts and not any(strata):
             return None
@@ -158,6 +167,13 @@ class Dependence:
         excess = (sums_by(problem.units, influences_on(problem.matrix, rows)) ** 2).sum() / len(rows) - 1
         return totals[:, None, None] * (weights.T @ weights), 1 + excess * model.unit_correlations, contrast.df
 
+    def _as_written_out(self, fit: RemlFit, problem: Problem, rows: Floats) -> DesignEffect:
+        own, factors = self._by_the_model(problem, rows)[0], np.empty(len(self.bins))
+        for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
+            weights, variances = _standardized(working, rows, own[chosen])
+            factors[chosen] = fit.variance_of(weights)[chosen] / variances
+        return DesignEffect(factors, fit.contrast(rows).df, np.ones(len(factors)))
+
     def _by_clusters(
         self, problem: Problem, rows: Floats, own: Floats, term: RandomTerm, *, whole: bool
     ) -> tuple[DesignEffect, Floats]:
@@ -165,13 +181,10 @@ class Dependence:
         rank, features = len(rows), len(own)
         ratios, fractions, dfs = np.empty((features, rank, rank)), np.ones(features), np.empty(features)
         for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
-            weights = working.weights(rows)
-            whitening = np.linalg.inv(np.linalg.cholesky(working.covariance_of(weights)))
-            weights = weights @ whitening.T
+            weights, variances = _standardized(working, rows, own[chosen])
             if not whole:
                 weights = unit_means(weights, term.codes)[term.codes]
                 fractions[chosen] = min(np.trace(working.covariance_of(weights)) / rank, 1)
-            variances = np.einsum("ij,fjk,ik->f", whitening, own[chosen], whitening) / rank
             sandwich = working.sandwich(self.residuals[chosen], weights, term.codes)
             scales = variances * np.maximum(fractions[chosen], 1e-12)
             ratios[chosen], dfs[chosen] = sandwich.covariances / scales[:, None, None], sandwich.df
@@ -203,7 +216,7 @@ class Dependence:
 def needs_design_effects(design: Design) -> bool:
     """Whether any hypothesis could need more than one random intercept."""
     terms = [term for term in design.random if term.has_replicates and not term.is_written_out]
-    return len(terms) > 1 or any(np.bincount(term.codes).max() > 2 for term in terms)
+    return bool(_written_out(design)) or len(terms) > 1 or any(np.bincount(term.codes).max() > 2 for term in terms)
 
 
 def dependence_notes(problem: Problem) -> Iterator[str]:
@@ -232,6 +245,20 @@ def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> It
         yield np.flatnonzero(bins == place), WorkingModel(problem.matrix, problem.units, _VARIANCE_RATIOS[place])
 
 
+def _standardized(working: WorkingModel, rows: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """The weights of estimates that span `rows` and are uncorrelated, and their mean variance by these covariances."""
+    weights = working.weights(rows)
+    whitening = np.linalg.inv(np.linalg.cholesky(working.covariance_of(weights)))
+    return weights @ whitening.T, np.einsum("ij,fjk,ik->f", whitening, covariances, whitening) / len(rows)
+
+
+def _written_out(design: Design) -> list[Grouping]:
+    """The formula's random terms, unless they are one intercept, which every method fits itself."""
+    terms = [term for term in design.random if term.is_written_out and term.has_replicates]
+    is_general = len(terms) > 1 or any(term.slopes for term in terms)
+    return [Grouping(term.codes, term.columns) for term in terms] if is_general else []
+
+
 def _span(columns: Floats) -> Floats:
     """Orthonormal columns that span these."""
     basis, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
@@ -242,4 +269,4 @@ def _sphericity(covariances: Floats, df: float) -> Floats:
     """Huynh and Feldt's ε, from Greenhouse and Geisser's tr(S)² / (q tr(S²))."""
     rank = covariances.shape[1]
     effective = np.trace(covariances, axis1=1, axis2=2) ** 2 / ((covariances**2).sum(axis=(1, 2)) + 1e-300)
-    return np.clip(((df + 1) * effective - 2) / (rank * np.maximum(df - effective, 1e-9)), 1 / rank, 1)
+    return np.asarray(np.clip(((df + 1) * effective - 2) / (rank * np.maximum(df - effective, 1e-9)), 1 / rank, 1))

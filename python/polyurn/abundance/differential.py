@@ -48,7 +48,8 @@ def differential_abundance(
 
     Args:
         study: The counts or proportions, and the sample table.
-        unit: The column of subjects, pairs or cages, each of which gets a random intercept.
+        formula: The design, such as "~ batch + group", or with lme4's random terms, "~ diet + (1 + day | mouse)". A
+            column's name, or a list of names, is never evaluated.
         factors: The number of latent factors to adjust for, or "auto". With any, an effect is what changed beyond
             community-wide shifts.
 
@@ -61,11 +62,11 @@ def differential_abundance(
     method = _with_options(as_method(method), sampling)
     if factors != "auto":
         check_number('factors, unless it is "auto",', factors, 0, MOST_FACTORS, whole=True)
-    if factors and (unit is not None or not method.models_abundance):
+    design = Design.of(formula, require_study(study), reference, unit=unit)
+    if factors and (design.random or not method.models_abundance):
         raise InputError(
             'Latent factors need independent samples and a model of abundance: no unit=, and no "presence".'
         )
-    design = Design.of(formula, require_study(study), reference, unit=unit)
     problem = method.problem(
         study,
         design,

@@ -165,6 +165,7 @@ def overdispersion(
     """
     require_study(study).require_counts("Overdispersion")
     design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study)
+    design.refuse_random_terms("Overdispersion")
     if study.shape[1] - len(design.names) < _FEWEST_SAMPLES - 1:
         raise InputError(f"Variation between samples needs at least {len(design.names) + _FEWEST_SAMPLES - 1} of them.")
     problem = Problem.of(study, design, normalization=normalization, center=False, min_prevalence=min_prevalence)

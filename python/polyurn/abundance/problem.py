@@ -100,7 +100,8 @@ class Problem:
     @property
     def units(self) -> Indices | None:
         """Each sample's unit of the innermost kind, which gets a random intercept; none if there is none."""
-        return self.design.innermost and self.design.innermost.codes
+        innermost = self.design.innermost
+        return None if innermost is None else innermost.codes
 
     @property
     def counts(self) -> Sparse:

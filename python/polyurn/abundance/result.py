@@ -265,7 +265,9 @@ class DifferentialAbundance(Result):
         if self.settings.get("factors"):
             lines.append(f"adjusted for {counted(self.factors.width - 1, 'latent factor')}")
         if units := [term for term in self._problem.design.random if term.has_replicates]:
-            counts = " and ".join(f"{counted(term.unit_count, 'unit')} of {term.name!r}" for term in units)
+            counts = " and ".join(
+                dict.fromkeys(f"{counted(term.unit_count, 'unit')} of {term.name!r}" for term in units)
+            )
             lines.append(f"the samples come from {counts}")
         lines += self._fit.notes(self._problem)
         lines.append(f"effects are {self.measure}")

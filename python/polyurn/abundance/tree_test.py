@@ -107,7 +107,6 @@ def tree_test(
         formula: The design, such as "~ batch + group".
         over: The hierarchy; by default the taxonomy if the study has one.
         term: The term of the formula to test; by default the last.
-        unit: The column of subjects, pairs or cages, each of which gets a random intercept.
         method: The model of differential abundance: any but "presence".
         fdr: The false discovery rate among the finest discoveries.
         min_prevalence: The least fraction of samples in which a tested feature or clade occurs.

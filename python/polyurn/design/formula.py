@@ -69,7 +69,9 @@ def _parse(formula: str, text: str, samples: pl.DataFrame) -> list[tuple[Factor,
 
     code, aliases = aliased(text)
     if re.search(r"\([^()'\"]*\|[^()]*\)", code) and not re.search(r"\w\(", code):
-        raise DesignError(f"The formula {formula!r} has a random effect, which formulas cannot hold. Use unit=.")
+        raise DesignError(
+            f"The formula {formula!r} has a random term inside another. Add it at the end, as + (1 | mouse)."
+        )
     try:
         tokens = list(formulaic.parser.algos.tokenize(text))
         _refuse_bare_powers(tokens)

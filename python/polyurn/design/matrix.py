@@ -14,6 +14,7 @@ from polyurn.base.arrays import Floats
 from polyurn.base.errors import DesignError, DesignWarning, counted, listing, not_among, warn
 from polyurn.design.formula import read_terms
 from polyurn.design.options import Formula, Unit
+from polyurn.design.random_formula import split_formula
 from polyurn.design.random_terms import RandomTerm, random_terms
 from polyurn.design.variables import Variable, variable
 
@@ -74,10 +75,13 @@ class Design:
         samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
         if not (reference is None or isinstance(reference, Mapping)):
             raise DesignError(f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.')
+        formula, written = split_formula(formula, samples)
+        if written and unit is not None:
+            raise DesignError("Give the units either as unit= (--unit) or as random terms of the formula, not both.")
         factors = read_terms(formula, samples)
         if not factors:
             raise DesignError('The formula has no terms. Name the column to compare, such as "~ group".')
-        random = random_terms(samples, unit)
+        random = written or random_terms(samples, unit)
         units = [term.name for term in random]
         variables = {
             one: variable(one, samples, reference or {}, units, numeric)
@@ -118,6 +122,10 @@ class Design:
         return max(
             (term for term in self.random if term.has_replicates), key=lambda term: term.unit_count, default=None
         )
+
+    def refuse_random_terms(self, analysis: str) -> None:
+        if any(term.is_written_out for term in self.random):
+            raise DesignError(f"{analysis} takes no random terms, such as (1 | {self.random[0].name}), in its formula.")
 
     def of_samples(self, chosen: np.ndarray) -> "Design":
         """The design of some of the samples, without the coefficients that those cannot estimate."""

@@ -95,10 +95,15 @@ class LinearFit(Fit):
         plain, own_rows, residuals = self.model.contrast(rows), self.model.orthonormal_rows(rows), self.sample_residuals
         if self.unit_residuals and lies_between_units(residuals.matrix, own_rows, self.unit_residuals.clusters):
             residuals = self.unit_residuals
-        unequal = residuals.inflation(own_rows, self.model.least_squares)
-        inflation = self.dependence.design_effect(problem, rows) if self.dependence else None
-        if inflation is None:
-            inflation = DesignEffect(unequal.factor, unequal.df(plain.df), np.ones(len(unequal.factor)))
+        ones = np.ones(len(plain.df))
+        if self.dependence and self.dependence.written_out:
+            plain = self.dependence.written_out.contrast(rows)
+            inflation = DesignEffect(ones, plain.df, ones)
+        elif self.dependence and (design_effect := self.dependence.design_effect(problem, rows)):
+            inflation = design_effect
+        else:
+            unequal = residuals.inflation(own_rows, self.model.least_squares)
+            inflation = DesignEffect(unequal.factor, unequal.df(plain.df), ones)
         least = self._counting_factor(own_rows, plain.covariances)
         inflation = inflation._replace(factor=np.maximum(inflation.factor, least))
         return _Contrast(plain.values, plain.covariances * inflation.factor[:, None, None], inflation)

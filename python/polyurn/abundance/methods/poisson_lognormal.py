@@ -218,7 +218,7 @@ def _inflations(
 def _model_df(problem: Problem, rows: Floats) -> int:
     """The residual degrees of freedom of the samples, or of the comparison between or inside units."""
     matrix, units = problem.matrix, problem.units
-    residual_df = len(matrix) - matrix.shape[1]
+    residual_df = len(matrix) - len(matrix.T)
     if units is None:
         return residual_df
     between = between_df(matrix, units)
