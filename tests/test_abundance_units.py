@@ -117,7 +117,7 @@ def test_extreme_counts_stay_finite():
     ("formula", "options", "message"),
     [
         ("~ unit + group", {}, "already tells apart the 6 units"),
-        ("group", {"method": "presence"}, "has no random intercepts"),
+        ("group", {"method": "negative_binomial"}, "has no random intercepts"),
         ("group", {"prior": "poisson"}, "variance of its own"),
         ("group", {"factors": 1}, "independent samples"),
         ("group", {"unit": "Unit"}, "Did you mean 'unit'"),

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 
-from calibration.designs import DEPENDENT, INDEPENDENT, Random, Trial, series
+from calibration.designs import DEPENDENT, INDEPENDENT, Random, Trial, mice_in_cages, series
 from calibration.rows import PValues
 from calibration.sources import Source
 
@@ -36,7 +36,13 @@ def few_series(source: Source, random: Random) -> Trial:
     return Trial(source.series(3, 18, random).reshape(-1, 54), columns, "~ phase", "phase", during * 1.0, "subject")
 
 
+def written_out(source: Source, random: Random) -> Trial:
+    trial = mice_in_cages(source, random, "diet:I(day)")
+    return replace(trial, formula="~ diet * I(day) + (1 + day | cage) + (1 + day | mouse)", unit=None)
+
+
 _DEPENDENT = DEPENDENT | {
+    "mice in cages, with slopes written out: diet × time": written_out,
     "16 series of 2 to 14: group × time": uneven_series,
     "16 series of 8: group × curve": curves,
     "3 series of 18: a phase": few_series,

@@ -147,6 +147,13 @@ class Design:
         lines = [one.describe() for one in self.variables]
         if any(outer.contains(inner) for outer in self.terms for inner in self.terms):
             lines.append("A term that is part of an interaction holds at the reference or the mean of the other parts.")
+        for units in {term.name: term for term in self.random if term.has_replicates}.values():
+            for factor in (one for one in self.variables if one.levels):
+                if len(set(zip(units.codes, factor.codes, strict=True))) == units.unit_count * len(factor.levels):
+                    lines.append(
+                        f"Each id of {units.name!r} stands under every level of {factor.name}, and is read as one unit "
+                        "that has them all. If those are different units, give each an id of its own."
+                    )
         return lines
 
     def level_contrast(self, factor: str, level: object, versus: object) -> tuple[str, Floats]:

@@ -1,0 +1,141 @@
+"""Terms that differ between units, nested and crossed units, serial correlation, and random terms in formulas."""
+
+import numpy as np
+import polars as pl
+import polyurn as pu
+import pytest
+from builders import by_feature, simulate
+from polars.testing import assert_frame_equal
+from polyurn.design import Design
+from polyurn.stats.sandwich import WorkingModel
+from scipy import stats
+
+METHODS = ["poisson_lognormal", "linear", "presence"]
+
+
+def rejections(study, formula, method, term=None, **options):
+    fit = pu.differential_abundance(study, formula, method=method, ess=200, **options)
+    return (fit.of_term(term)["p_value"] < 0.05).mean(), fit
+
+
+def drifting(method, features=200):
+    """Twelve subjects, each with a trend of its own."""
+    (subject, day), random = np.indices((12, 6)).reshape(2, -1), np.random.default_rng(0)
+    effects = random.normal(0, 0.6, (features, 12))[:, subject] * (day - 2.5)
+    columns = {"subject": [f"p{one}" for one in subject], "day": day, "group": np.array(["a", "b"])[subject % 2]}
+    return simulate(effects, mean=0 if method == "presence" else 4, **columns)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_subjects_own_trends_are_not_taken_for_a_difference_between_groups(method):
+    study, formula = drifting(method), "~ group * I(day)"
+    as_units, fit = rejections(study, formula, method, unit="subject")
+    with_slopes, _ = rejections(study, f"{formula} + (1 + day | subject)", method)
+    intercept_alone, _ = rejections(study, f"{formula} + (1 | subject)", method)
+    assert max(as_units, with_slopes) < 0.09
+    assert intercept_alone > 0.13
+    assert "group:I(day) is judged against how the 12 units of 'subject' differ" in fit.summary()
+
+
+@pytest.mark.parametrize("method", ["poisson_lognormal", "linear"])
+@pytest.mark.parametrize("outer", ["cage", "plate"])
+def test_outer_and_crossed_units_count(method, outer):
+    (cage, mouse, visit), random = np.indices((8, 3, 2)).reshape(3, -1), np.random.default_rng(1)
+    mouse += 3 * cage
+    # A mouse's two samples lie on different plates, each of which holds one diet.
+    codes = cage if outer == "cage" else cage // 4 * 4 + (mouse + visit) % 4
+    effects = random.normal(0, 0.7, (300, 8))[:, codes] + random.normal(0, 0.4, (300, 24))[:, mouse]
+    study = simulate(
+        effects, diet=np.array(["a", "b"])[cage // 4], mouse=mouse.astype(str), **{outer: codes.astype(str)}
+    )
+    assert rejections(study, "diet", method, unit="mouse")[0] > 0.13
+    assert 0.015 < rejections(study, "diet", method, unit=[outer, "mouse"])[0] < 0.085
+    assert 0.015 < rejections(study, f"~ diet + (1 | {outer}) + (1 | mouse)", method)[0] < 0.085
+
+
+def test_few_series_are_answered_with_their_serial_correlation_whatever_their_order_in_the_table():
+    random, (subject, day) = np.random.default_rng(2), np.indices((3, 30)).reshape(2, -1)
+    effects = random.normal(0, 0.6, (400, 3, 30))
+    for step in range(1, 30):
+        effects[..., step] += 0.7 * effects[..., step - 1]
+    study = simulate(effects.reshape(400, -1), sigma=0.1, mean=5, subject=subject.astype(str), day=day, late=day >= 15)
+    rate, fit = rejections(study, "late", "linear", unit="subject")
+    assert 0.02 < rate < 0.085 < 0.25 < rejections(study, "~ late + (1 | subject)", "linear")[0]
+    assert "for these 3 units of 'subject' only, with serial correlation in the order of 'day'" in fit.summary()
+    reordered = pu.Study(study.counts.select("feature", *random.permutation(study.sample_ids)), study.samples)
+    again = pu.differential_abundance(reordered, "late", method="linear", unit="subject")
+    np.testing.assert_allclose(by_feature(again.table)["p_value"], by_feature(fit.table)["p_value"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("variance_ratio", [0, 2.5])
+def test_in_a_balanced_design_the_sandwich_is_the_t_test_of_the_subjects_slopes(variance_ratio):
+    (subject, day), responses = np.indices((9, 5)).reshape(2, -1), np.random.default_rng(3).normal(size=(4, 45))
+    working = WorkingModel(np.column_stack([np.ones(45), day]), subject, variance_ratio)
+    weights = working.weights(np.array([[0.0, 1]]))
+    sandwich = working.sandwich(working.residuals(responses), weights, subject)
+    slopes = np.polyfit(np.arange(5), responses.reshape(-1, 5).T, 1)[0].reshape(4, 9)
+    statistics = (responses @ weights)[:, 0] / np.sqrt(sandwich.covariances[:, 0, 0])
+    np.testing.assert_allclose(statistics, stats.ttest_1samp(slopes, 0, axis=1).statistic)
+    assert sandwich.df == pytest.approx(8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "options", [{"formula": "~ group * I(day)", "unit": "subject"}, {"formula": "~ group + (day | subject)"}]
+)
+def test_a_saved_fit_answers_a_contrast_as_the_table_does(method, options, tmp_path):
+    fit = pu.differential_abundance(drifting(method, 30), method=method, **options)
+    again = pu.load(fit.save(tmp_path / "fit.polyurn")).contrast({fit.terms[-1]: 1})
+    assert_frame_equal(
+        *(by_feature(table, fit.terms[-1]).select("p_value", "std_error") for table in (again, fit.table))
+    )
+
+
+SAMPLES = pl.DataFrame(
+    {
+        "sample": list(map(str, range(24))),
+        "cage": np.repeat(list("abcd"), 6),
+        "mouse id": np.tile(np.repeat([1, 2], 3), 4),
+        "day": np.tile([0, 7, 14], 8),
+        "diet": np.repeat(["x", "y"], 12),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("random", "expected"),
+    [
+        ("(1|cage)", [("cage", 4, ())]),
+        ("(1 | cage/`mouse id`)", [("cage", 4, ()), ("cage:mouse id", 8, ())]),
+        ("(day | cage:mouse id)", [("cage:mouse id", 8, ("day",))]),
+        ("(1 + day || cage)", [("cage", 4, ()), ("cage", 4, ("day",))]),
+        ("(1 | cage) + (0 + log(day + 1) | cage)", [("cage", 4, ()), ("cage", 4, ("log(day + 1)",))]),
+    ],
+)
+def test_random_terms_are_read_as_lme4_reads_them(random, expected):
+    for formula in (f"~ diet + {random}", f"~ {random} + diet"):
+        design = Design.of(formula, SAMPLES)
+        assert design.names == ("Intercept", "diet[y vs x]")
+        assert [(term.name, term.unit_count, term.slopes) for term in design.random] == expected
+
+
+@pytest.mark.parametrize(
+    ("formula", "unit", "message"),
+    [
+        ("~ diet + (1 | cage)", "cage", "either as unit"),
+        ("~ diet + (1 | Cage)", None, "Did you mean 'cage'"),
+        ("~ diet + (diet | cage)", None, "never varies inside a unit"),
+        ("~ diet + (C(day) | cage:`mouse id`)", None, "none of the 24 samples"),
+        ("~ diet + (0 | cage)", None, "lets nothing vary"),
+        ("~ (1 | cage)", None, "no terms"),
+        ("diet", 3, "unit must be a column"),
+    ],
+)
+def test_random_terms_that_cannot_be_fitted_are_refused(formula, unit, message):
+    with pytest.raises(pu.DesignError, match=message):
+        Design.of(formula, SAMPLES, unit=unit)
+
+
+def test_ids_that_repeat_under_every_level_are_said_to_be_one_unit():
+    assert "is read as one unit" in Design.of("diet", SAMPLES, unit="mouse id").describe()[-1]
+    assert len(Design.of("diet", SAMPLES, unit="cage").describe()) == 1
