@@ -121,6 +121,11 @@ class DifferentialAbundance(Result):
         return {term: sentence for term, sentence in notes.items() if sentence}
 
     @property
+    def dependence_notes(self) -> list[str]:
+        """With `unit=`, what each term was judged against, where that is more than one random intercept."""
+        return self._fit.notes(self._problem)
+
+    @property
     def sample_sizes(self) -> Floats:
         """Each sample's size factor, with any centring, at geometric mean 1."""
         problem = self._problem
@@ -264,12 +269,9 @@ class DifferentialAbundance(Result):
         lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
         if self.settings.get("factors"):
             lines.append(f"adjusted for {counted(self.factors.width - 1, 'latent factor')}")
-        if units := [term for term in self._problem.design.random if term.has_replicates]:
-            counts = " and ".join(
-                dict.fromkeys(f"{counted(term.unit_count, 'unit')} of {term.name!r}" for term in units)
-            )
-            lines.append(f"the samples come from {counts}")
-        lines += self._fit.notes(self._problem)
+        if units := self._problem.design.units_in_words:
+            lines.append(f"the samples come from {units}")
+        lines += self.dependence_notes
         lines.append(f"effects are {self.measure}")
         notes = self.shift_notes
         discovered = _discovered(self.table)

@@ -123,6 +123,12 @@ class Design:
             (term for term in self.random if term.has_replicates), key=lambda term: term.unit_count, default=None
         )
 
+    @property
+    def units_in_words(self) -> str:
+        """Such as "8 units of 'cage' and 24 units of 'mouse'"; nothing if the samples are independent."""
+        units = {term.name: term.unit_count for term in self.random if term.has_replicates}
+        return " and ".join(f"{counted(count, 'unit')} of {name!r}" for name, count in units.items())
+
     def refuse_random_terms(self, analysis: str) -> None:
         if any(term.is_written_out for term in self.random):
             raise DesignError(f"{analysis} takes no random terms, such as (1 | {self.random[0].name}), in its formula.")

@@ -8,6 +8,7 @@ from typing import Any
 from polyurn import _core
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.errors import counted
+from polyurn.design import Design
 from polyurn.reporting.steps import Outcome
 from polyurn.stats.multiplicity import DISCOVERY
 
@@ -69,10 +70,8 @@ def _preparation(outcome: Outcome) -> Iterator[str]:
         f"The analysis covered {counted(features, 'feature')} in {counted(samples, 'sample')}, with the design "
         f"{outcome.formula}" + (f" (reference: {_joined(references)})." if references else ".")
     )
-    if options.unit is None:
-        yield "Samples were taken as independent."
-    else:
-        yield f"The samples came from {counted(outcome.units, 'unit')} ({options.unit})."
+    units = outcome.design.units_in_words
+    yield f"The samples came from {units}." if units else "Samples were taken as independent."
 
 
 def _communities(outcome: Outcome) -> Iterator[str]:
@@ -105,12 +104,12 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
     if fit is None:
         return
     used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(set(fit.table["term"]))
-    intercepts = f", and a random intercept for each {used['unit']}" if outcome.units < outcome.study.shape[1] else ""
     yield (
         f"Differential abundance was tested in {counted(tested, 'feature')}, each present in at least "
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "
-        f"{fit.method.description}{intercepts}."
+        f"{fit.method.description}."
     )
+    yield from _dependence(fit, outcome.design)
     # A report from format 1 has no column `effect`. It took zeros as they were, and its effects are the coefficients.
     allows_for_limits = "effect" in fit.table.columns
     if allows_for_limits and not outcome.study.is_counts:
@@ -129,6 +128,14 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
         "P-values were adjusted within each term by the Benjamini-Hochberg method, and features with "
         f"q ≤ {DISCOVERY} were taken as differing."
     )
+
+
+def _dependence(fit: DifferentialAbundance, design: Design) -> Iterator[str]:
+    if any(term.is_written_out for term in design.random):
+        yield "The tests allow for the formula's random terms, with Satterthwaite's degrees of freedom."
+    elif design.innermost:
+        yield f"The tests allow for a random intercept for each {design.innermost.name}."
+    yield from (f"The term {note}." for note in fit.dependence_notes)
 
 
 def _rarefied(settings: dict[str, Any]) -> str:

@@ -163,7 +163,7 @@ def _why_not(outcome: Outcome, *steps: str) -> list[Text]:
 
 
 def _input(outcome: Outcome) -> Iterator[Block]:
-    read, unit = outcome.result("summarize", Summary), outcome.options.unit
+    read, units = outcome.result("summarize", Summary), outcome.design.units_in_words
     assert read is not None
     yield Text(read.headline(), "lines")
     if read.unmatched.height:
@@ -172,12 +172,10 @@ def _input(outcome: Outcome) -> Iterator[Block]:
         yield Table("left_out", outcome.left_out, "Samples that were left out of the analysis.")
     yield Text("The design", "heading")
     yield Text("\n".join([outcome.subject, *outcome.design.describe()]), "lines")
-    if unit is None:
+    if not units:
         yield Text("The samples are taken as independent. If some share a subject, pair or cage, name it as the unit.")
     else:
-        yield Text(
-            f"The samples come from {counted(outcome.units, 'unit')} of {unit!r}, and every test allows for that."
-        )
+        yield Text(f"The samples come from {units}, and every test allows for that.")
 
 
 def _contaminants(outcome: Outcome) -> Iterator[Block]:

@@ -77,11 +77,6 @@ class Outcome:
         return found if isinstance(found, kind) else None
 
     @property
-    def units(self) -> int:
-        """How many subjects, pairs or cages there are. Without `unit`, each sample is one."""
-        return self.design.random[0].unit_count if self.design.random else self.study.shape[1]
-
-    @property
     def formula(self) -> str:
         return "~ " + " + ".join(term.name for term in self.design.terms)
 
@@ -179,6 +174,13 @@ def _adjusted(outcome: Outcome) -> tuple[Outcome, Formula]:
     return replace(outcome, design=Design.of(formula, study, options.reference, unit=options.unit)), formula
 
 
+def _unit_columns(design: Design) -> str | list[str] | None:
+    """For a test that takes no formula. Of (1 | cage/mouse), the cages are enough."""
+    names = list(dict.fromkeys(term.name for term in design.random))
+    columns = [name for name in names if not any(name.startswith(f"{outer}:") for outer in names)]
+    return columns[0] if len(columns) == 1 else columns or None
+
+
 def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
     study, options, columns = outcome.study, outcome.options, outcome.columns
     tests = {"unit": options.unit, "permutations": options.permutations, **run}
@@ -210,7 +212,7 @@ def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
             outcome.results["permanova_unadjusted"] = outcome.results.pop("permanova")
         attempt(permanova, distances, formula, **tests)
         if factor is not None:
-            attempt(dispersion_test, distances, factor, **tests)
+            attempt(dispersion_test, distances, factor, **tests | {"unit": _unit_columns(outcome.design)})
 
     model = {"reference": options.reference, "unit": options.unit, "method": options.method}
     scale = {"normalization": options.normalization, "center": options.center}
