@@ -139,3 +139,26 @@ def test_random_terms_that_cannot_be_fitted_are_refused(formula, unit, message):
 def test_ids_that_repeat_under_every_level_are_said_to_be_one_unit():
     assert "is read as one unit" in Design.of("diet", SAMPLES, unit="mouse id").describe()[-1]
     assert len(Design.of("diet", SAMPLES, unit="cage").describe()) == 1
+
+
+@pytest.mark.parametrize("method", [*METHODS, "negative_binomial"])
+@pytest.mark.parametrize(
+    ("empty", "inestimable"),
+    [(("b", "z"), ["group[b vs a]:visit[z vs x]"]), (("a", "z"), ["visit[z vs x]", "group[b vs a]:visit[z vs x]"])],
+)
+def test_an_empty_cell_costs_only_the_coefficients_that_need_it(method, empty, inestimable):
+    group, visit = np.array([(one, two) for one in "ab" for two in "xyz" for _ in range(6) if (one, two) != empty]).T
+    effects = np.outer(np.arange(60) < 6, 2.0 * (visit == "y") * (group == "b"))
+    study = simulate(effects, mean=1.5, group=group, visit=visit, cell=np.char.add(group, visit))
+    fit, by_cell = (pu.differential_abundance(study, one, method=method) for one in ("~ group * visit", "cell"))
+    nulls = fit.table.filter(pl.col("note").str.starts_with("cannot be estimated"))
+    assert (nulls["term"].unique(maintain_order=True).to_list(), nulls["p_value"].count()) == (inestimable, 0)
+    assert inestimable[-1] in fit.summary()
+    same = by_cell.contrast({"cell[by vs ax]": 1, "cell[bx vs ax]": -1, "cell[ay vs ax]": -1}).drop_nulls("p_value")
+    own, same = by_feature(fit.of_term("group[b vs a]:visit[y vs x]")), by_feature(same)
+    assert ((own["coefficient"] - same["coefficient"]) / same["std_error"]).abs().median() < 0.05
+    assert len(fit.figures()) == 3
+    with pytest.raises(pu.DesignError, match="cannot be estimated"):
+        fit.contrast({inestimable[0]: 1})
+    with pytest.raises(pu.DesignError, match=r"cell.*is a function of 'visit'"):
+        pu.differential_abundance(study, "~ visit + cell", method=method)

@@ -225,7 +225,9 @@ def dependence_notes(problem: Problem) -> Iterator[str]:
     if problem.units is None or design.innermost is None:
         return
     for term in design.terms:
-        strata = Strata.of(design, problem.matrix, problem.basis[term.columns])
+        if not (columns := [column for column in term.columns if column not in design.aliased]):
+            continue
+        strata = Strata.of(design, problem.matrix, problem.basis[columns])
         if strata.clusters:
             units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
             yield f"{term.name} is judged against how {units} differ"

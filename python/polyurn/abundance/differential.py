@@ -62,7 +62,7 @@ def differential_abundance(
     method = _with_options(as_method(method), sampling)
     if factors != "auto":
         check_number('factors, unless it is "auto",', factors, 0, MOST_FACTORS, whole=True)
-    design = Design.of(formula, require_study(study), reference, unit=unit)
+    design = Design.of(formula, require_study(study), reference, unit=unit, empty_cells=True)
     if factors and (design.random or not method.models_abundance):
         raise InputError(
             'Latent factors need independent samples and a model of abundance: no unit=, and no "presence".'

@@ -19,24 +19,30 @@ def prior_basis(design: Design, effect_sd: float) -> Floats:
     number, have the standard deviation `effect_sd`. Each term is made orthogonal to the terms within it,
     so the baseline is the mean over all groups.
     """
+    return np.delete(_square_basis(design, effect_sd), design.aliased, axis=1)
+
+
+def _square_basis(design: Design, effect_sd: float) -> Floats:
+    """An aliased coefficient is held at zero, and its coordinate does nothing."""
     basis = np.zeros((len(design.names),) * 2)
     basis[0, 0] = BASELINE_SD
     for term in design.terms:
         inner = [0, *(column for other in design.terms if term.contains(other) for column in other.columns)]
-        rows = design.matrix[:, [*inner, *term.columns]]
+        inner, own = ([column for column in some if column not in design.aliased] for some in (inner, term.columns))
+        rows = design.matrix[:, [*inner, *own]]
         if all(one.levels for one in term.variables):
             rows = np.unique(rows, axis=0)
         triangle = np.linalg.qr(rows / np.sqrt(len(rows)), mode="r")
         whitening = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])[:, len(inner) :]
-        basis[np.ix_([*inner, *term.columns], term.columns)] = (
-            whitening * effect_sd / np.sqrt(2 * len(term.columns) + 2)
-        )
+        basis[np.ix_([*inner, *own], own)] = whitening * effect_sd / np.sqrt(2 * len(own) + 2)
     return basis
 
 
-def centring_probes(design: Design, basis: Floats) -> Floats:
+def centring_probes(design: Design, effect_sd: float) -> Floats:
     """The contrasts, in the basis's coordinates, whose commonest value is taken as no change."""
-    return np.vstack([_probes_of(term, basis) for term in design.terms])
+    basis = _square_basis(design, effect_sd)
+    probes = np.delete(np.vstack([_probes_of(term, basis) for term in design.terms]), design.aliased, axis=1)
+    return np.asarray(probes[probes.any(axis=1)])
 
 
 def _probes_of(term: Term, basis: Floats) -> Floats:

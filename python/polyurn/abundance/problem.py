@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from polyurn.abundance.effect_prior import EFFECT_SD, centring_probes, prior_basis
 from polyurn.base.arrays import Floats, Indices, SparseParts, sparse_parts
-from polyurn.base.errors import InputError
+from polyurn.base.errors import DesignError, InputError
 from polyurn.data.study import Study
-from polyurn.design import Design
+from polyurn.design import Design, Term
 from polyurn.prepare.detection import as_counts, detection_limits, in_reads
 from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.prepare.prevalence import untested_in
@@ -81,7 +81,7 @@ class Problem:
         centred_too: bool = False,
     ) -> Self:
         check_scale(study, normalization, center)
-        limits = detection_limits(study, design.matrix)
+        limits = detection_limits(study, design.full_rank_matrix)
         return cls(
             study,
             design,
@@ -148,9 +148,12 @@ class Problem:
 
         The powers or splines of one number are such: each can change only as far as the others leave it free to.
         """
-        matrix = self.design.matrix
+        matrix = self.design.full_rank_matrix
         weights = np.linalg.pinv(matrix / np.linalg.norm(matrix, axis=0)) / np.linalg.norm(matrix, axis=0)[:, None]
         whole, free = np.ptp(matrix, axis=0), 2 * np.ptp(weights, axis=1) / (weights**2).sum(axis=1)
+        # An aliased column has no range of its own.
+        places = np.array(self.design.aliased, dtype=np.intp) - np.arange(len(self.design.aliased))
+        whole, free = np.insert(whole, places, 1), np.insert(free, places, 1)
         is_tied = self.is_slope & (free < whole)
         return np.where(is_tied, free, whole), is_tied
 
@@ -185,7 +188,7 @@ class Problem:
         if not self.has_centring:
             return None
         features = self.tested[: len(self.tested) - self.sums].sum() or self.tested.sum()
-        return Centring(centring_probes(self.design, self.basis), int(features))
+        return Centring(centring_probes(self.design, self.effect_sd), int(features))
 
     def regression(self) -> Regression:
         return Regression(sparse_parts(self.counts), self.matrix, self.offsets, self.centring)
@@ -199,11 +202,13 @@ class Hypotheses:
         basis: The problem's.
         contrasts: The weights of the design's coefficients in each contrast that is to be estimated and tested.
         joint: The design's columns in each term that is to be tested as a whole.
+        inestimable: The contrasts that were asked for, but need a combination of levels that no sample has.
     """
 
     basis: Floats
     contrasts: Mapping[str, Floats]
-    joint: Mapping[str, range] = field(default_factory=dict)
+    joint: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inestimable: Sequence[str] = ()
 
     @classmethod
     def of_design(cls, problem: Problem, contrasts: Sequence[tuple[str, object, object]] = ()) -> Self:
@@ -213,7 +218,11 @@ class Hypotheses:
         design = problem.design
         weights = dict(zip(design.names[1:], np.eye(len(design.names))[1:], strict=True))
         weights |= [design.level_contrast(*contrast) for contrast in contrasts]
-        return cls(problem.basis, weights, {term.name: term.columns for term in design.terms if len(term.columns) > 1})
+        estimable = {name: own for name, own in weights.items() if design.can_estimate(own)}
+        if not estimable:
+            raise DesignError("So many combinations of levels have no sample that no coefficient can be estimated.")
+        joint = {term.name: columns for term in design.terms if len(columns := _testable(design, term, estimable)) > 1}
+        return cls(problem.basis, estimable, joint, [name for name in weights if name not in estimable])
 
     @functools.cached_property
     def weights(self) -> Floats:
@@ -227,9 +236,16 @@ class Hypotheses:
 
     @property
     def joint_rows(self) -> list[Floats]:
-        return [self.basis[columns] for columns in self.joint.values()]
+        return [self.basis[list(columns)] for columns in self.joint.values()]
 
     @property
     def matrices(self) -> list[Floats]:
         """The L of each hypothesis L β = 0 about the coordinates β: the contrasts, and then the joint ones."""
         return [*self.contrast_rows[:, None], *self.joint_rows]
+
+
+def _testable(design: Design, term: Term, estimable: Container[str]) -> list[int]:
+    """An interaction is tested by all that it adds to the other terms, and a term inside one by what is estimable."""
+    if any(outer.contains(term) for outer in design.terms):
+        return [column for column in term.columns if design.names[column] in estimable]
+    return [column for column in term.columns if column not in design.aliased]

@@ -15,11 +15,11 @@ from polyurn.abundance.draws import Draws
 from polyurn.abundance.estimates import Estimates
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
-from polyurn.abundance.tables import effects_table, overall_table
+from polyurn.abundance.tables import INESTIMABLE, effects_table, overall_table
 from polyurn.abundance.typical import shift_sentence
 from polyurn.abundance.unequal_variance import outlier_notes
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import InputError, check_choice, check_number, counted, listing, not_among
+from polyurn.base.errors import DesignError, InputError, check_choice, check_number, counted, listing, not_among
 from polyurn.base.running import Progress, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.ids import positions, rows_for, take_rows, wide_frame
@@ -93,7 +93,7 @@ class DifferentialAbundance(Result):
 
     @property
     def terms(self) -> list[str]:
-        """The terms of `table`, in the formula's order."""
+        """The terms of `table` that could be estimated, in the formula's order."""
         return list(self._contrasts)
 
     @property
@@ -156,6 +156,8 @@ class DifferentialAbundance(Result):
             if isinstance(factor, Mapping)
             else design.level_contrast(factor, level, versus)
         )
+        if not design.can_estimate(weights):
+            raise DesignError(f"{name} {INESTIMABLE}.")
         hypotheses = Hypotheses(self._problem.basis, {name: weights})
         with running(threads=threads, progress=progress) as run:
             estimates = self._fit.test(self._problem, hypotheses, run)
@@ -256,7 +258,8 @@ class DifferentialAbundance(Result):
         from polyurn.plot.style import panels
 
         design = self._problem.design
-        last = np.isin(self.table["term"].to_numpy(), [design.names[column] for column in design.terms[-1].columns])
+        names = [design.names[column] for column in design.terms[-1].columns]
+        last = np.isin(self.table["term"].to_numpy(), [name for name in names if name in self.terms] or self.terms[-1:])
         ranked = self.table["feature"].to_numpy()[last & (self.table["p_value"].to_numpy() > 0)]
         features = list(dict.fromkeys(ranked))[:_TOP_FEATURES]
         figure, axes = panels(len(features), size=(3.8, 3.4))
@@ -284,6 +287,8 @@ class DifferentialAbundance(Result):
                 lines.append(f"  {notes[term]}")
         if len(self.terms) > _MOST_TERMS_SHOWN:
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
+        if inestimable := [name for name in self._problem.design.names[1:] if name not in self._contrasts]:
+            lines.append(f"{listing(inestimable)} {INESTIMABLE}")
         for term in sorted(set(self.overall["term"].to_list())):
             lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
         return "\n".join(lines).rstrip()

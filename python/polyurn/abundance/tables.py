@@ -15,6 +15,7 @@ from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_columns
 from polyurn.stats.multiplicity import q_values
 
+INESTIMABLE = "cannot be estimated: too few samples have a combination of levels that it needs"
 _AT_ITS_LIMIT = "the reads can show no larger change, and the true one may be larger"
 
 
@@ -40,6 +41,11 @@ def effects_table(problem: Problem, hypotheses: Hypotheses, estimates: Estimates
     if estimates.notes is not None:
         notes = _joined(notes, estimates.notes)
     table = ranked(problem, list(hypotheses.contrasts), columns, main.ln_p_value, notes)
+    if hypotheses.inestimable:
+        nothing = np.full((int(problem.tested.sum()), len(hypotheses.inestimable)), np.nan)
+        table = table.vstack(
+            ranked(problem, hypotheses.inestimable, dict.fromkeys(columns, unknown), nothing, INESTIMABLE)
+        )
     return table.insert_column(table.width - 1, pl.Series("effect", [effect]).new_from_index(0, table.height))
 
 

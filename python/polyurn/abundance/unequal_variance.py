@@ -188,7 +188,7 @@ def lies_between_units(matrix: Floats, rows: Floats, units: Indices) -> bool:
 
 def outlier_notes(design: Design, sample_ids: Sequence[str]) -> Iterator[str]:
     """A sentence for each slope that one sample decides."""
-    if len(sample_ids) < _FEWEST_FOR_OUTLIERS:
+    if len(sample_ids) < _FEWEST_FOR_OUTLIERS or design.aliased:
         return
     for term in design.terms:
         if len(term.columns) == 1 and not term.variables[-1].levels:

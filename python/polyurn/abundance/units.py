@@ -26,7 +26,7 @@ def between_df(matrix: Floats, units: Indices) -> int:
 
 def check_random_terms(design: Design) -> None:
     for term in design.random:
-        if term.has_replicates and between_df(design.matrix, term.codes) < 1:
+        if term.has_replicates and between_df(design.full_rank_matrix, term.codes) < 1:
             raise DesignError(
                 f"The formula already tells apart the {counted(term.unit_count, 'unit')} of {term.name!r}, so nothing "
                 f"is left to show how units vary. Leave {term.name!r} out of the formula; a comparison between units "

@@ -71,6 +71,7 @@ class Design:
         reference: Mapping[str, object] | None = None,
         *,
         unit: Unit = None,
+        empty_cells: bool = False,
     ) -> Self:
         samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
         if not (reference is None or isinstance(reference, Mapping)):
@@ -105,7 +106,7 @@ class Design:
             blocks.append(functools.reduce(_products, codings))
             names += map(":".join, itertools.product(*labels))
         design = cls(np.hstack(blocks), tuple(names), tuple(terms), random)
-        design._check_rank()
+        design._check_rank(empty_cells)
         return design
 
     @classmethod
@@ -189,14 +190,44 @@ class Design:
         ]
         return " ".join(parts).removeprefix("+ "), row
 
-    def _check_rank(self) -> None:
+    @functools.cached_property
+    def aliased(self) -> list[int]:
+        """The columns that those before them determine. There are none unless `empty_cells` were allowed."""
+        kept = list(range(len(self.names)))
+        while len(dependent := np.flatnonzero(np.abs(np.diag(_triangle(self.matrix[:, kept]))) < 1e-6)):
+            del kept[dependent[0]]
+        return sorted(set(range(len(self.names))) - set(kept))
+
+    @property
+    def full_rank_matrix(self) -> Floats:
+        return np.delete(self.matrix, self.aliased, axis=1)
+
+    def can_estimate(self, weights: Floats) -> bool:
+        """Whether the samples determine this sum of coefficients, as they do any that needs no empty cell."""
+        if not self.aliased:
+            return True
         lengths = np.linalg.norm(self.matrix, axis=0)
-        triangle = np.asarray(np.linalg.qr(self.matrix / np.where(lengths > 0, lengths, 1), mode="r"))
-        dependent = np.flatnonzero(np.abs(np.diag(triangle)) < 1e-6)
-        if not len(dependent):
+        lengths[lengths == 0] = 1
+        unknown = np.linalg.svd(_triangle(self.matrix))[2][-len(self.aliased) :]
+        return bool(np.linalg.norm(unknown @ (weights / lengths)) < 1e-6 * np.linalg.norm(weights / lengths))
+
+    def _check_rank(self, empty_cells: bool) -> None:
+        """With `empty_cells`, an interaction of factors may lack some combinations of levels."""
+        excused = [
+            column
+            for term in self.terms
+            if empty_cells
+            and len(term.variables) > 1
+            and any(term.relative)
+            and any(one.levels for one in term.variables)
+            for column in term.columns
+        ]
+        column = next((column for column in self.aliased if column not in excused), None)
+        if column is None:
             return
-        column = int(dependent[0])
-        weights = np.linalg.solve(triangle[:column, :column], triangle[:column, column])
+        earlier = [place for place in range(column) if place not in self.aliased]
+        triangle, weights = _triangle(self.matrix[:, [*earlier, column]]), np.zeros(column)
+        weights[earlier] = np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1])
         owner = next(term for term in self.terms if column in term.columns)
         involved = np.flatnonzero(np.abs(weights) > 1e-6)
         others = [term.name for term in self.terms if term is not owner and np.isin(involved, term.columns).any()]
@@ -210,6 +241,12 @@ class Design:
             f"{self.names[column]!r} is a function of {listing(others or [owner.name])}, so their effects cannot be "
             "told apart. Leave one of these terms out of the formula."
         )
+
+
+def _triangle(matrix: Floats) -> Floats:
+    """R of the QR decomposition, with the columns scaled to length 1."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    return np.asarray(np.linalg.qr(matrix / np.where(lengths > 0, lengths, 1), mode="r"))
 
 
 def _check_variation(one: Variable) -> None:
