@@ -9,14 +9,13 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.abundance.dependence import Dependence, DesignEffect, needs_design_effects
+from polyurn.abundance.dependence import Dependence, needs_design_effects
 from polyurn.abundance.effects import visible_fractions
 from polyurn.abundance.estimates import Answers, Estimates, Shift
 from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import HYPERPARAMETER_COLUMNS, Fit, Method
+from polyurn.abundance.methods.sampled_tests import Widening, widened
 from polyurn.abundance.problem import Hypotheses, Problem, Regression
-from polyurn.abundance.unequal_variance import Residuals, lies_between_units
-from polyurn.abundance.units import between_df
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import ConvergenceWarning, InputError, counted, warn
 from polyurn.base.options import Bounds, Option, check_option
@@ -24,7 +23,6 @@ from polyurn.base.running import Run
 from polyurn.design import Design
 from polyurn.stats.convergence import GREATEST_R_HAT
 from polyurn.stats.mixed_model import MixedModel
-from polyurn.stats.tails import ln_corrected_f_tails, t_quantiles
 
 Prior: TypeAlias = Annotated[
     Literal["trend", "poisson", "common", "flat", "gamma", "inverse_gamma", "lognormal"],
@@ -169,19 +167,21 @@ def _sample(
 def _estimates(
     fit: SampledFit, problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
 ) -> Estimates:
-    inflations = _inflations(fit, problem, hypotheses, posterior)
+    # The other priors are the paper's models of the variance, and stay as it has them.
+    is_default = fit.method.prior == "trend"
+    widenings = Widening.of_each(problem, hypotheses, posterior, fit.dependence, for_unequal_variances=is_default)
 
     def answers(centred: bool) -> Answers:
         own = posterior["centred"] if centred else posterior["uncentred"]
         visible = visible_fractions(
             problem, hypotheses.contrast_rows, own["mean"], posterior["coefficients"], posterior["variance"]
         )
-        return _widened(Answers(**own, visible=visible), problem, hypotheses, inflations)
+        return widened(Answers(**own, visible=visible), widenings, fit.shift if centred else Shift.none(problem))
 
     ess, r_hat = posterior["ess"], posterior["r_hat"]
     ratios = np.full(ess.shape, np.nan)
-    for place in inflations.keys() & range(len(hypotheses.contrasts)):
-        ratios[:, place] = inflations[place].factor
+    for place in widenings.keys() & range(len(hypotheses.contrasts)):
+        ratios[:, place] = widenings[place].inflation.factor
     columns = {
         "overdispersion": overdispersion_of(posterior["variance"]),
         "variance_ratio": ratios,
@@ -191,64 +191,6 @@ def _estimates(
     if problem.units is not None:
         columns["unit_correlation"] = posterior["unit_share"]
     return Estimates.of(problem, answers, columns, mixing_notes(ess, r_hat, fit.method.ess))
-
-
-def _inflations(
-    fit: SampledFit, problem: Problem, hypotheses: Hypotheses, posterior: "_core.PoissonLognormalFit"
-) -> dict[int, DesignEffect]:
-    """The allowances for unequal variances and for the design, by the place of each hypothesis that gets one."""
-    units, matrix, inflations = problem.units, problem.matrix, {}
-    residuals = Residuals.of_core(matrix, posterior["clusters"], posterior["residuals"], of_units=units is not None)
-    for place, rows in enumerate(hypotheses.matrices):
-        inflation = fit.dependence.design_effect(problem, rows) if fit.dependence else None
-        # The other priors are the paper's models of the variance, and stay as it has them. The residuals of whole
-        # units say nothing about a term inside them.
-        if (
-            inflation is None
-            and fit.method.prior == "trend"
-            and (units is None or lies_between_units(matrix, rows, units))
-        ):
-            unequal = residuals.inflation(rows, posterior["coefficients"])
-            inflation = DesignEffect(unequal.factor, unequal.df(_model_df(problem, rows)), np.ones(len(unequal.factor)))
-        if inflation is not None:
-            inflations[place] = inflation
-    return inflations
-
-
-def _model_df(problem: Problem, rows: Floats) -> int:
-    """The residual degrees of freedom of the samples, or of the comparison between or inside units."""
-    matrix, units = problem.matrix, problem.units
-    residual_df = len(matrix) - len(matrix.T)
-    if units is None:
-        return residual_df
-    between = between_df(matrix, units)
-    return between if lies_between_units(matrix, rows, units) else max(residual_df - between, 1)
-
-
-def _widened(
-    answers: Answers, problem: Problem, hypotheses: Hypotheses, inflations: dict[int, DesignEffect]
-) -> Answers:
-    """The answers with each test's variance inflated. A p-value is read as that of an F statistic, which is divided."""
-    from scipy.special import betaincinv
-
-    mean, sd, lower, upper = answers.mean, answers.sd.copy(), answers.lower.copy(), answers.upper.copy()
-    ln_p_values, matrices = np.hstack([answers.ln_p_value, answers.ln_joint_p_value]), hypotheses.matrices
-    for place, inflation in inflations.items():
-        rank, model_df = len(matrices[place]), _model_df(problem, matrices[place])
-        changed = (np.abs(inflation.factor - 1) > 1e-4) | (inflation.df < 0.999 * model_df)
-        cells, (factors, df, sphericity) = (changed, place), (values[changed] for values in inflation)
-        df = np.minimum(df, model_df)
-        # 1 − R² has a beta distribution.
-        unexplained = betaincinv(model_df / 2, rank / 2, np.exp(np.maximum(ln_p_values[cells], -700)))
-        statistics = model_df * (1 / np.maximum(unexplained, 1e-300) - 1)
-        ln_p_values[cells] = ln_corrected_f_tails(statistics / factors, rank, df, sphericity)
-        if place < len(hypotheses.contrasts):
-            sd[cells] *= np.sqrt(factors)
-            stretch = np.sqrt(factors) * t_quantiles(df) / t_quantiles(model_df)
-            for ends in (lower, upper):
-                ends[cells] = mean[cells] + stretch * (ends[cells] - mean[cells])
-    ln_p_value, ln_joint_p_value = np.hsplit(ln_p_values, [len(hypotheses.contrasts)])
-    return Answers(mean, sd, lower, upper, ln_p_value, ln_joint_p_value, answers.visible)
 
 
 def _hyperparameter_table(posterior: "_core.PoissonLognormalFit") -> pl.DataFrame:
