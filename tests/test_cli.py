@@ -248,7 +248,7 @@ def test_every_command_s_formula_is_held_to_the_list_and_python_s_is_not(aged, c
     for name in names:
         counts = "study" if name.startswith("tree") else "aged"
         assert "is not allowed" in fails(capsys, name, counts, "--formula", formula, *needed.get(name, [])), name
-    assert pu.permanova(aged, formula, permutations=19).table["df"].to_list() == [1]
+    assert pu.permanova(aged, formula, permutations=19).table["df"][0] == 1
 
 
 def test_every_analysis_is_a_command_with_help(capsys):

@@ -1,6 +1,5 @@
 """PERMANOVA, the dispersion test, graph tests and their power."""
 
-import itertools
 import pickle
 
 import numpy as np
@@ -43,7 +42,7 @@ def test_f_is_that_of_a_multivariate_regression():
         ("terms", regression_f(points, [], full[:1], full)),
         ("margin", regression_f(points, [age], full[:2], full)),
     ]:
-        assert pu.permanova(distances, "~ group * age", by=by).table["statistic"].to_list() == pytest.approx(
+        assert pu.permanova(distances, "~ group * age", by=by).table["statistic"][:3].to_list() == pytest.approx(
             [first, *common]
         )
 
@@ -54,19 +53,6 @@ def test_ties_count():
     assert pu.graph_test(apart, "group").p_value == 2 / 70
     for size in (8, 60):
         assert pu.permanova(euclidean(np.eye(size), group=["a", "b"] * (size // 2)), "group").table["p_value"][0] == 1
-
-
-def test_each_term_gets_its_own_permutations_and_unequal_subjects_move_whole():
-    random, subject = np.random.default_rng(0), np.repeat(range(6), [2, 4, 3, 2, 3, 2])
-    visit = np.concatenate([np.arange(size) for size in np.bincount(subject)]) > 0
-    points = random.normal(size=(6, 3))[subject] + random.normal(size=(16, 3)) / 2
-    table = pu.permanova(
-        euclidean(points, arm=subject < 3, visit=visit, subject=subject), "~ arm + visit", unit="subject"
-    ).table
-    assert table.select("permuted", "permutations").rows() == [("by whole subject", 20), ("within each subject", 288)]
-    arms = [np.isin(subject, chosen) for chosen in itertools.combinations(range(6), 3)]
-    null = np.array([regression_f(points, [visit], [visit, arm], [visit, arm]) for arm in arms])
-    assert table["p_value"][0] == (null >= null[0] - 1e-9).mean()
 
 
 def test_pairs_are_the_tests_of_their_own_samples():

@@ -47,7 +47,7 @@ def test_the_declaration_survives_every_change(folder):
         study.merge_samples("sample-id"),
     ]
     for one in (*changed, pickle.loads(pickle.dumps(study)), pu.distance(study).subset(study.sample_ids[1:])):
-        assert pu.permanova(one, "~ dose-mg", **QUICK).table["df"].to_list() == [1]
+        assert pu.permanova(one, "~ dose-mg", **QUICK).table["df"][0] == 1
     assert "dose-mg: a number" in pu.diversity_test(study, "~ dose-mg", **QUICK).summary()
 
 

@@ -57,6 +57,8 @@ def assert_answers_as_stored(one, stored, name):
                 assert gaps.max() < 0.01
         elif title == "draws":
             assert table.to_series().median() == pytest.approx(then.to_series().median(), rel=0.25)
+        elif title == "permanova":
+            assert_frame_equal(table[: then.height][then.columns], then)
         elif title == "predict":
             assert_frame_equal(table[["sample", "mean"]], then[["sample", "mean"]], abs_tol=0.01)
         else:

@@ -97,7 +97,7 @@ def test_the_diversity_test_is_not_fooled_by_depth_and_finds_a_real_loss():
     poorer = study.thin(0, features=study.feature_ids[:70], samples=study.sample_ids[8:])
     poorer = pu.Study(poorer.counts, poorer.samples, tree=random_newick(study.feature_ids))
     test = pu.diversity_test(poorer, "group")
-    assert (test.table["p_value"] < 0.01).to_list() == [True] * 4
+    assert (test.table["p_value"].drop_nulls() < 0.01).to_list() == [True] * 4
     assert (test.effects["estimate"] < 0).all()
 
 

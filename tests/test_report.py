@@ -62,7 +62,7 @@ def test_every_test_allows_for_units():
     study = simulate(effects, subject=[f"p{k}" for k in subjects], group=["ab"[k // 4] for k in subjects])
     report = pu.report(study, "group", unit="subject", **QUICK)
     for step in ("diversity_test", "permanova", "dispersion_test"):
-        assert set(report.results[step].table["permuted"]) <= {"by whole subject", "not needed: all equal"}
+        assert set(report.results[step].table["permuted"].drop_nulls()) <= {"by whole subject", "not needed: all equal"}
     assert_frame_equal(report.table, pu.differential_abundance(study, "group", unit="subject").table)
     assert "random intercept for each subject" in report.methods
     assert "independent" not in report.methods

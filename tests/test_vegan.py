@@ -75,16 +75,20 @@ def test_nmds_reaches_as_low_a_stress(case):
 def test_permanova_on_the_same_permutations(case, by):
     places = np.arange(1, case.study.shape[1] + 1)
     orders = np.array([np.argsort(np.sin(row * 1.37 * places**1.5)) for row in range(1, 200)])
-    table = pu.permanova(case.bray, case.terms, by=by, permutations=orders).table
+    table = pu.permanova(case.bray, case.terms, by=by, permutations=orders).table[:-2]
     assert [*table["statistic"], *table["p_value"]] == pytest.approx(case.stored[by], abs=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("case", "term", "unit"), [("simulated", "x", "site"), ("roots", "pna", "pair")], indirect=["case"]
-)
-def test_permanova_within_units(case, term, unit):
-    bray = pu.distance(case.study.filter_samples(pl.col(unit).is_not_null()), relative=False)
-    row, (statistic, p_value) = pu.permanova(bray, term, unit=unit).table.row(0, named=True), case.stored["within"]
+@pytest.mark.parametrize("case", ["simulated"], indirect=True)
+def test_units_leave_f_as_it_is(case):
+    table = pu.permanova(case.bray, "x", unit="site").table
+    assert table["statistic"][0] == pytest.approx(case.stored["within"][0], abs=1e-8)
+
+
+@pytest.mark.parametrize("case", ["roots"], indirect=True)
+def test_flipping_the_signs_of_pairs_is_permuting_within_them(case):
+    bray = pu.distance(case.study.filter_samples(pl.col("pair").is_not_null()), relative=False)
+    row, (statistic, p_value) = pu.permanova(bray, "pna", unit="pair").table.row(0, named=True), case.stored["within"]
     assert row["statistic"] == pytest.approx(statistic, abs=1e-8)
     # Three standard errors of the difference between two estimates from 9,999 permutations.
     assert row["p_value"] == pytest.approx(p_value, abs=3 * np.sqrt(2 * p_value * (1 - p_value) / 9999))

@@ -44,12 +44,8 @@ from .community.diversity import (
 )
 from .community.graphs import GraphTest as GraphTest, Network as Network, graph_test as graph_test, network as network
 from .community.ordination import Ordination as Ordination, ordinate as ordinate
-from .community.permanova import (
-    DispersionTest as DispersionTest,
-    Permanova as Permanova,
-    dispersion_test as dispersion_test,
-    permanova as permanova,
-)
+from .community.permanova import Permanova as Permanova, permanova as permanova
+from .community.dispersion import DispersionTest as DispersionTest, dispersion_test as dispersion_test
 from .community.strains import StrainSwitches as StrainSwitches, strain_switches as strain_switches
 from .composition.comparison import dirichlet_test as dirichlet_test
 from .composition.comparison_result import DirichletTest as DirichletTest

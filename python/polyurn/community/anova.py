@@ -1,4 +1,4 @@
-"""Permutation F tests of a design's terms, for distances or for one measurement (McArdle and Anderson 2001).
+"""F tests of a design's terms, for distances or for one measurement (McArdle and Anderson 2001).
 
 With G the Gower-centred matrix of −d²/2, the sum of squares along a unit vector v is v'Gv; for a measurement y it is
 (v'y)². A term's SS adds those of an orthonormal basis of its columns, taken after the columns that it is adjusted for:
@@ -7,24 +7,23 @@ With G the Gower-centred matrix of −d²/2, the sum of squares along a unit vec
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from polyurn import _core
-from polyurn.base.arrays import Floats
+from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.design import Design, Term
-from polyurn.design.permutations import PermutationPlan, Permutations, Rearrangements
-from polyurn.design.random_terms import varies_within
-
-By = Literal["margin", "terms"]
-Sources = NDArray[np.uint32]
+from polyurn.design.flips import flip_test
+from polyurn.design.hypotheses import By, Hypothesis, adjusted_for, unit_sums
+from polyurn.design.permutations import Null, PermutationPlan, Permutations, is_given
+from polyurn.design.responses import InnerProducts, LinearMap, Response, Sources, centered, chunks
+from polyurn.design.schemes import Scheme
 
 COLUMNS = pl.Schema(
     {
@@ -36,42 +35,18 @@ COLUMNS = pl.Schema(
         "p_value": pl.Float64,
         "permuted": pl.String,
         "permutations": pl.Int64,
+        "test": pl.String,
     }
 )
 
-# Designs that must be made anew for each rearrangement are made about this many numbers at a time.
-_NUMBERS_AT_ONCE = 4_000_000
 # A generous bound on what single precision gets wrong, relative to the largest sum of squares and to the total.
 _ERROR_OF_LARGEST, _ERROR_OF_TOTAL = 2e-5, 2e-7
 
 
-class Response(Protocol):
-    """Sums of squares along unit vectors that sum to zero, given as rows."""
-
-    @property
-    def total(self) -> float: ...
-    def exact(self, vectors: Floats) -> Floats: ...
-    def rearranged(self, vectors: Floats, sources: Sources) -> Floats:
-        """One row for each rearrangement, right to about 1e-6 of the total."""
-
-
-@dataclass(frozen=True, eq=False)
-class Measurement:
-    values: Floats
-
-    @property
-    def total(self) -> float:
-        return float(self.values.var() * len(self.values))
-
-    def exact(self, vectors: Floats) -> Floats:
-        return np.asarray(np.square(vectors @ (self.values - self.values.mean())))
-
-    def rearranged(self, vectors: Floats, sources: Sources) -> Floats:
-        return np.column_stack([self.exact(vector[sources]) for vector in vectors])
-
-
 @dataclass(frozen=True, eq=False)
 class Dissimilarity:
+    """Distances as a response, whose permutations the core goes through."""
+
     matrix: Floats
     gower: _core.Gower
     run: Run
@@ -90,10 +65,21 @@ class Dissimilarity:
     def rearranged(self, vectors: Floats, sources: Sources) -> Floats:
         return self.gower.rearranged(vectors, sources, self.run).reshape(len(sources), -1)
 
+    def squares(self) -> Floats:
+        means = np.einsum("ij,ij->i", self.matrix, self.matrix) / len(self.matrix)
+        return np.asarray(means - means.mean() / 2)
+
+    def mapped(self, function: LinearMap) -> InnerProducts:
+        return self._products.mapped(function)
+
+    @functools.cached_property
+    def _products(self) -> InnerProducts:
+        return InnerProducts(np.square(self.matrix) / -2).mapped(centered)
+
 
 @dataclass(frozen=True, eq=False)
 class Anova:
-    """`table` has a row for each term, and `null` each term's permuted statistics."""
+    """`table` has a row for each term, the residual and the total. `null` is on the scale of each term's F."""
 
     table: pl.DataFrame
     null: dict[str, Floats]
@@ -102,27 +88,26 @@ class Anova:
 
 
 @dataclass(frozen=True, eq=False)
-class _Partition:
+class Partition:
     """The columns that each term is adjusted for, and how sums of squares make its F."""
 
     design: Design
     by: By
 
-    def adjusted_for(self, term: Term) -> list[int]:
-        terms = self.design.terms
-        if self.by == "terms":
-            others = terms[: terms.index(term)]
-        else:
-            others = tuple(other for other in terms if other is not term and not other.contains(term))
-        return [0, *(column for other in others for column in other.columns)]
+    @functools.cached_property
+    def vectors(self) -> Floats:
+        """Orthonormal rows: those of the whole model, then any that terms need of their own."""
+        matrix = self.design.matrix
+        blocks = [np.linalg.qr(matrix)[0][:, 1:]]
+        for term, before in self._out_of_order.items():
+            blocks.append(np.linalg.qr(matrix[:, [*before, *term.columns]])[0][:, len(before) :])
+        return np.hstack(blocks).T
 
-    def vectors(self, matrices: Floats) -> Floats:
-        """For each design matrix, orthonormal rows: those of the whole model, then any that terms need of their own."""
-        width, blocks = matrices.shape[-1], [np.linalg.qr(matrices)[0][..., 1:]]
-        for term in self.design.terms:
-            if (before := self.adjusted_for(term)) != list(range(term.columns.start)):
-                blocks.append(np.linalg.qr(matrices[..., [*before, *term.columns]])[0][..., len(before) : width])
-        return np.concatenate(blocks, axis=-1).swapaxes(-1, -2)
+    @functools.cached_property
+    def _out_of_order(self) -> dict[Term, list[int]]:
+        """The terms that are not adjusted for just those before them, with the columns that they are adjusted for."""
+        adjusted = {term: adjusted_for(self.design, term, self.by) for term in self.design.terms}
+        return {term: before for term, before in adjusted.items() if before != list(range(term.columns.start))}
 
     def sums(self, squares: Floats) -> tuple[Floats, Floats]:
         """From the squares along `vectors`: each term's sum, and the whole model's."""
@@ -130,7 +115,7 @@ class _Partition:
         sums = []
         for term in self.design.terms:
             first = term.columns.start - 1
-            if self.adjusted_for(term) != list(range(term.columns.start)):
+            if term in self._out_of_order:
                 first, start = start, start + len(term.columns)
             sums.append(squares[..., first : first + len(term.columns)].sum(axis=-1))
         return np.stack(sums, axis=-1), squares[..., :modelled].sum(axis=-1, keepdims=True)
@@ -142,105 +127,118 @@ class _Partition:
         residual = np.maximum(total - modelled - error, 1e-12 * total) / (samples - width)
         return np.asarray((sums + error) / [len(term.columns) for term in self.design.terms] / residual)
 
+    def anova(self, response: Response, nulls: Sequence[Null]) -> Anova:
+        """The table, given each term's test."""
+        squares, total, (samples, width) = response.exact(self.vectors), response.total, self.design.matrix.shape
+        observed, (sums, modelled) = self.statistics(squares, total), self.sums(squares)
+        rows: list[dict[str, Any]] = []
+        scaled, residual = {}, total - float(modelled[0])
+        for term, own, statistic, null in zip(self.design.terms, sums, observed, nulls, strict=True):
+            scaled[term.name] = null.scaled_to(statistic)
+            row = {"term": term.name, "df": len(term.columns), "sum_of_squares": own, "statistic": statistic}
+            rows.append(row | null.columns())
+        rows.append({"term": "Residual", "df": samples - width, "sum_of_squares": residual})
+        rows.append({"term": "Total", "df": samples - 1, "sum_of_squares": total})
+        rows = [row | {"r2": row["sum_of_squares"] / total} for row in rows]
+        table = pl.DataFrame({name: [row.get(name) for row in rows] for name in COLUMNS}, COLUMNS)
+        return Anova(table, scaled, samples - width, residual)
 
-@dataclass(frozen=True, eq=False)
-class _Null:
-    """`statistics` is permutations × terms."""
 
-    plan: PermutationPlan
-    rearrangements: Rearrangements
-    statistics: Floats
+def tested_rows(table: pl.DataFrame) -> list[dict[str, Any]]:
+    """The rows of the terms, without the residual and the total."""
+    return [row for row in table.rows(named=True) if row["p_value"] is not None]
+
+
+def require_differences(response: Response) -> None:
+    if not response.total > 1e-24:
+        raise InputError("The samples do not differ at all, so there is nothing to test.")
 
 
 def anova(response: Response, design: Design, by: By, permutations: Permutations, run: Run) -> Anova:
-    """Tests each term by the permutations that are valid for it, given the design's units."""
-    if not response.total > 1e-24:
-        raise InputError("The samples do not differ at all, so there is nothing to test.")
-    partition = _Partition(design, by)
-    vectors = partition.vectors(design.matrix)
-    squares = response.exact(vectors)
-    observed, (sums, modelled) = partition.statistics(squares, response.total), partition.sums(squares)
-
-    @functools.cache
-    def null_of(moved: tuple[int, ...]) -> _Null:
-        return _null(response, partition, vectors, observed, list(moved), permutations, run)
-
-    rows, null = [], {}
-    for k, term in enumerate(design.terms):
-        own = null_of(_moved_columns(design, term))
-        null[term.name] = own.statistics[:, k]
-        rows.append(
-            {
-                "term": term.name,
-                "df": len(term.columns),
-                "sum_of_squares": sums[k],
-                "r2": sums[k] / response.total,
-                "statistic": observed[k],
-                "p_value": own.rearrangements.p_value(observed[k], null[term.name]),
-                "permuted": own.plan.describe(),
-                "permutations": len(own.statistics),
-            }
-        )
-    table = pl.DataFrame({name: [row[name] for row in rows] for name in COLUMNS}, COLUMNS)
-    return Anova(table, null, len(design.matrix) - len(design.names), response.total - float(modelled[0]))
+    """Tests each term in the way that is valid for it, given the other terms and the design's units."""
+    require_differences(response)
+    partition = Partition(design, by)
+    if is_given(permutations):
+        plan = PermutationPlan.of(np.arange(len(design.matrix)), design.random, permutations)
+        return partition.anova(response, _as_given(response, partition, plan, run))
+    return partition.anova(response, [_test(response, design, term, by, permutations, run) for term in design.terms])
 
 
-def _moved_columns(design: Design, term: Term) -> tuple[int, ...]:
-    """A term that is constant inside every unit moves with all such terms, and any other with the whole design."""
+def _test(response: Response, design: Design, term: Term, by: By, permutations: Permutations, run: Run) -> Null:
+    scheme = Scheme.of(Hypothesis.of_term(design, term, by))
+    if len(design.terms) == len(term.variables) == 1 and term.variables[0].levels and not scheme.inside:
+        labels = np.unique(term.variables[0].codes, return_inverse=True)[1]
+        if plan := scheme.plan(labels, permutations):
+            return _one_factor(response, plan, run)
+    return flip_test(scheme, response, permutations, run)
 
-    def is_between_units(one: Term) -> bool:
-        return any(not varies_within(design.matrix[:, one.columns], units.codes) for units in design.random)
 
-    moved = filter(is_between_units, design.terms) if is_between_units(term) else design.terms
-    return tuple(column for one in moved for column in one.columns)
+def _as_given(response: Response, partition: Partition, plan: PermutationPlan, run: Run) -> list[Null]:
+    """As in vegan, every term's F when the samples are permuted against the whole design."""
+    sources, total = plan.rearrangements(replace(run, report=None)).sources, response.total
+    observed = partition.statistics(response.exact(partition.vectors), total)
+    statistics = _permuted(
+        response,
+        partition.vectors,
+        sources,
+        observed,
+        lambda squares, error: partition.statistics(squares, total, error),
+    )
+    return [Null(one, null, False, plan.describe()) for one, null in zip(observed, statistics.T, strict=True)]
 
 
-def _null(
+def as_independent(response: Response, plan: PermutationPlan) -> tuple[Response, Indices]:
+    """The response and the labels of what a plan takes as independent: its units' centroids, if they move whole."""
+    labels = np.array(plan.labels)
+    if plan.shuffle != "whole":
+        return response, labels
+    units = np.array(plan.indices)
+    centroids = response.mapped(functools.partial(unit_sums, units, 1 / np.bincount(units)[units]))
+    return centroids, labels[np.unique(units, return_index=True)[1]]
+
+
+def _one_factor(response: Response, plan: PermutationPlan, run: Run) -> Null:
+    """Permutes F₂ = SS / Σ (1 − nᵢ/n) Vᵢ (Anderson et al. 2017), where Vᵢ is group i's own variance.
+
+    It is F if the groups are equally large. Otherwise it stays valid when they differ in dispersion, which F does not.
+    """
+    response, labels = as_independent(response, plan)
+    sizes, total, samples = np.bincount(labels), response.total, len(labels)
+    rearrangements = PermutationPlan.of(labels, (), plan.count).rearrangements(replace(run, report=None))
+    # A group of one has no variance of its own, so then all share one.
+    pooled = np.full(len(sizes), (len(sizes) - 1) / max(samples - len(sizes), 1))
+    weights = (1 - sizes / samples) / (sizes - 1) if sizes.min() > 1 else pooled
+    vectors, own = centered(np.eye(len(sizes))[labels]).T, response.squares()
+    lengths = np.linalg.norm(vectors, axis=1)
+    vectors, parts = vectors / lengths[:, None], np.diag(np.square(lengths) / sizes)
+    if len(sizes) == 2:
+        # The two groups' vectors are opposite, so one is enough.
+        vectors, parts = vectors[:1], parts.sum(axis=0, keepdims=True)
+
+    def statistics(spreads: Floats, squares: Floats, error: float = 0) -> Floats:
+        between = squares @ parts
+        within = np.maximum(spreads - between @ weights - error * weights.sum(), 1e-12 * abs(total) + 1e-300)
+        return np.asarray((between.sum(axis=-1) + error) / within)[..., None]
+
+    observed, sources = statistics(weights[labels] @ own, response.exact(vectors)), rearrangements.sources
+    spreads = np.concatenate([weights[labels][chunk] @ own for chunk in chunks(sources, samples)])
+    null = _permuted(response, vectors, sources, observed, functools.partial(statistics, spreads))
+    return Null(float(observed[0]), null[:, 0], rearrangements.exact, plan.describe())
+
+
+def _permuted(
     response: Response,
-    partition: _Partition,
     vectors: Floats,
+    sources: Sources,
     observed: Floats,
-    moved: list[int],
-    permutations: Permutations,
-    run: Run,
-) -> _Null:
-    """Every term's F when the samples trade their rows in the `moved` columns of the design."""
-    design, total = partition.design, response.total
-    labels = np.unique(design.matrix[:, moved], axis=0, return_inverse=True)[1].ravel()
-    plan = PermutationPlan.of(labels, design.random, permutations)
-    rearrangements = plan.rearrangements(replace(run, report=None))
-    sources = rearrangements.sources
-    if plan.shuffle == "whole":
-        permuted_vectors = functools.partial(_rebuilt_vectors, partition, moved)
-        identity = np.arange(len(design.matrix), dtype=np.uint32)[None]
-        squares = _in_chunks(lambda stack: response.rearranged(stack, identity)[0], permuted_vectors, sources, vectors)
-    else:
-        permuted_vectors = functools.partial(_moved_vectors, vectors)
-        squares = response.rearranged(vectors, sources)
-
-    # Single precision cannot tell a tie from a near tie, so those are taken again in double.
-    error = _ERROR_OF_LARGEST * float(np.abs(squares).max()) + _ERROR_OF_TOTAL * total
-    low, high = partition.statistics(squares, total, -error), partition.statistics(squares, total, error)
-    near = ((low <= observed) & (observed <= high)).any(axis=1)
-    if near.any():
-        squares[near] = _in_chunks(response.exact, permuted_vectors, sources[near], vectors)
-    return _Null(plan, rearrangements, partition.statistics(squares, total))
-
-
-def _moved_vectors(vectors: Floats, sources: Sources) -> Floats:
-    return vectors[:, sources].swapaxes(0, 1)
-
-
-def _rebuilt_vectors(partition: _Partition, moved: list[int], sources: Sources) -> Floats:
-    """When unequal units trade their rows, the design itself changes."""
-    matrices = np.repeat(partition.design.matrix[None], len(sources), axis=0)
-    matrices[..., moved] = partition.design.matrix[:, moved][sources]
-    return partition.vectors(matrices)
-
-
-def _in_chunks(
-    squares: Callable[[Floats], Floats], rebuilt: Callable[[Sources], Floats], sources: Sources, like: Floats
+    statistics: Callable[[Floats, float], Floats],
 ) -> Floats:
-    step = max(1, _NUMBERS_AT_ONCE // like.size)
-    stacks = (rebuilt(sources[start : start + step]) for start in range(0, len(sources), step))
-    return np.concatenate([squares(stack.reshape(-1, like.shape[1])) for stack in stacks]).reshape(len(sources), -1)
+    """Permutations × statistics, which are a function of the squares along `vectors` and of their possible error."""
+    squares = response.rearranged(vectors, sources)
+    # Single precision cannot tell a tie from a near tie, so those are taken again in double.
+    error = _ERROR_OF_LARGEST * float(np.abs(squares).max()) + _ERROR_OF_TOTAL * response.total
+    near = ((statistics(squares, -error) <= observed) & (observed <= statistics(squares, error))).any(axis=1)
+    for rows in chunks(np.flatnonzero(near), vectors.size):
+        moved = vectors[:, sources[rows]].swapaxes(0, 1).reshape(-1, vectors.shape[1])
+        squares[rows] = response.exact(moved).reshape(len(rows), -1)
+    return statistics(squares, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypeAlias
@@ -14,13 +15,15 @@ from polyurn.base.errors import InputError, check_choice
 from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.community.anova import COLUMNS, Measurement, anova
+from polyurn.community.anova import COLUMNS, anova, tested_rows
+from polyurn.community.depths import depth_and_design
 from polyurn.community.metrics import as_proportions
 from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design, Variable
 from polyurn.design.options import Formula, Unit
-from polyurn.design.permutations import Permutations
+from polyurn.design.permutations import Permutations, how_tested
+from polyurn.design.responses import Coordinates
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -87,7 +90,7 @@ class DiversityTest(Result):
     """Whether diversity differs along each term.
 
     Attributes:
-        table: For each `metric` and `term`, the columns of PERMANOVA's table.
+        table: For each `metric` and `term`, the columns of PERMANOVA's table, with its residual and total rows.
         effects: Each coefficient's `estimate`, on the metric's scale.
         diversity: The values that were tested.
     """
@@ -99,11 +102,11 @@ class DiversityTest(Result):
 
     def headline(self) -> str:
         rows = [
-            [f"{metric}: {term}", f"{f:.4g}", f"{p:.3g}", how]
-            for metric, term, _, _, _, f, p, how, _ in self.table.rows()
+            [f"{row['metric']}: {row['term']}", f"{row['statistic']:.4g}", f"{row['p_value']:.3g}", how_tested(row)]
+            for row in tested_rows(self.table)
         ]
         title = f"Diversity of {self.diversity.table.height:,} samples{how_rarefied(self.settings)}"
-        return "\n  ".join([title, *aligned([["", "F", "p", "permuted"], *rows])])
+        return "\n  ".join([title, *aligned([["", "F", "p", "tested by"], *rows])])
 
     def summary(self) -> str:
         rows = [[f"{metric}: {term}", f"{estimate:+.3g}"] for metric, term, estimate in self.effects.rows()]
@@ -118,7 +121,7 @@ class DiversityTest(Result):
         """Each metric against the formula's last variable."""
         from polyurn.plot.community import by_variable
 
-        rows = self.table.rows(named=True)
+        rows = tested_rows(self.table)
         own = {row["metric"]: f"p = {row['p_value']:.3g}" for row in rows if row["term"] == self._variable.name}
         values = {name: (self.diversity.table[name].to_numpy(), own.get(name, "")) for name in self.settings["metrics"]}
         return by_variable(values, self._variable, ax)
@@ -212,23 +215,26 @@ def diversity_test(
     Args:
         study: Counts or proportions.
         formula: The design. Each term is adjusted for all that do not contain it.
-        rarefy: The depth to compare at, leaving out shallower samples. By default the least depth of counts.
+        rarefy: The depth to compare at, leaving out shallower samples. By default, for counts, the least depth that
+            is at least a tenth of the median.
     """
-    rarefy = require_study(study).is_counts if rarefy is None else rarefy
+    design_of = functools.partial(Design.of, formula, unit=unit, nested=True)
+    if require_study(study).is_counts and rarefy is None:
+        rarefy, design = depth_and_design(study, design_of(study), design_of, permutations)
+    else:
+        rarefy = False if rarefy is None else rarefy
+        design = design_of(at_depth(study, rarefy, "Diversity")[0])
     measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)
-    design = Design.of(formula, study.filter_samples(ids=measured.table["sample"].to_list()), unit=unit)
     rows, effects = [], []
     with running(seed, threads, progress) as run:
         for name in measured.settings["metrics"]:
             values = measured.table[name].to_numpy()
             if np.ptp(values) >= 1e-12:
-                tests = anova(Measurement(values), design, "margin", permutations, run).table.rows()
-                coefficients = np.linalg.lstsq(design.matrix, values)[0]
-                effects += [(name, *pair) for pair in zip(design.names[1:], coefficients[1:], strict=True)]
+                tests = anova(Coordinates(values[:, None]), design, "margin", permutations, run).table.rows()
+                effects += [(name, *pair) for pair in _effects(values, design)]
             elif metrics is None:
-                tests = [
-                    (term.name, len(term.columns), 0, 0, 0, 1, "not needed: all equal", 0) for term in design.terms
-                ]
+                untested = (0, 0, 0, 1, "not needed: all equal", 0, None)
+                tests = [(term.name, len(term.columns), *untested) for term in design.terms]
             else:
                 raise InputError(f"Every sample has the {name} {values[0]:g}, so there is nothing to test.")
             rows += [(name, *test) for test in tests]
@@ -240,6 +246,14 @@ def diversity_test(
         design.variables[-1],
         tuple(design.describe()),
     )
+
+
+def _effects(values: Floats, design: Design) -> list[tuple[str, float]]:
+    """A nested factor is left out, as with it the outer term would compare only two of its levels."""
+    terms = [term for term in design.terms if not any(map(term.is_nested_in, design.terms))]
+    columns = [column for term in terms for column in term.columns]
+    coefficients = np.linalg.lstsq(design.matrix[:, [0, *columns]], values)[0][1:]
+    return [(design.names[column], float(one)) for column, one in zip(columns, coefficients, strict=True)]
 
 
 def _expected_richness(table: Sparse, depths: np.ndarray, depth: int) -> Floats:

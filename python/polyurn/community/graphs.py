@@ -11,15 +11,23 @@ import polars as pl
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError, check_choice, check_number, counted
 from polyurn.base.options import Bounds, Option
-from polyurn.base.running import Progress, Seed, Threads, running
+from polyurn.base.running import Progress, Run, Seed, Threads, running
+from polyurn.community.depths import distances_and_design
 from polyurn.community.distances import Distances, StudyOrDistances, as_distances
 from polyurn.community.layout import graph_layout
 from polyurn.community.options import Color, Group, MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.ids import sample_column
+from polyurn.data.study import Study
+from polyurn.design import Design
+from polyurn.design.factors import design_of_groups
+from polyurn.design.flips import flip_test
+from polyurn.design.hypotheses import Hypothesis
 from polyurn.design.options import Unit
-from polyurn.design.permutations import PermutationPlan, Permutations
+from polyurn.design.permutations import Null, Permutations, how_tested
 from polyurn.design.random_terms import random_terms
+from polyurn.design.responses import InnerProducts, chunks
+from polyurn.design.schemes import Scheme
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -38,7 +46,6 @@ Neighbors: TypeAlias = Annotated[
 ]
 
 _MOST_EDGES = 5_000_000
-_LABELS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,9 +89,10 @@ class GraphTest(Result):
         return float(self.table["p_value"][0])
 
     def headline(self) -> str:
-        term, edges, pure, expected, p_value, permuted, count = self.table.row(0)
-        finding = f"{pure:,} of {edges:,} edges join samples of one {term}, against {expected:.1f} by chance"
-        return f"{finding}: p = {p_value:.3g} ({count:,} permutations, {permuted})\n  {self.network.headline()}"
+        row = self.table.row(0, named=True)
+        finding = f"{self.statistic:,} of {row['edges']:,} edges join samples of one {row['term']}"
+        test = f"against {row['expected']:.1f} by chance: p = {self.p_value:.3g} ({how_tested(row)})"
+        return f"{finding}, {test}\n  {self.network.headline()}"
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "edges": self.network.table}
@@ -179,55 +187,49 @@ def graph_test(
     Args:
         graph: As for the network; by default a minimum spanning tree.
     """
-    joined = network(
-        data,
-        graph,
-        threshold=threshold,
-        neighbors=neighbors,
-        color=group,
-        metric=metric,
-        rarefy=rarefy,
-        seed=seed,
-        threads=threads,
-    )
-    samples, (first, second) = joined._distances.samples, joined._ends
-    groups = as_groups(complete_column(samples, group), compared=True)
-    if len(groups.levels) < 2:
-        raise InputError(f"{group!r} has one level.")
-    if not len(first):
-        raise InputError("The graph has no edges. Raise the threshold.")
-    if len(groups.levels) == len(groups.values):
-        raise InputError(f"Every sample has its own value of {group!r}, so it holds no groups.")
-    plan = PermutationPlan.of(groups.codes, random_terms(samples, unit), permutations)
+
+    def design_of(sampled: Study | Distances) -> Design:
+        groups = as_groups(complete_column(sampled.samples, group), compared=True)
+        if len(groups.levels) < 2:
+            raise InputError(f"{group!r} has one level.")
+        if len(groups.levels) == len(groups.values):
+            raise InputError(f"Every sample has its own value of {group!r}, so it holds no groups.")
+        return design_of_groups(groups, random_terms(sampled.samples, unit))
+
     with running(seed, threads, progress) as run:
-        rearrangements = plan.rearrangements(run)
-    labels = groups.codes.astype(np.uint16)
-    null = _pure_edges(labels, joined._ends, rearrangements.sources)
-    pure = labels[first] == labels[second]
-    row = {
-        "term": group,
-        "edges": len(pure),
-        "statistic": int(pure.sum()),
-        "expected": float(null.mean()),
-        "p_value": rearrangements.p_value(pure.sum(), null),
-        "permuted": plan.describe(),
-        "permutations": len(null),
-    }
-    marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", pure)])
+        distances, design = distances_and_design(data, design_of, metric, rarefy, permutations, run)
+        joined = network(distances, graph, threshold=threshold, neighbors=neighbors, color=group, seed=seed)
+        if not joined.table.height:
+            raise InputError("The graph has no edges. Raise the threshold.")
+        null = _null(joined._ends, design, permutations, run)
+    first, second = design.variables[0].codes[joined._ends]
+    row = {"term": group, "edges": len(first), "statistic": round(null.observed), "expected": null.statistics.mean()}
+    marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", first == second)])
+    resolved = {"graph": joined.settings["graph"], "color": group, "permutations": len(null.statistics)}
     return GraphTest(
-        pl.DataFrame({name: [value] for name, value in row.items()}),
-        {**joined.settings, "analysis": "graph_test", "permutations": len(null)},
+        pl.DataFrame({name: [value] for name, value in (row | null.columns()).items()}),
+        settings_of("graph_test", **resolved, **distances._as_settings()),
         replace(joined, table=marked),
-        null.astype(np.float64),
+        null.statistics,
     )
 
 
-def _pure_edges(labels: np.ndarray, ends: Indices, sources: np.ndarray) -> np.ndarray:
-    """For each permutation, the number of edges whose ends have the same label."""
-    first, second = ends
-    chunks = np.array_split(sources, 1 + len(sources) * max(len(first), len(labels)) // _LABELS_AT_ONCE)
-    permuted = (labels[chunk] for chunk in chunks)
-    return np.concatenate([(rows[:, first] == rows[:, second]).sum(axis=1) for rows in permuted])
+def _null(ends: Indices, design: Design, permutations: Permutations, run: Run) -> Null:
+    """The number of pure edges, and what it would be by chance."""
+    labels, (first, second) = design.variables[0].codes.astype(np.uint16), ends
+    scheme, pure = Scheme.of(Hypothesis.of_term(design, design.terms[0])), int((labels[first] == labels[second]).sum())
+    if plan := scheme.plan(labels.astype(np.intp), permutations):
+        rearrangements = plan.rearrangements(run)
+        permuted = (labels[chunk] for chunk in chunks(rearrangements.sources, max(len(first), len(labels))))
+        counts = np.concatenate([(rows[:, first] == rows[:, second]).sum(axis=1) for rows in permuted])
+        return Null(pure, counts.astype(np.float64), rearrangements.exact, plan.describe())
+    # G is the adjacency matrix, with the degrees on its diagonal to make it a covariance.
+    products = np.diag(np.bincount(ends.ravel(), minlength=len(labels))).astype(np.float64)
+    products[first, second] = products[second, first] = 1
+    null, df = flip_test(scheme, InnerProducts(products), permutations, run), int(labels.max())
+    # Among groups of n samples, one more pure edge adds 2 / n to the sum of squares.
+    edges = (null.statistics - null.observed) * df * len(labels) / (df + 1) / 2
+    return replace(null, observed=pure, statistics=np.maximum(pure + edges, 0))
 
 
 def _spanning_tree(matrix: Floats, order: Indices) -> Indices:

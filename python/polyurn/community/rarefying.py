@@ -30,7 +30,8 @@ def _typed_depth(text: str) -> int | bool:
 Rarefy: TypeAlias = Annotated[
     int | bool | None,
     Option(
-        "The depth to rarefy a study to. By default the least depth, and only for depth-sensitive distances.",
+        "The depth to rarefy a study to. By default only for depth-sensitive distances, or in a test if depth follows "
+        "a term.",
         shell=ShellForm(str | None, "--rarefy 5000, --rarefy least or --rarefy no", _typed_depth),
     ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
@@ -51,12 +52,13 @@ _ROUNDING_OF_PERCENTAGES = 3
 _MOST_CELLS = 200_000_000
 
 
-def as_study(data: Data | ArrayLike, *labels: str | None) -> Study:
+def as_study(data: Data | ArrayLike, *labels: str | Sequence[str] | None) -> Study:
     """A study, or a frame or array with one row for each sample. `labels` are columns that are not classes."""
     if isinstance(data, Study):
         return data
     if isinstance(data, pl.DataFrame):
-        return study_of_rows(data, [name for name in labels if name is not None])
+        lists = [[one] if isinstance(one, str) else one for one in labels if isinstance(one, str | Sequence)]
+        return study_of_rows(data, [name for names in lists for name in names])
     values = as_array(data) if isinstance(data, np.ndarray | list | tuple) else np.array(None)
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
         raise InputError(

@@ -1,6 +1,7 @@
 """`pu.dirichlet_test`: whether whole compositions differ between groups."""
 
-import itertools
+from dataclasses import replace
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
@@ -21,20 +22,22 @@ from polyurn.composition.classes import (
     groups_of,
 )
 from polyurn.composition.comparison_result import DirichletTest
+from polyurn.composition.flipping import flipped_drivers, score_test
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.data.study import Study
 from polyurn.design import Variable
+from polyurn.design.factors import design_of_groups, pairs_of_levels
+from polyurn.design.hypotheses import Hypothesis, outside, unit_basis
 from polyurn.design.options import Unit
-from polyurn.design.permutations import PermutationPlan, Permutations
-from polyurn.design.random_terms import random_terms
+from polyurn.design.permutations import Null, PermutationPlan, Permutations, checked_count, is_given
+from polyurn.design.random_terms import RandomTerm, random_terms
+from polyurn.design.schemes import Scheme
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
 from polyurn.stats.multiplicity import holm
 
 # The tests of fit look at this many classes; more would add cost and little else.
 _CLASSES_CHECKED = 40
-# Judgements. Groups differ in depth if their geometric means differ by this factor, with an F test at this level.
-_NOTABLE_DEPTH_RATIO, _DEPTH_LEVEL = 1.3, 0.05
 # A sample that thinning would leave with fewer reads than this keeps what it has.
 _FEWEST_THINNED_READS = 20
 # The reference of the log ratios is made of the classes in this fraction of the samples, and of at least so many.
@@ -62,7 +65,8 @@ def dirichlet_test(
 
     This is the likelihood-ratio test of Shaw et al. (DirtyGenes), with a permutation p-value:
     D = 2 (Σ each group's maximum log likelihood − that of all samples together). It responds to a change in the
-    mean proportions or in the dispersion.
+    mean proportions or in the dispersion. Where the groups recur inside units, the p-value is that of flipping the
+    signs of the likelihood's scores.
 
     Args:
         data: A study, or a frame with one row for each sample and one numeric column for each class.
@@ -83,40 +87,44 @@ def dirichlet_test(
     classes = Classes.of(study, model, zeros, min_proportion)
     for code, level in enumerate(groups.levels):
         classes.of_samples(groups.codes == code).require_variation(f"group {level!r}")
-    thinned = {} if classes.zeros or equal_depth is False else _depth_ratios(study, groups, equal_depth)
+    scheme = _scheme(groups, random)
+    if equal_depth is None and not classes.zeros:
+        equal_depth = scheme.hypothesis.is_followed_by(study.depths)
+    thinned = _depth_ratios(study, groups) if equal_depth and not classes.zeros else {}
     if thinned:
         classes = Classes.of(_thin_groups(study, groups, thinned, seed), classes.model, None, min_proportion)
-    plan = PermutationPlan.of(groups.codes, random, permutations)
+    count = len(np.asarray(permutations)) if is_given(permutations) else checked_count(permutations)
 
     with running(seed, threads, progress) as run:
-        test = _core.dirichlet_test(classes.for_core(), plan, run)
-        drivers = _drivers(study, classes, groups, plan, run)
-        pairs = list(itertools.combinations(range(len(groups.levels)), 2))
-        compared = _pairwise(classes, groups, pairs if pairwise and len(pairs) > 1 else [], plan, run)
-        checked = classes.largest(_CLASSES_CHECKED).for_core()
-        fits = _core.dirichlet_goodness(checked, plan.labels, simulations, run) if simulations else (None, None)
+        statistic, null = _test(classes, groups, scheme, permutations, run)
+        drivers = _drivers(study, classes, groups, scheme, permutations, run)
+        pairs = dict(pairs_of_levels(groups)) if pairwise and len(groups.levels) > 2 else {}
+        compared = _pairwise(classes, groups, random, pairs, count, run)
+        checked, labels = classes.largest(_CLASSES_CHECKED).for_core(), groups.codes.tolist()
+        fits = _core.dirichlet_goodness(checked, labels, simulations, run) if simulations else (None, None)
 
     df = (len(groups.levels) - 1) * len(classes.names)
     row = {
         "term": groups.name,
-        "statistic": test["statistic"],
+        "statistic": statistic,
         "df": df,
-        "p_value": test["p_value"],
-        "p_chi2": float(chdtrc(df, test["statistic"])),
+        "p_value": null.p_value,
+        "p_chi2": float(chdtrc(df, statistic)),
         "p_fit": pl.Series(fits[:1], dtype=pl.Float64),
         "p_fit_paper": pl.Series(fits[1:], dtype=pl.Float64),
-        "permutations": len(test["null"]),
-        "exact": test["exact"],
-        "permuted": plan.describe(),
+        "permutations": len(null.statistics),
+        "exact": null.exact,
+        "permuted": null.permuted,
+        "test": null.test,
     }
-    resolved = {"permutations": plan.count, "equal_depth": bool(thinned)}
+    resolved = {"permutations": count, "equal_depth": bool(thinned)}
     return DirichletTest(
         pl.DataFrame({name: value if isinstance(value, pl.Series) else [value] for name, value in row.items()}),
         settings_of("dirichlet_test", group=groups.name, **classes.settings(), **resolved),
         drivers=drivers,
         pairwise=compared,
         pooled=classes.changes,
-        null=test["null"],
+        null=null.scaled_to(statistic),
         thinned=thinned,
         _study=study,
         _classes=classes,
@@ -124,18 +132,27 @@ def dirichlet_test(
     )
 
 
-def _depth_ratios(study: Study, groups: Variable, always: bool | None) -> dict[str, float]:
-    """The fraction of its reads that each deeper group must keep; nothing if the depths are alike."""
-    from scipy.special import fdtrc
+def _scheme(groups: Variable, random: tuple[RandomTerm, ...]) -> Scheme:
+    design = design_of_groups(groups, random)
+    return Scheme.of(Hypothesis.of_term(design, design.terms[0]))
 
-    logs = np.log(study.depths)
-    means = groups.values.T @ logs / groups.values.sum(axis=0)
-    between, within = np.var(means[groups.codes]), np.var(logs - means[groups.codes])
-    df = (len(means) - 1, len(logs) - len(means))
-    statistic = between / (within + 1e-12) * df[1] / df[0]
-    clear = np.ptp(means) > np.log(_NOTABLE_DEPTH_RATIO) and fdtrc(*df, statistic) < _DEPTH_LEVEL
+
+def _test(
+    classes: Classes, groups: Variable, scheme: Scheme, permutations: Permutations, run: Run
+) -> tuple[float, Null]:
+    """D, and its test."""
+    plan = scheme.plan(groups.codes, permutations)
+    found = _core.dirichlet_test(classes.for_core(), plan or PermutationPlan.of(groups.codes, (), 1), run)
+    if plan is None:
+        return found["statistic"], score_test(classes, scheme, checked_count(permutations), run)
+    return found["statistic"], Null(found["statistic"], found["null"], found["exact"], plan.describe())
+
+
+def _depth_ratios(study: Study, groups: Variable) -> dict[str, float]:
+    """The fraction of its reads that each deeper group must keep."""
+    means = groups.values.T @ np.log(study.depths) / groups.values.sum(axis=0)
     ratios = zip(groups.levels, np.exp(means.min() - means).tolist(), strict=True)
-    return {level: ratio for level, ratio in ratios if ratio < 1 and (clear or always)}
+    return {level: ratio for level, ratio in ratios if ratio < 1}
 
 
 def _thin_groups(study: Study, groups: Variable, ratios: dict[str, float], seed: int) -> Study:
@@ -147,29 +164,39 @@ def _thin_groups(study: Study, groups: Variable, ratios: dict[str, float], seed:
 
 
 def _pairwise(
-    classes: Classes, groups: Variable, pairs: list[tuple[int, int]], plan: PermutationPlan, run: Run
+    classes: Classes,
+    groups: Variable,
+    random: tuple[RandomTerm, ...],
+    pairs: dict[str, np.ndarray],
+    count: int,
+    run: Run,
 ) -> pl.DataFrame:
     tests = []
-    for first, second in pairs:
-        chosen = np.isin(groups.codes, (first, second))
-        own = plan.among(chosen, (groups.codes[chosen] == second).astype(np.intp))
-        tests.append(_core.dirichlet_test(classes.of_samples(chosen).for_core(), own, run))
-    p_values = np.array([test["p_value"] for test in tests])
-    names = [f"{groups.name}[{groups.levels[second]} vs {groups.levels[first]}]" for first, second in pairs]
+    for chosen in pairs.values():
+        present = groups.values[chosen].any(axis=0)
+        own = replace(groups, values=groups.values[chosen][:, present], levels=tuple(compress(groups.levels, present)))
+        scheme = _scheme(own, tuple(units.of_samples(chosen) for units in random))
+        tests.append(_test(classes.of_samples(chosen), own, scheme, count, run))
+    p_values = np.array([null.p_value for _, null in tests])
     return pl.DataFrame(
         {
-            "term": pl.Series(names, dtype=pl.String),
-            "statistic": np.array([test["statistic"] for test in tests]),
+            "term": pl.Series(list(pairs), dtype=pl.String),
+            "statistic": np.array([statistic for statistic, _ in tests]),
             "p_value": p_values,
             "p_adjusted": holm(p_values),
-            "permutations": np.array([len(test["null"]) for test in tests], dtype=np.int64),
+            "permutations": np.array([len(null.statistics) for _, null in tests], dtype=np.int64),
         }
     )
 
 
-def _drivers(study: Study, classes: Classes, groups: Variable, plan: PermutationPlan, run: Run) -> pl.DataFrame:
-    ratios = _log_ratios(classes)
-    r2, p_values, adjusted = np.array(_core.dirichlet_drivers(ratios, plan, run)).T
+def _drivers(
+    study: Study, classes: Classes, groups: Variable, scheme: Scheme, permutations: Permutations, run: Run
+) -> pl.DataFrame:
+    ratios, plan = _log_ratios(classes, scheme), scheme.plan(groups.codes, permutations)
+    found = _core.dirichlet_drivers(ratios, plan or PermutationPlan.of(groups.codes, (), 1), run)
+    r2, p_values, adjusted = np.array(found).T
+    if plan is None:
+        p_values, adjusted = flipped_drivers(ratios, scheme, checked_count(permutations), run)
     weights = (groups.values / groups.values.sum(axis=0)).T
     means, proportions, levels = weights @ ratios, weights @ classes.proportions, np.array(groups.levels)
     columns: dict[str, ArrayLike] = {
@@ -184,7 +211,7 @@ def _drivers(study: Study, classes: Classes, groups: Variable, plan: Permutation
     return take_rows(classes.described(study, columns), np.argsort(-r2, kind="stable"))
 
 
-def _log_ratios(classes: Classes) -> Floats:
+def _log_ratios(classes: Classes, scheme: Scheme) -> Floats:
     """Each class against its sample's typical class, so that one class's rise is not every other's fall.
 
     A sample's reference is the mean of its centred log proportions, with the weights 1 / max(v, median v)², where v is
@@ -196,8 +223,11 @@ def _log_ratios(classes: Classes) -> Floats:
         logs = np.log(classes.proportions + 0.5 / np.median(classes.values.sum(axis=1)))
         prevalence = (classes.values > 0).mean(axis=0)
         typical = prevalence >= min(_REFERENCE_PREVALENCE, np.sort(prevalence)[-_FEWEST_IN_REFERENCE:][0])
-    deviations = logs - logs.mean(axis=0)
+    deviations = changes = logs - logs.mean(axis=0)
+    if scheme.inside:
+        # How units differ would hide which classes are steady inside them.
+        changes = outside(unit_basis(scheme.innermost.codes, np.ones(len(logs))), logs)
     # Even a median moves when one class rises. That class varies widely too, so a mean of the steadiest moves less.
-    variances = np.var(deviations[:, typical] - np.median(deviations[:, typical], axis=1, keepdims=True), axis=0)
+    variances = np.var(changes[:, typical] - np.median(changes[:, typical], axis=1, keepdims=True), axis=0)
     weights = (np.maximum(variances, np.median(variances)) + 1e-12) ** -2
     return np.asarray(deviations - (deviations[:, typical] @ weights / weights.sum())[:, None])

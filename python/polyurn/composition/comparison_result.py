@@ -15,6 +15,7 @@ from polyurn.data.ids import ids_where
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study
 from polyurn.design import Variable
+from polyurn.design.permutations import how_tested
 from polyurn.results.result import Result
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class DirichletTest(Result):
             class wrongly.
         pairwise: For three or more groups, the test of each pair, with Holm's adjustment.
         pooled: The classes that were pooled or dropped, or whose zeros were replaced.
-        null: The statistic of each permutation.
+        null: The statistic of each permutation. Those of sign flips are scaled so that the observed one is D.
         thinned: For each group that was sequenced more deeply than the others, the fraction of its reads that was kept.
     """
 
@@ -84,8 +85,7 @@ class DirichletTest(Result):
     def headline(self) -> str:
         row = self.table.row(0, named=True)
         finding = "differs" if self.p_value <= LEVEL else "does not clearly differ"
-        count = f"all {row['permutations']:,}" if row["exact"] else f"{row['permutations']:,}"
-        permutations = f"{count} permutations, {row['permuted']}"
+        permutations = f"{'all ' * row['exact']}{how_tested(row)}"
         lines = [
             f"The composition {finding} by {row['term']}: p = {self.p_value:.3g} ({permutations})",
             f"D = {self.statistic:.4g} on {self.df:,} degrees of freedom",

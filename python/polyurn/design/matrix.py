@@ -15,7 +15,7 @@ from polyurn.base.errors import DesignError, DesignWarning, counted, listing, no
 from polyurn.design.formula import read_terms
 from polyurn.design.options import Formula, Unit
 from polyurn.design.random_formula import split_formula
-from polyurn.design.random_terms import RandomTerm, random_terms
+from polyurn.design.random_terms import RandomTerm, random_terms, varies_within
 from polyurn.design.variables import Variable, variable
 
 MOST_COEFFICIENTS = 300
@@ -50,6 +50,12 @@ class Term:
     def contains(self, other: "Term") -> bool:
         return set(other.variables) < set(self.variables)
 
+    def is_nested_in(self, other: "Term") -> bool:
+        """Whether this is a factor, such as cage, inside whose levels the other term never varies."""
+        if self is other or len(self.variables) > 1 or not self.variables[0].levels:
+            return False
+        return not any(varies_within(one.values, self.variables[0].codes) for one in other.variables)
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -72,7 +78,9 @@ class Design:
         *,
         unit: Unit = None,
         empty_cells: bool = False,
+        nested: bool = False,
     ) -> Self:
+        """With `nested`, a factor may be nested in an earlier term, and keeps the columns that it adds to it."""
         samples, numeric = (data, frozenset[str]()) if isinstance(data, pl.DataFrame) else (data.samples, data._numeric)
         if not (reference is None or isinstance(reference, Mapping)):
             raise DesignError(f'reference must map columns to levels, as {{"group": "control"}}, not {reference!r}.')
@@ -106,6 +114,8 @@ class Design:
             blocks.append(functools.reduce(_products, codings))
             names += map(":".join, itertools.product(*labels))
         design = cls(np.hstack(blocks), tuple(names), tuple(terms), random)
+        if nested:
+            design = design._without_nested_overlap()
         design._check_rank(empty_cells)
         return design
 
@@ -189,6 +199,17 @@ class Design:
             f"{'-' if w < 0 else '+'} {'' if abs(w) == 1 else f'{abs(w):g} × '}{name}" for name, w in weights.items()
         ]
         return " ".join(parts).removeprefix("+ "), row
+
+    def _without_nested_overlap(self) -> Self:
+        inner = [term.name for place, term in enumerate(self.terms) if any(map(term.is_nested_in, self.terms[:place]))]
+        if not inner:
+            return self
+        reduced = self.of_samples(np.arange(len(self.matrix)))
+        widths = {term.name: len(term.columns) for term in reduced.terms}
+        # Any other loss of columns is confounding, which the check of the rank explains.
+        if any(widths.get(term.name, 0) < (1 if term.name in inner else len(term.columns)) for term in self.terms):
+            return self
+        return type(self)(reduced.matrix, reduced.names, reduced.terms, self.random)
 
     @functools.cached_property
     def aliased(self) -> list[int]:

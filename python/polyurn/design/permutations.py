@@ -1,7 +1,7 @@
-"""Choosing the permutations that are valid for a design."""
+"""Permutations of labels, and the null distribution that a test ends with."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,31 +35,19 @@ class PermutationPlan:
 
     @classmethod
     def of(cls, labels: Indices, random: tuple[RandomTerm, ...], permutations: Permutations) -> Self:
-        """Permutes within the design's units if the labels vary inside any, and whole units if they do not."""
-        if as_array(permutations).ndim > 0:
+        """Permutes within the one kind of unit if the labels vary inside any, and whole units if they do not."""
+        if is_given(permutations):
             if random:
                 raise InputError("Give either unit= or a matrix of permutations, which already says how to permute.")
             rows = _checked_rows(permutations, len(labels))
             # As in vegan, a row lists the samples in their new order, and the design stays.
             return cls(labels.tolist(), "given", np.argsort(rows).ravel().tolist(), len(rows))
-        check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
-        count = int(np.asarray(permutations))
+        count = checked_count(permutations)
         if not random:
             return cls(labels.tolist(), "free", [], count)
-        if len(random) > 1:
-            raise InputError("This test takes one column as unit=.")
-        (term,) = random
-        return cls._in_units(labels, term.codes, count, term.name)
-
-    @classmethod
-    def _in_units(cls, labels: Indices, units: Indices, count: int, unit: str) -> Self:
-        return cls(labels.tolist(), "within" if varies_within(labels, units) else "whole", units.tolist(), count, unit)
-
-    def among(self, chosen: np.ndarray, labels: Indices) -> Self:
-        """As many permutations for some of the samples, under new labels. Given rows do not fit those, so are drawn."""
-        if self.shuffle in ("free", "given"):
-            return type(self)(labels.tolist(), "free", [], self.count)
-        return self._in_units(labels, np.array(self.indices)[chosen], self.count, self.unit)
+        (units,) = random
+        shuffle: Literal["within", "whole"] = "within" if varies_within(labels, units.codes) else "whole"
+        return cls(labels.tolist(), shuffle, units.codes.tolist(), count, units.name)
 
     def rearrangements(self, run: Run) -> "Rearrangements":
         require_memory(
@@ -82,6 +70,54 @@ class Rearrangements:
 
     def p_value(self, observed: float, null: Floats) -> float:
         return _core.permutation_p_value(observed, np.ascontiguousarray(null, dtype=np.float64), self.exact)
+
+
+@dataclass(frozen=True, eq=False)
+class Null:
+    """A test's `observed` statistic among those of its permutations or flips. `exact` says that they are all."""
+
+    observed: float
+    statistics: Floats
+    exact: bool
+    permuted: str
+    test: Literal["permutations", "sign flips"] = "permutations"
+
+    @property
+    def p_value(self) -> float:
+        statistics = np.ascontiguousarray(self.statistics, dtype=np.float64)
+        return _core.permutation_p_value(self.observed, statistics, self.exact)
+
+    def scaled_to(self, statistic: float) -> Floats:
+        """The statistics, multiplied so that the observed one is `statistic`; or shifted, if that cannot be."""
+        if self.observed > 0 and statistic > 0:
+            return self.statistics * (statistic / self.observed)
+        return self.statistics + (statistic - self.observed)
+
+    def columns(self) -> dict[str, float | str]:
+        """What a table says about the test."""
+        count = len(self.statistics)
+        return {"p_value": self.p_value, "permuted": self.permuted, "permutations": count, "test": self.test}
+
+
+def how_tested(row: dict[str, Any]) -> str:
+    """Such as `9,999 sign flips, within each subject`. A table that was saved without `test` had permutations."""
+    if not row["permutations"]:
+        return str(row["permuted"])
+    return f"{row['permutations']:,} {row.get('test', 'permutations')}, {row['permuted']}"
+
+
+def is_given(permutations: Permutations) -> bool:
+    return as_array(permutations).ndim > 0
+
+
+def checked_count(permutations: Permutations) -> int:
+    check_number("permutations", permutations, 1, MOST_PERMUTATIONS, whole=True)
+    return int(np.asarray(permutations))
+
+
+def count_for_pairs(permutations: Permutations) -> int:
+    """A given matrix does not fit the samples of a pair of levels, so theirs are drawn."""
+    return 9999 if is_given(permutations) else checked_count(permutations)
 
 
 def _checked_rows(permutations: ArrayLike, samples: int) -> Indices:

@@ -8,7 +8,9 @@ from typing import Any
 from polyurn import _core
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.errors import counted
+from polyurn.community.anova import tested_rows
 from polyurn.design import Design
+from polyurn.design.permutations import how_tested
 from polyurn.reporting.steps import Outcome
 from polyurn.stats.multiplicity import DISCOVERY
 
@@ -80,7 +82,7 @@ def _communities(outcome: Outcome) -> Iterator[str]:
         metrics = _joined([_DIVERSITY.get(name, name) for name in test.settings["metrics"]])
         yield (
             f"Diversity was measured as {metrics}{_rarefied(test.settings)}, and compared by permutation F tests "
-            f"({_permutations(test.table.rows(named=True))})."
+            f"({_permutations(tested_rows(test.table))})."
         )
     if either := results.get("permanova") or results.get("ordinate"):
         used = either.settings["distance"]
@@ -90,12 +92,13 @@ def _communities(outcome: Outcome) -> Iterator[str]:
     if test := results.get("permanova"):
         yield (
             "Each term was tested by PERMANOVA (Anderson 2001), adjusted for all terms that do not contain it "
-            f"({_permutations(test.table.rows(named=True))})."
+            f"({_permutations(tested_rows(test.table))})."
         )
     if test := results.get("dispersion_test"):
         yield (
             f"The dispersion of the groups of {test.settings['group']} was compared by a permutation test of the "
-            "samples' distances from their group's centroid, corrected for group size."
+            "samples' distances from their group's centroid, corrected for group size "
+            f"({_permutations(tested_rows(test.table))})."
         )
 
 
@@ -147,11 +150,10 @@ def _rarefied(settings: dict[str, Any]) -> str:
 
 
 def _permutations(rows: list[dict[str, Any]]) -> str:
-    """Such as `group: 9,999 permutations, permuted within each pair`."""
+    """Such as `group: 9,999 sign flips, within each pair`."""
     terms: dict[str, list[str]] = {}
-    for term, count, way in dict.fromkeys((row["term"], row["permutations"], row["permuted"]) for row in rows):
-        if count:
-            terms.setdefault(f"{count:,} permutations, permuted {way}", []).append(term)
+    for term, how in dict.fromkeys((row["term"], how_tested(row)) for row in rows if row["permutations"]):
+        terms.setdefault(how, []).append(term)
     return "; ".join(f"{_joined(names)}: {how}" for how, names in terms.items()) or "all samples were equal"
 
 

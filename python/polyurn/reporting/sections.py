@@ -12,6 +12,7 @@ import polars as pl
 
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.errors import counted, listing
+from polyurn.community.anova import tested_rows
 from polyurn.community.diversity import DiversityTest
 from polyurn.community.ordination import Ordination
 from polyurn.data.ids import rows_for, take_rows
@@ -118,7 +119,7 @@ def _uneven_contamination(outcome: Outcome) -> Iterator[str]:
 
 def _community_findings(outcome: Outcome) -> Iterator[str]:
     if diversity := outcome.results.get("diversity_test"):
-        rows = diversity.table.rows(named=True)
+        rows = tested_rows(diversity.table)
         for term in list(dict.fromkeys(row["term"] for row in rows))[-_MOST_TERMS:]:
             tests = ", ".join(f"{row['metric']} p = {row['p_value']:.2g}" for row in rows if row["term"] == term)
             yield f"Diversity by {term}: {tests}"
@@ -129,7 +130,7 @@ def _community_findings(outcome: Outcome) -> Iterator[str]:
     }
     for step, name in names.items():
         if test := outcome.results.get(step):
-            for row in test.table.rows(named=True)[-_MOST_TERMS:]:
+            for row in tested_rows(test.table)[-_MOST_TERMS:]:
                 yield f"{name} by {row['term']}: R² = {row['r2']:.3f}, p = {row['p_value']:.2g}"
 
 
@@ -209,7 +210,7 @@ def _diversity(outcome: Outcome) -> Iterator[Block]:
         if shallow := test.settings["left_out"]:
             text = f"Left out of the diversity, with fewer than {rarefied:,} reads: {listing(shallow, 20)}."
             yield Text(text, "notice")
-        yield Table("diversity_tests", test.table, "Permutation F tests, with no adjustment across metrics.")
+        yield Table("diversity_tests", test.table, "F tests, with no adjustment across metrics.")
         columns += rows_for(outcome.study.sample_ids, test.diversity.table).get_columns()[2:]
     # A sample table may hold personal data, so the page gets only the columns that the formula names.
     samples, taken = outcome.study.samples, [column.name for column in columns]

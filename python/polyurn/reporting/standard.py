@@ -145,15 +145,15 @@ def report(
         adjust_contamination: Whether the tests adjust for each specimen's contamination, where that follows the design.
         min_depth: Leave out specimens with fewer reads, counted after any decontamination.
         rank: Add up the features at this rank of the taxonomy, after any decontamination.
-        rarefy: The depth at which diversity and depth-sensitive distances are measured. By default the least depth
-            that is at least a tenth of the median.
+        rarefy: The depth at which diversity is measured, and distances if they are depth-sensitive or depth follows
+            a term. By default the least depth that is at least a tenth of the median.
         metric: The distance for the ordination and PERMANOVA.
         permutations: How many to draw for each permutation test.
         title: The page's heading.
 
     >>> import polyurn as pu
     >>> pu.report(pu.example(), "~ batch + group").results["permanova"].table["term"].to_list()
-    ['batch', 'group']
+    ['batch', 'group', 'Residual', 'Total']
     """
     # A mistaken option is an error here, so that no step takes it for a reason not to run.
     check_scale(require_study(study), normalization, center)

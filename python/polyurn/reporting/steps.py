@@ -13,17 +13,18 @@ import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.method import Method
-from polyurn.base.arrays import Floats
 from polyurn.base.errors import PolyurnError, PolyurnWarning, counted, warn
 from polyurn.base.running import Progress
 from polyurn.charts.bars import bar_plot
 from polyurn.charts.heatmap import heatmap
 from polyurn.charts.tree import tree_plot
+from polyurn.community.depths import needs_rarefying, usual_depth
+from polyurn.community.dispersion import dispersion_test
 from polyurn.community.distances import distance
 from polyurn.community.diversity import diversity_test
-from polyurn.community.metrics import DEPTH_SENSITIVE, Metric
+from polyurn.community.metrics import Metric
 from polyurn.community.ordination import ordinate
-from polyurn.community.permanova import dispersion_test, permanova
+from polyurn.community.permanova import permanova
 from polyurn.data.ids import ids_where
 from polyurn.data.study import Study
 from polyurn.design import Design
@@ -35,10 +36,6 @@ from polyurn.reporting.contamination import needs_adjusting, with_covariate, wit
 from polyurn.results.result import Result
 
 Found = TypeVar("Found", bound=Result)
-
-# A sample below this fraction of the median depth has likely failed, and rarefying to it would cost all others their
-# reads. The fraction is a judgement.
-_SHALLOW = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,13 +153,9 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
 
     design = Design.of(options.formula, study, options.reference, unit=options.unit)
     if options.rarefy is None:
-        options = replace(options, rarefy=_usual_depth(study.depths) if study.is_counts else False)
+        options = replace(options, rarefy=usual_depth(study.depths, design) if study.is_counts else False)
     left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
     return Outcome(options, study, design, left_out, results)
-
-
-def _usual_depth(depths: Floats) -> int:
-    return int(depths[depths >= _SHALLOW * np.median(depths)].min())
 
 
 def _adjusted(outcome: Outcome) -> tuple[Outcome, Formula]:
@@ -202,12 +195,14 @@ def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
     attempt(heatmap, study, annotate=list(columns)[-3:], **layout)
 
     try:
-        rarefy = options.rarefy if options.metric in DEPTH_SENSITIVE else False
+        rarefy = options.rarefy if needs_rarefying(study, options.metric, outcome.design) else False
         distances = distance(study, options.metric, rarefy=rarefy, **run)
     except PolyurnError as error:
         outcome.skipped.update(dict.fromkeys(["ordinate", "permanova"], str(error)))
     else:
         attempt(ordinate, distances, color=last, **run)
+        # Whether to rarefy has been decided, so the tests need not warn of depth.
+        tests["rarefy"] = False
         if formula != options.formula and attempt(permanova, distances, options.formula, **tests):
             outcome.results["permanova_unadjusted"] = outcome.results.pop("permanova")
         attempt(permanova, distances, formula, **tests)

@@ -1,0 +1,115 @@
+"""Which samples or units a design lets a test take as independent, for one term."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from polyurn.base.arrays import Indices
+from polyurn.design.hypotheses import Hypothesis, by_unit
+from polyurn.design.permutations import PermutationPlan, Permutations, is_given
+from polyurn.design.random_terms import RandomTerm
+
+# The signs of fewer units than this can give no p-value below 0.05.
+FEWEST_UNITS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """How the units bear on one term.
+
+    Attributes:
+        whole: The units that the term compares with one another, if any.
+        inside: The units inside which it compares samples.
+    """
+
+    hypothesis: Hypothesis
+    whole: RandomTerm | None
+    inside: tuple[RandomTerm, ...]
+
+    @classmethod
+    def of(cls, hypothesis: Hypothesis) -> Self:
+        units = [one for one in hypothesis.random if one.has_replicates]
+        inside = tuple(one for one in units if _is_tested_inside(hypothesis, one))
+        return cls(hypothesis, _joined([one for one in units if one not in inside]), inside)
+
+    @property
+    def flipped(self) -> list[RandomTerm]:
+        """The outermost units whose differences the term is judged against. Several are crossed."""
+        units = [one for one in self.inside if self._can_judge(one)] + ([self.whole] if self.whole else [])
+        return _outermost(units)
+
+    @property
+    def too_few(self) -> list[RandomTerm]:
+        """The units that are too few to stand for others, so that the answer holds only for them."""
+        return [one for one in self.inside if _may_have_slopes(one) and not self._can_judge(one)]
+
+    def plan(self, labels: Indices, permutations: Permutations) -> PermutationPlan | None:
+        """For a lone factor, the permutations of its labels, if any leave the null distribution as it is."""
+        if is_given(permutations) or not (self.whole or self.inside):
+            return PermutationPlan.of(labels, self.hypothesis.random if is_given(permutations) else (), permutations)
+        if self.whole and not self.inside and not self.hypothesis.units_that_vary(self.whole).any():
+            return PermutationPlan.of(labels, (self.whole,), permutations)
+        if not self.whole and len(self.inside) == 1 and _are_pairs(self.inside[0]):
+            return PermutationPlan.of(labels, self.inside, permutations)
+        return None
+
+    def describe(self, flipped: RandomTerm | None) -> str:
+        if flipped:
+            how = f"{'by whole' if flipped is self.whole else 'within each'} {flipped.name}"
+        elif self.inside:
+            how = f"{'as series ' * bool(self.too_few)}within each {self.innermost.name}"
+        else:
+            how = "freely"
+        limits = " and ".join(f"these {one.unit_count} {one.name} units" for one in self.too_few)
+        return f"{how}, for {limits} only" if limits else how
+
+    @property
+    def innermost(self) -> RandomTerm:
+        return max(self.inside, key=lambda one: one.unit_count)
+
+    def _can_judge(self, units: RandomTerm) -> bool:
+        """Pairs, however few, have no replicates inside them to be judged against instead."""
+        enough = self.hypothesis.units_that_vary(units).sum() >= FEWEST_UNITS
+        return _are_pairs(units) or (_may_have_slopes(units) and bool(enough))
+
+
+def _are_pairs(units: RandomTerm) -> bool:
+    return bool(np.bincount(units.codes).max() <= 2)
+
+
+def _may_have_slopes(units: RandomTerm) -> bool:
+    """A formula's `(1 | subject)` says that subjects differ only in their intercepts."""
+    return bool(units.slopes) or not units.is_written_out
+
+
+def _is_tested_inside(hypothesis: Hypothesis, units: RandomTerm) -> bool:
+    """Not if that would lose part of the term, or rest on a few units where many could be compared."""
+    rank = hypothesis.rank_within(units)
+    if not rank or units.unit_count < FEWEST_UNITS:
+        return rank > 0
+    varying = hypothesis.units_that_vary(units)
+    others = hypothesis.variables[~varying[units.codes] & (np.bincount(units.codes) > 1)[units.codes]]
+    is_mostly_between = varying.sum() < FEWEST_UNITS and (others != others[:1]).any()
+    return rank == hypothesis.tested.shape[1] and not is_mostly_between
+
+
+def _outermost(units: list[RandomTerm]) -> list[RandomTerm]:
+    kept: list[RandomTerm] = []
+    for one in sorted(units, key=lambda one: one.unit_count):
+        if not any(one.is_nested_in(outer) for outer in kept):
+            kept.append(one)
+    return kept
+
+
+def _joined(units: list[RandomTerm]) -> RandomTerm | None:
+    """The smallest sets of samples that share no unit of any kind."""
+    from scipy.sparse import hstack
+    from scipy.sparse.csgraph import connected_components
+
+    units = _outermost(units)
+    if len(units) < 2:
+        return units[0] if units else None
+    members = hstack([by_unit(one.codes, np.ones(len(one.codes))) for one in units])
+    codes = connected_components(members.T @ members, directed=False)[1][units[0].codes]
+    return replace(units[0], name=" and ".join(one.name for one in units), codes=codes.astype(np.intp))

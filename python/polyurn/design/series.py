@@ -1,0 +1,58 @@
+"""Allowing for serial correlation inside units that are too few to be flipped whole."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from polyurn.base.arrays import Floats, Indices
+from polyurn.design.hypotheses import Hypothesis, basis, by_unit, outside
+from polyurn.design.responses import Response
+
+# A judgement. Whitening at a correlation of 1 would leave nothing of a level.
+_GREATEST_CORRELATION = 0.95
+# Real series are a slow drift under noise, so they remember more than the correlation r of neighbours shows. They are
+# whitened at 1 − (1 − r) to this power. In three real series of 20, PERMANOVA rejected 12% of true nulls at a power of
+# 1, 5% at 1.5 and 2% at 2.
+_MEMORY = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Each unit's samples as a first-order autoregression. `order` lists the samples by unit, and then by time."""
+
+    units: Indices
+    order: Indices
+    correlation: float
+
+    @classmethod
+    def of(cls, response: Response, hypothesis: Hypothesis, units: Indices) -> Self:
+        """Time is the table's order or a number in the formula: whichever makes neighbours' residuals most alike."""
+        samples = np.arange(len(units))
+        intercepts = by_unit(units, np.ones(len(units))).toarray()
+        model = basis(np.hstack([intercepts, hypothesis.adjusted, hypothesis.tested, hypothesis.rest]))
+        residuals = response.mapped(lambda values: outside(model, values))
+        variance, df = residuals.products(samples, samples).mean(), len(units) - model.shape[1]
+        candidates = []
+        for time in (samples, *hypothesis.numbers):
+            order = np.lexsort((time, units))
+            earlier, later = _neighbors(units, order)
+            seen = residuals.products(earlier, later).mean() / variance if df and variance > 0 else 0
+            # Fitting makes neighbours' residuals less alike, the more so the more they were (Kendall 1954).
+            bias = (model[earlier] * model[later]).sum(axis=1).mean() * len(units) / max(df, 1)
+            correlation = np.clip(seen + bias * (1 + 3 * max(seen, 0)), 0, _GREATEST_CORRELATION)
+            candidates.append(cls(units, order, float(correlation)))
+        return max(candidates, key=lambda one: one.correlation)
+
+    def whitened(self, values: Floats) -> Floats:
+        """The transform of Prais and Winsten (1954)."""
+        correlation = 1 - (1 - self.correlation) ** _MEMORY
+        earlier, later = _neighbors(self.units, self.order)
+        whitened = values * np.sqrt(1 - correlation**2)
+        whitened[later] = values[later] - correlation * values[earlier]
+        return np.asarray(whitened)
+
+
+def _neighbors(units: Indices, order: Indices) -> tuple[Indices, Indices]:
+    same = units[order[:-1]] == units[order[1:]]
+    return order[:-1][same], order[1:][same]

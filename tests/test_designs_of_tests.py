@@ -1,0 +1,218 @@
+"""How the tests of communities follow the design: sign flips, F₂, units, nesting and depth."""
+
+import itertools
+
+import numpy as np
+import polars as pl
+import polyurn as pu
+import pytest
+from builders import study_of
+from scipy import stats
+from scipy.spatial.distance import pdist, squareform
+
+QUICK = {"permutations": 99, "threads": 1}
+
+
+def euclidean(points, **columns):
+    samples = pl.DataFrame({"sample": [f"s{k}" for k in range(len(points))], **columns})
+    return pu.Distances(squareform(pdist(np.reshape(points, (len(points), -1)))), samples=samples)
+
+
+def first_p(test):
+    return test.table["p_value"][0]
+
+
+def residuals(values, *columns):
+    design = np.column_stack(columns).astype(float)
+    return values - design @ np.linalg.lstsq(design, values)[0]
+
+
+def test_one_factor_permutes_anderson_s_f2():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [2, 2, 4])
+    points = random.normal(size=(8, 3)) * (1 + labels)[:, None]
+
+    def f2(labels):
+        groups = [points[labels == one] for one in range(3)]
+        between = sum(len(one) * np.square(one.mean(axis=0) - points.mean(axis=0)).sum() for one in groups)
+        return between / sum((1 - len(one) / 8) * one.var(axis=0, ddof=1).sum() for one in groups)
+
+    null = np.array([f2(np.array(one)) for one in set(itertools.permutations(labels))])
+    test = pu.permanova(euclidean(points, group=[f"g{one}" for one in labels]), "group")
+    assert first_p(test) == pytest.approx((null >= f2(labels) - 1e-9).mean())
+    assert np.sort(test.null["group"]) == pytest.approx(np.sort(null) * test.table["statistic"][0] / f2(labels), 1e-4)
+
+
+def test_a_factor_of_whole_units_is_tested_on_their_centroids():
+    random, cage = np.random.default_rng(0), np.repeat(range(9), [2, 4, 3, 2, 6, 2, 1, 3, 2])
+    points = random.normal(size=(9, 3))[cage] + random.normal(size=(len(cage), 3))
+    means = np.array([points[cage == one].mean(axis=0) for one in range(9)])
+    test = pu.permanova(euclidean(points, diet=cage < 4, cage=cage), "diet", unit="cage")
+    assert first_p(test) == first_p(pu.permanova(euclidean(means, diet=np.arange(9) < 4), "diet"))
+
+
+def test_the_flips_of_a_term_of_two_columns_match_their_definition():
+    random, subject = np.random.default_rng(0), np.repeat(range(7), [3, 4, 5, 3, 4, 3, 6])
+    phase = np.concatenate([np.arange(size) % 3 for size in np.bincount(subject)])
+    x, points = random.normal(size=28), random.normal(size=(28, 4))
+    others = [np.eye(7)[subject], x]
+    tested = np.linalg.qr(residuals(np.eye(3)[phase][:, 1:], *others))[0]
+    flipped = [
+        residuals(np.array(one)[subject, None] * tested, *others) for one in itertools.product([1, -1], repeat=7)
+    ]
+    null = np.array([np.square(one.T @ points).sum() / np.square(one).sum() for one in flipped])
+    test = pu.permanova(euclidean(points, phase=phase, x=x, subject=subject), "~ C(phase) + x", unit="subject")
+    assert test.table.select("p_value", "permuted", "permutations", "test").row(0) == (
+        (null >= null[0] - 1e-9).mean(),
+        "within each subject",
+        128,
+        "sign flips",
+    )
+
+
+def test_the_diversity_of_pairs_gets_scipy_s_test_of_their_differences():
+    counts = np.random.default_rng(0).integers(1, 200, (12, 16))
+    study = study_of(counts, visit=["a"] * 8 + ["b"] * 8, subject=list("ABCDEFGH") * 2)
+    test = pu.diversity_test(study, "visit", unit="subject", metrics="shannon", rarefy=False)
+    differences = np.subtract(*test.diversity.table["shannon"].to_numpy().reshape(2, 8))
+    assert first_p(test) == pytest.approx(
+        stats.permutation_test([differences], np.mean, permutation_type="samples").pvalue
+    )
+
+
+def test_group_by_time_with_two_visits_is_the_test_of_the_subjects_differences():
+    random, (subject, visit) = np.random.default_rng(0), np.indices((12, 2)).reshape(2, -1)
+    points = (
+        9 * random.normal(size=(12, 3))[subject] + random.normal(size=(24, 3)) + 2 * (visit * (subject < 6))[:, None]
+    )
+    distances = euclidean(points, group=subject < 6, visit=visit > 0, subject=subject)
+    found = pu.permanova(distances, "~ group * visit", unit="subject").table["p_value"][2]
+    expected = first_p(pu.permanova(euclidean(points[1::2] - points[::2], group=np.arange(12) < 6), "group"))
+    assert found == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("cages", "expected"),
+    [
+        (6, ["by whole cage", "within each cage", "within each cage"]),
+        (
+            4,
+            [
+                "by whole cage",
+                "by whole mouse, for these 4 cage units only",
+                "within each mouse, for these 4 cage units only",
+            ],
+        ),
+    ],
+)
+def test_each_term_is_judged_against_the_outermost_units_that_it_allows(cages, expected):
+    cage, mouse, day = np.indices((cages, 2, 3)).reshape(3, -1)
+    columns = {"cage": cage, "mouse": 2 * cage + mouse, "day": day, "diet": cage % 2 > 0, "drug": mouse > 0}
+    distances = euclidean(np.random.default_rng(0).normal(size=(len(cage), 3)), **columns)
+    for unit in (["cage", "mouse"], ["mouse", "cage"]):
+        table = pu.permanova(distances, "~ diet + drug + I(day)", unit=unit, **QUICK).table
+        assert table["permuted"][:3].to_list() == expected
+
+
+def test_a_term_must_stand_out_against_each_of_two_crossed_units():
+    random, (subject, site, visit) = np.random.default_rng(0), np.indices((8, 6, 2)).reshape(3, -1)
+    points = visit * np.array([9, -1, -1, -1, -1, 0])[site] + random.normal(size=96) / 9
+    distances = euclidean(points, subject=subject, site=site, visit=visit > 0)
+    assert first_p(pu.permanova(distances, "visit", unit="subject")) < 0.01
+    assert first_p(pu.permanova(distances, "visit", unit=["subject", "site"])) > 0.5
+
+
+@pytest.mark.parametrize("test", [pu.permanova, pu.graph_test, pu.dispersion_test, pu.dirichlet_test])
+@pytest.mark.parametrize(("subjects", "length", "memory"), [(10, 8, 1), (3, 30, 0.7)])
+def test_series_that_wander_do_not_differ_by_phase(test, subjects, length, memory):
+    random, (subject, day) = np.random.default_rng(0), np.indices((subjects, length)).reshape(2, -1)
+    weights, rejections = np.tril(memory ** np.abs(np.subtract.outer(range(length), range(length)))), 0
+    for _ in range(40):
+        logs = (random.normal(0, 0.4, (8, subjects, length)) @ weights.T).reshape(8, -1)
+        late = (day < length / 2) == (random.random(subjects) < 0.5)[subject]
+        study = study_of(np.exp(logs) / np.exp(logs).sum(axis=0), late=late, subject=subject)
+        options = {"simulations": 0} if test is pu.dirichlet_test else {}
+        rejections += first_p(test(study, "late", unit="subject", **options, **QUICK)) <= 0.05
+    assert rejections <= stats.binom.ppf(0.995, 40, 0.05)
+
+
+def test_the_dirichlet_test_of_series_finds_a_shared_change_and_names_its_class():
+    random, (subject, day) = np.random.default_rng(0), np.indices((9, 6)).reshape(2, -1)
+    logs = random.normal(size=(9, 8))[subject] + random.normal(0, 0.2, (54, 8)) + np.outer(day > 3, [2] + [0] * 7)
+    frame = pl.DataFrame(np.exp(logs), list("abcdefgh")).with_columns(phase=day // 2, subject=subject, run=day % 2)
+    test = pu.dirichlet_test(frame, "phase", unit=["subject", "run"], simulations=0)
+    assert (test.p_value, test.table["test"][0]) == (2 / 512, "sign flips")
+    assert test.drivers.filter(pl.col("p_adjusted") <= 0.05)["feature"].to_list() == ["a"]
+    assert (test.pairwise["p_adjusted"] <= 0.05).to_list() == [False, True, True]
+
+
+def test_the_dispersion_test_finds_the_centroids_again():
+    points = np.random.default_rng(3).normal(size=(9, 2))
+    group = np.arange(9) < 4
+    points[group] += points[~group].mean(axis=0) - points[group].mean(axis=0)
+
+    def f(members):
+        sides = points[members], points[~members]
+        return stats.f_oneway(
+            *(np.square(one - one.mean(axis=0)).sum(axis=1) * len(one) / (len(one) - 1) for one in sides)
+        ).statistic
+
+    null = np.array([f(np.isin(range(9), chosen)) for chosen in itertools.combinations(range(9), 4)])
+    test = pu.dispersion_test(euclidean(points, group=group), "group")
+    assert np.sort(test.null["group"]) == pytest.approx(np.sort(null) * test.table["statistic"][0] / null[0])
+    assert first_p(test) == (null >= null[0] - 1e-9).mean()
+
+
+def test_the_dispersion_test_holds_its_level_in_many_small_groups():
+    random, group = np.random.default_rng(0), [f"g{k // 3}" for k in range(60)]
+    tests = (
+        pu.dispersion_test(euclidean(random.normal(size=(60, 9)), group=group), "group", **QUICK) for _ in range(40)
+    )
+    assert sum(first_p(test) <= 0.05 for test in tests) <= stats.binom.ppf(0.995, 40, 0.05)
+
+
+@pytest.mark.parametrize("by", ["margin", "terms"])
+def test_a_nested_term_gets_its_sum_of_squares_and_the_rows_add_up(by):
+    points, cage = np.random.default_rng(0).normal(size=(24, 3)), np.arange(24) // 3
+    distances = euclidean(points, donor=cage < 4, cage=[f"c{one}" for one in cage])
+    table = pu.permanova(distances, "~ donor + cage", by=by).table
+    total, in_donors, in_cages = (
+        np.square(residuals(points, np.eye(8)[one])).sum() for one in (0 * cage, cage // 4, cage)
+    )
+    assert table.select("term", "df").rows() == [("donor", 1), ("cage", 6), ("Residual", 16), ("Total", 23)]
+    assert table["sum_of_squares"].to_list() == pytest.approx(
+        [total - in_donors, in_donors - in_cages, in_cages, total]
+    )
+    assert table["permuted"].to_list() == ["by whole cage", "freely", None, None]
+    with pytest.raises(pu.DesignError, match="cannot be told apart"):
+        pu.permanova(euclidean(points, a=cage < 4, b=cage >= 4), "~ a + b")
+
+
+@pytest.fixture
+def uneven():
+    depths = np.array([30, *range(1000, 1007), *range(5000, 5008)])
+    counts = np.random.default_rng(0).multinomial(depths, np.full(20, 0.05)).T
+    return study_of(counts, group=["a"] * 8 + ["b"] * 8, other=["a", "b"] * 8)
+
+
+@pytest.mark.parametrize("test", [pu.permanova, pu.dispersion_test, pu.graph_test])
+def test_a_test_rarefies_when_depth_follows_its_term(uneven, test):
+    assert f"to 1,000 reads (left out, with fewer: '{uneven.sample_ids[0]}')" in repr(test(uneven, "group", **QUICK))
+    assert "rarefactions" not in repr(test(uneven, "other", **QUICK))
+    assert "rarefactions" not in repr(test(uneven, "group", rarefy=False, **QUICK))
+    with pytest.warns(pu.DesignWarning, match="depths follow 'group'"):
+        test(pu.distance(uneven), "group", **QUICK)
+    test(pu.distance(uneven), "group", rarefy=False, **QUICK)
+    test(pu.distance(uneven, rarefy=1000), "group", **QUICK)
+
+
+def test_the_depth_spares_the_samples_that_a_design_needs(uneven):
+    assert pu.diversity_test(uneven, "other", **QUICK).settings["rarefy"] == 1000
+    given = pu.permanova(uneven, "group", permutations=[np.arange(16)[::-1]])
+    assert given.settings["distance"]["rarefy"] == 30
+    three = uneven.filter_samples(ids=uneven.sample_ids[:3] + uneven.sample_ids[8:])
+    assert pu.dispersion_test(three, "group", **QUICK).settings["distance"]["rarefy"] == 30
+
+
+def test_the_report_rarefies_its_distances_when_depth_follows_a_term(uneven):
+    report = pu.report(uneven, "group", method="linear", **QUICK)
+    assert report.results["permanova"].settings["distance"]["rarefy"] == 1000
