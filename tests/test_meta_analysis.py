@@ -151,6 +151,24 @@ def test_a_cohort_that_lacks_a_covariate_is_fitted_without_it(formula):
     assert own_rows(result, "a")["p_value"].equals(alone(studies["a"], formula)["p_value"])
 
 
+def test_random_terms_stay_in_a_cohort_that_lacks_a_covariate():
+    pair = np.repeat(list("ABCDEFGHIJKL"), 2)
+    studies = {"a": cohort(0, pair=pair, age=ages(0)), "b": cohort(1, pair=pair)}
+    with pytest.warns(pu.DesignWarning, match="Cohort 'b' has no 'age'"):
+        result = pooled(studies, "~ age + group + (1 | pair)")
+    assert own_rows(result, "b")["p_value"].equals(alone(studies["b"], "~ group + (1 | pair)")["p_value"])
+
+
+def test_a_cohort_with_an_empty_cell_gives_the_terms_that_do_not_need_it():
+    full = np.repeat(["female", "male"], 12)
+    sexes = {"a": full, "b": full, "c": np.where(GROUP == "case", "female", full)}
+    studies = {name: cohort(seed, sex=sex) for seed, (name, sex) in enumerate(sexes.items())}
+    with pytest.warns(pu.DesignWarning, match=r"Cohort 'c' gives no estimate of 'sex\[male vs female\]:group"):
+        result = pooled(studies, "~ sex * group")
+    assert [set(result.of_term(term)["cohorts"]) for term in result.terms] == [{3}, {3}, {2}]
+    assert own_rows(result, "c")["p_value"].equals(alone(studies["c"], "~ sex * group")["p_value"])
+
+
 def test_a_cohort_of_one_sex_speaks_only_for_that_sex():
     both = np.repeat(["female", "male"], 12)
     sexes = {"a": both, "b": both, "women": ["female"] * 24, "men": ["male"] * 24}

@@ -102,7 +102,7 @@ def meta_analysis(
         notes.append(f"Fewer than two cohorts can estimate {listing(unpooled)}, so these are not pooled.")
         notes += _levels_by_cohort(terms)
     if cohort is not None:
-        notes += _shared_unit_notes(cohorts.studies.values(), unit)
+        notes += _shared_unit_notes(list(fits.values()))
 
     missing = dict.fromkeys(cohorts.studies, CohortEffects.none(ids, _NOT_ESTIMABLE))
     tables = [TermTables.of(term, features, missing | own) for term, own in pooled.items()]
@@ -162,10 +162,11 @@ def _levels_by_cohort(terms: CommonTerms) -> list[str]:
     return sentences
 
 
-def _shared_unit_notes(studies: Iterable[Study], unit: Unit) -> list[str]:
+def _shared_unit_notes(fits: list[DifferentialAbundance]) -> list[str]:
     """In one study's table, an id under two cohorts may well be one subject."""
-    notes, tables = [], [study.samples for study in studies]
-    for column in [unit] if isinstance(unit, str) else unit or []:
+    notes, tables = [], [fit.study.samples for fit in fits]
+    units = dict.fromkeys(term.name for term in fits[0]._problem.design.random)
+    for column in (name for name in units if name in tables[0].columns):
         times = Counter(one for table in tables for one in set(table[column].drop_nulls().to_list()))
         if shared := sum(count > 1 for count in times.values()):
             notes.append(

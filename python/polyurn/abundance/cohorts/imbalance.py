@@ -27,7 +27,7 @@ _SAMPLED_SLOPE = 1.9
 
 def bias_in_errors(method: Method, design: Design, weights: Mapping[str, float], prevalences: Floats) -> Floats:
     """Each feature's bias over its standard error, for the sum of the design's coefficients with these weights."""
-    influences = design.weighted_contrast(weights)[1] @ np.linalg.pinv(design.matrix)
+    influences = design.weighted_contrast(weights)[1] @ np.linalg.pinv(design.matrix, rtol=1e-10)
     skewness = np.round((influences**3).sum() / (influences**2).sum() ** 1.5, 10)
     return np.asarray(skewness * _bias_per_skewness(method, prevalences))
 

@@ -19,6 +19,7 @@ from polyurn.data.study import Study
 from polyurn.design import Design, Term, Variable
 from polyurn.design.formula import Factor, columns_in, read_terms
 from polyurn.design.options import Contrasts, Formula
+from polyurn.design.random_formula import split_formula
 from polyurn.design.spelling import backquoted
 
 # Columns have the length 1 when they are compared, and what is below this is rounding.
@@ -61,8 +62,9 @@ class CommonTerms:
         owners = np.repeat(list(studies), [study.shape[1] for study in studies.values()])
         rows = {name: owners == name for name in studies}
         numeric = frozenset[str]().union(*(study._numeric for study in studies.values()))
-        design = Design.of(formula, _Samples(_filled(samples), numeric), reference)
-        factors = read_terms(formula, samples)
+        filled = _filled(samples)
+        design = Design.of(formula, _Samples(filled, numeric), reference, empty_cells=True)
+        factors = read_terms(split_formula(formula, filled)[0], samples)
 
         absent: dict[str, set[Variable]] = {name: set() for name in studies}
         for term, written in zip(design.terms, factors, strict=True):
@@ -110,7 +112,7 @@ class CommonTerms:
         lengths, own_lengths = _lengths(common), _lengths(own.matrix)
         common, basis = common / lengths, own.matrix / own_lengths
         # The cohort's coefficients are this matrix times the common ones.
-        translation = np.linalg.lstsq(basis, common)[0]
+        translation = np.linalg.lstsq(basis, common, rcond=_ROUNDING)[0]
         is_matched = np.linalg.norm(basis @ translation - common, axis=0) < _ROUNDING
 
         # A curve whose knots follow the data is another curve in each cohort.
