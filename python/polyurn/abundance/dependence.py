@@ -19,10 +19,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyurn.abundance.problem import Problem
+from polyurn.abundance.strata import Strata
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
 from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats, Indices
-from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
 from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
@@ -31,62 +31,19 @@ from polyurn.stats.sandwich import WorkingModel, sums_by
 from polyurn.stats.serial import serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
 
-# From this many units on, a term inside them is judged against how they differ in it.
-MANY_UNITS = 6
-# Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
-_LEAST_SERIAL_DF = 3
 # Each feature's λ is rounded to one of these, so that many features share their weights.
 _VARIANCE_RATIOS = np.array([0.03, 0.15, 0.6, 2.5, 10])
 
 
 class DesignEffect(NamedTuple):
-    """For each feature: the factor ρ, its degrees of freedom, and the ε by which unequal ρ among several contrasts
-    lower those of an F test (Huynh and Feldt 1976)."""
+    """For each feature: the factor ρ, and its degrees of freedom.
+
+    `sphericity` is the ε by which unequal ρ among several contrasts lower those of an F test (Huynh and Feldt 1976).
+    """
 
     factor: Floats
     df: Floats
     sphericity: Floats
-
-
-class Strata(NamedTuple):
-    """What a hypothesis is judged against.
-
-    Attributes:
-        clusters: The units whose differences in it count, beyond the method's own intercept.
-        few: The units that are too few for that, so that only their intercepts count.
-        is_serial: Whether it lies in the series of too few units, and so is answered for those units alone.
-    """
-
-    clusters: list[RandomTerm]
-    few: list[RandomTerm]
-    is_serial: bool
-
-    @classmethod
-    def of(cls, design: Design, matrix: Floats, rows: Floats) -> Self:
-        innermost, influences = design.innermost, influences_on(matrix, rows)
-        clusters, few, is_serial = [], [], False
-        for term in (term for term in design.random if term.has_replicates and not term.is_written_out):
-            if lies_between_units(matrix, rows, term.codes):
-                clusters += [] if term is innermost else [term]
-                continue
-            inside = sums_by(term.codes, (influences - unit_means(influences, term.codes)[term.codes]) ** 2).sum(axis=1)
-            sizes = np.bincount(term.codes)[inside > 1e-9]
-            # A pair has no replicates: how the pairs differ is the model's own residual.
-            if len(sizes) >= MANY_UNITS and (sizes.max() > 2 or term is not innermost):
-                clusters.append(term)
-            elif term is not innermost:
-                few.append(term)
-            else:
-                is_serial = (
-                    bool(sizes.max() > 2) and len(matrix) - matrix.shape[1] - term.unit_count >= _LEAST_SERIAL_DF
-                )
-
-        def is_covered(term: RandomTerm) -> bool:
-            return any(term.is_nested_in(outer) and outer.unit_count < term.unit_count for outer in clusters)
-
-        outermost = [term for term in clusters if not is_covered(term)]
-        is_serial = is_serial and innermost is not None and not is_covered(innermost)
-        return cls(outermost, [term for term in few if not is_covered(term)], is_serial)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,19 +92,16 @@ class Dependence:
         if strata.is_serial:
             serial, serial_df = self._serial(problem, rows)
             base, base_df = base * serial, np.minimum(base_df, serial_df)
-        clusters = strata.clusters
-        innermost = problem.design.innermost
-        if (
-            innermost
-            and not (self.has_intercepts or clusters)
-            and lies_between_units(problem.matrix, rows, innermost.codes)
-        ):
+        clusters, innermost = strata.clusters, problem.design.innermost
+        assert innermost is not None
+        if not (self.has_intercepts or clusters) and lies_between_units(problem.matrix, rows, innermost.codes):
             clusters = [innermost]
 
         robust = [self._by_clusters(problem, rows, own, term, whole=True)[0] for term in clusters]
         effect = robust[0] if robust else DesignEffect(base, base_df, np.ones(len(base)))
         parts = [(other, np.ones(len(base))) for other in robust[1:]]
         parts += [self._by_clusters(problem, rows, own, term, whole=False) for term in strata.few]
+        # The degrees of freedom of the sum are Satterthwaite's.
         for part, fraction in parts:
             excess = fraction * np.maximum(part.factor - base, 0)
             total = effect.factor + excess
@@ -156,7 +110,7 @@ class Dependence:
         return effect
 
     def _by_the_model(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """The covariances that the method's structure gives, and the ρ₀ and df that the random intercept gives."""
+        """The covariances that the method's structure gives, and the ρ and df that the random intercept gives."""
         model, contrast = self.model, self.model.contrast(rows)
         if self.has_intercepts:
             return contrast.covariances, np.ones(len(contrast.df)), contrast.df
@@ -177,7 +131,7 @@ class Dependence:
     def _by_clusters(
         self, problem: Problem, rows: Floats, own: Floats, term: RandomTerm, *, whole: bool
     ) -> tuple[DesignEffect, Floats]:
-        """ρg, and f. Unless it is of the `whole` estimate, it is of the part that lies between the units."""
+        """ρ by these units, for the `whole` estimate or its part between them; and that part's fraction of it."""
         rank, features = len(rows), len(own)
         ratios, fractions, dfs = np.empty((features, rank, rank)), np.ones(features), np.empty(features)
         for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
@@ -199,8 +153,7 @@ class Dependence:
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
         """The factor on the variance inside units, and its degrees of freedom.
 
-        Each unit's own effect stays in the residuals. Without it they hide slow wandering, and in 27% of the
-        calibration table's runs of three series that gave a false list.
+        Each unit's own effect stays in the residuals. Without it they would hide slow wandering.
         """
         assert problem.units is not None
         units, matrix = problem.units[self.order], problem.matrix[self.order]
@@ -217,24 +170,6 @@ def needs_design_effects(design: Design) -> bool:
     """Whether any hypothesis could need more than one random intercept."""
     terms = [term for term in design.random if term.has_replicates and not term.is_written_out]
     return bool(_written_out(design)) or len(terms) > 1 or any(np.bincount(term.codes).max() > 2 for term in terms)
-
-
-def dependence_notes(problem: Problem) -> Iterator[str]:
-    """What each term is judged against, where that is more than the one random intercept."""
-    design = problem.design
-    if problem.units is None or design.innermost is None:
-        return
-    for term in design.terms:
-        if not (columns := [column for column in term.columns if column not in design.aliased]):
-            continue
-        strata = Strata.of(design, problem.matrix, problem.basis[columns])
-        if strata.clusters:
-            units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
-            yield f"{term.name} is judged against how {units} differ"
-        if strata.is_serial:
-            units = f"{counted(design.innermost.unit_count, 'unit')} of {design.innermost.name!r}"
-            source = time_order(problem.study.samples, design, problem.units).source
-            yield f"{term.name} is answered for these {units} only, with serial correlation in the order of {source}"
 
 
 def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> Iterator[tuple[Indices, WorkingModel]]:

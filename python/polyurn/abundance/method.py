@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from polyurn.abundance.dependence import dependence_notes
 from polyurn.abundance.estimates import Estimates, Shift
 from polyurn.abundance.problem import Hypotheses, Problem
+from polyurn.abundance.strata import dependence_notes
 from polyurn.abundance.units import check_random_terms
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError

@@ -45,7 +45,7 @@ def detection_limits(study: Study, matrix: Floats | None = None) -> Floats | Non
         return None
     study.require_reads("An analysis of proportions")
     table, totals = study.to_sparse().tocsc(), study.depths
-    ln_limits, errors = np.array([_ln_limit(values) for values in np.split(table.data, table.indptr[1:-1])]).T
+    ln_limits, errors = _ln_limits([np.unique(one)[:_LEAST_VALUES] for one in np.split(table.data, table.indptr[1:-1])])
     ln_limits -= np.log(totals)
 
     # A sample of few features says little about its limit, which is then drawn towards that of the others.
@@ -76,15 +76,18 @@ def as_counts(study: Study, limits: Floats | None) -> Study:
     return study if limits is None else study.derive(in_reads(study.to_sparse(), limits))
 
 
-def _ln_limit(values: Floats) -> tuple[float, float]:
-    """From one sample's values above zero: the log of one read, and the standard error of that."""
-    least = np.unique(values)[:_LEAST_VALUES]
-    if len(least) == 1:
-        return np.log(least[0]), np.inf
-    if unit := _common_unit(least):
-        return np.log(unit), 0
-    gap = np.diff(np.log(least[:_GAP_VALUES])).mean()
-    return np.log(least[0] * _READ_OVER_LIMIT) - gap, gap
+def _ln_limits(least_values: list[Floats]) -> tuple[Floats, Floats]:
+    """From each sample's least distinct values above zero: the log of one read, and the standard error of that."""
+    counts = np.array([len(values) for values in least_values])
+    ln_limits, errors = np.log([values[0] for values in least_values]), np.full(len(counts), np.inf)
+    for count in np.unique(counts[counts > 1]):
+        samples = np.flatnonzero(counts == count)
+        least = np.array([least_values[sample] for sample in samples])
+        multiples, gaps = _multiples_of_a_unit(least), np.diff(np.log(least[:, :_GAP_VALUES])).mean(axis=1)
+        has_unit = multiples > 0
+        ln_limits[samples] -= np.where(has_unit, np.log(np.maximum(multiples, 1)), gaps - np.log(_READ_OVER_LIMIT))
+        errors[samples] = np.where(has_unit, 0, gaps)
+    return ln_limits, errors
 
 
 def _refinement(study: Study, limits: Floats) -> float:
@@ -102,12 +105,14 @@ def _refinement(study: Study, limits: Floats) -> float:
     return max(float(np.quantile(noise / (_NOISE_FRACTION * variances + 1e-6), 0.75)), 1)
 
 
-def _common_unit(least: Floats) -> float | None:
-    """Counts that were divided by a total, and perhaps rounded, are still whole multiples of one read."""
+def _multiples_of_a_unit(least: Floats) -> np.ndarray:
+    """For each row of values, how many reads the first is; 0 if they have no common unit.
+
+    Counts that were divided by a total, and perhaps rounded, are still whole multiples of one read.
+    """
     multiples = np.arange(1, _LARGEST_MULTIPLE + 1)
-    reads = np.outer(multiples, np.minimum(least[1:], least[0] * _MOST_READS) / least[0])
+    reads = multiples[:, None] * (np.minimum(least, least[:, :1] * _MOST_READS) / least[:, :1])[:, None]
     whole = np.rint(reads)
-    chances = (2 * np.abs(reads - whole).max(axis=1)) ** (len(least) - 1)
-    distinct = (np.diff(whole, prepend=multiples[:, None]) > 0).all(axis=1)
-    fitting = multiples[(chances <= _COINCIDENCE) & distinct]
-    return float(least[0] / fitting[0]) if len(fitting) else None
+    coincidences = (2 * np.abs(reads - whole).max(axis=2)) ** (least.shape[1] - 1)
+    fits = (coincidences <= _COINCIDENCE) & (np.diff(whole) > 0).all(axis=2)
+    return np.where(fits.any(axis=1), multiples[fits.argmax(axis=1)], 0)

@@ -13,6 +13,7 @@ from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.series import Regressions, Series
+from polyurn.abundance.strata import MANY_UNITS
 from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.executors import spread
@@ -24,8 +25,6 @@ from polyurn.design.variables import complete_column
 from polyurn.stats.tails import ln_f_tails, t_quantiles, wald_statistics
 
 _RESAMPLES_A_PIECE = 500
-# From this many units on, a term inside them must also stand out from how the units differ in it. A judgement.
-_MANY_UNITS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +177,7 @@ def _across_units(
     Blocks cannot see that each unit may have an effect of its own.
     """
     unit_weights = np.bincount(series.units, (basis[:, :rank] ** 2).mean(axis=1)) if part.runs else np.ones(1)
-    if (unit_weights > 1e-9).sum() < _MANY_UNITS:
+    if (unit_weights > 1e-9).sum() < MANY_UNITS:
         return np.full(len(statistics), -np.inf), np.zeros(len(statistics))
 
     def mean_square_score(values: Floats) -> Floats:

@@ -1,0 +1,81 @@
+"""Which units a hypothesis is judged against. That follows from the design alone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from polyurn.abundance.problem import Problem
+from polyurn.abundance.unequal_variance import influences_on, lies_between_units
+from polyurn.abundance.units import unit_means
+from polyurn.base.arrays import Floats
+from polyurn.base.errors import counted
+from polyurn.design import Design, RandomTerm
+from polyurn.design.time_order import time_order
+from polyurn.stats.sandwich import sums_by
+
+# From this many units on, a term inside them is judged against how they differ in it.
+MANY_UNITS = 6
+# Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
+_LEAST_SERIAL_DF = 3
+
+
+class Strata(NamedTuple):
+    """What a hypothesis is judged against.
+
+    Attributes:
+        clusters: The units whose differences in it count, beyond the method's own intercept.
+        few: The units that are too few for that, so that only their intercepts count.
+        is_serial: Whether it lies in the series of too few units, and so is answered for those units alone.
+    """
+
+    clusters: list[RandomTerm]
+    few: list[RandomTerm]
+    is_serial: bool
+
+    @classmethod
+    def of(cls, design: Design, matrix: Floats, rows: Floats) -> Self:
+        innermost, influences = design.innermost, influences_on(matrix, rows)
+        clusters, few, is_serial = [], [], False
+        for term in (term for term in design.random if term.has_replicates and not term.is_written_out):
+            if lies_between_units(matrix, rows, term.codes):
+                if term is not innermost:
+                    clusters.append(term)
+                continue
+            inside = sums_by(term.codes, (influences - unit_means(influences, term.codes)[term.codes]) ** 2).sum(axis=1)
+            sizes = np.bincount(term.codes)[inside > 1e-9]
+            # A pair has no replicates: how the pairs differ is the model's own residual.
+            if len(sizes) >= MANY_UNITS and (sizes.max() > 2 or term is not innermost):
+                clusters.append(term)
+            elif term is not innermost:
+                few.append(term)
+            else:
+                residual_df = len(matrix) - matrix.shape[1] - term.unit_count
+                is_serial = bool(sizes.max() > 2 and residual_df >= _LEAST_SERIAL_DF)
+
+        def is_covered(term: RandomTerm) -> bool:
+            return any(term.is_nested_in(outer) and outer.unit_count < term.unit_count for outer in clusters)
+
+        outermost = [term for term in clusters if not is_covered(term)]
+        is_serial = is_serial and innermost is not None and not is_covered(innermost)
+        return cls(outermost, [term for term in few if not is_covered(term)], is_serial)
+
+
+def dependence_notes(problem: Problem) -> Iterator[str]:
+    """What each term is judged against, where that is more than the one random intercept."""
+    design = problem.design
+    if problem.units is None or design.innermost is None:
+        return
+    for term in design.terms:
+        if not (columns := [column for column in term.columns if column not in design.aliased]):
+            continue
+        strata = Strata.of(design, problem.matrix, problem.basis[columns])
+        if strata.clusters:
+            units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
+            yield f"{term.name} is judged against how {units} differ"
+        for one in strata.few:
+            yield f"{term.name} is answered for these {counted(one.unit_count, 'unit')} of {one.name!r} only"
+        if strata.is_serial:
+            units = f"{counted(design.innermost.unit_count, 'unit')} of {design.innermost.name!r}"
+            source = time_order(problem.study.samples, design, problem.units).source
+            yield f"{term.name} is answered for these {units} only, with serial correlation in the order of {source}"
