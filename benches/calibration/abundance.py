@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 
-from calibration.designs import DEPENDENT, INDEPENDENT, Random, Trial, mice_in_cages, series
+from calibration.designs import DEPENDENT, INDEPENDENT, Design, Random, Trial, mice_in_cages, series
 from calibration.rows import PValues
 from calibration.sources import Source
 
+# More would make the table take many hours.
+_MOST_FEATURES = 60
 # Mixing samples leaves the mean relative abundance alone, but neither its mean log nor presence.
 _NULLS = {name: design for name, design in INDEPENDENT.items() if "vary less" not in name}
 
@@ -49,6 +51,14 @@ _DEPENDENT = DEPENDENT | {
 }
 
 
+def _of_fewer_features(design: Design, source: Source, random: Random) -> Trial:
+    """Some of the features that will be tested, at random, and the sum of all others, which keeps the depths."""
+    trial = design(source, random)
+    tested = np.flatnonzero((trial.counts > 0).mean(axis=1) >= 0.1)
+    kept = trial.counts[random.permutation(tested)[:_MOST_FEATURES]]
+    return replace(trial, counts=np.vstack([kept, trial.counts.sum(axis=0) - kept.sum(axis=0)]))
+
+
 def _p_values(fit: pu.DifferentialAbundance, term: str) -> dict[str, float]:
     rows = fit.overall.filter(term=term)
     if rows.is_empty():
@@ -62,7 +72,9 @@ def abundance(trial: Trial, seed: int, method: str) -> dict[str, float]:
 
 
 ROWS = [
-    PValues("differential_abundance", method, name, design, partial(abundance, method=method))
+    PValues(
+        "differential_abundance", method, name, partial(_of_fewer_features, design), partial(abundance, method=method)
+    )
     for method in ("poisson_lognormal", "linear", "presence", "negative_binomial")
-    for name, design in (_NULLS if method == "negative_binomial" else _NULLS | _DEPENDENT).items()
+    for name, design in (_NULLS if method == "negative_binomial" else _DEPENDENT | _NULLS).items()
 ]
