@@ -1,10 +1,15 @@
 """Terms that differ between units, nested and crossed units, serial correlation, and random terms in formulas."""
 
+import warnings
+from contextlib import suppress
+
 import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from builders import by_feature, simulate
+from builders import by_feature, simulate, study_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from polyurn.design import Design
 from polyurn.stats.sandwich import WorkingModel
@@ -162,3 +167,30 @@ def test_an_empty_cell_costs_only_the_coefficients_that_need_it(method, empty, i
         fit.contrast({inestimable[0]: 1})
     with pytest.raises(pu.DesignError, match=r"cell.*is a function of 'visit'"):
         pu.differential_abundance(study, "~ visit + cell", method=method)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 2**32),
+    method=st.sampled_from(METHODS),
+    mice=st.integers(2, 9),
+    formula=st.sampled_from(["~ diet", "~ diet * I(day)", "~ phase + diet"]),
+    units=st.sampled_from(["mouse", ["cage", "mouse"], ["plate", "mouse"], "(1 | cage/mouse)", "(day | mouse)"]),
+)
+def test_any_ragged_design_gives_finite_answers_or_a_clear_error(seed, method, mice, formula, units):
+    random = np.random.default_rng(seed)
+    mouse = np.repeat(np.arange(mice), random.integers(1, 7, mice))
+    columns = {"mouse": mouse, "cage": mouse // 2, "plate": random.integers(3, size=len(mouse))}
+    columns |= {"diet": mouse // 2 % 2, "phase": random.integers(3, size=len(mouse))}
+    counts = random.poisson(np.exp(random.normal(1, 3, (6, 1)) + random.normal(0, 1, (6, len(mouse)))))
+    counts[0], counts[1] = 7, mouse == 0
+    study = study_of(
+        counts, day=random.random(len(mouse)), **{name: [f"x{code}" for code in one] for name, one in columns.items()}
+    )
+    options = {"formula": f"{formula} + {units}"} if "|" in units else {"formula": formula, "unit": units}
+    with warnings.catch_warnings(action="ignore", category=pu.PolyurnWarning), suppress(pu.InputError):
+        fit = pu.differential_abundance(study, method=method, ess=100, **options)
+        for term in fit.terms:
+            rows = fit.table.filter(pl.col("term") == term, ~pl.col("note").fill_null("").str.starts_with("not tested"))
+            assert np.isfinite(rows.select("log2_fold_change", "std_error", "p_value").to_numpy()).all()
+        assert fit.summary()
