@@ -79,8 +79,10 @@ def _of_term(result: pu.Permanova | pu.DiversityTest, trial: Trial) -> float:
     return result.table["p_value"][result.table["term"].to_list().index(trial.term)]
 
 
-def permanova(trial: Trial, seed: int) -> float:
-    return _of_term(pu.permanova(trial.study, trial.formula, unit=trial.unit, seed=seed, **_QUICK), trial)
+def permanova(trial: Trial, seed: int, metric: str = "bray_curtis") -> float:
+    return _of_term(
+        pu.permanova(trial.study, trial.formula, unit=trial.unit, metric=metric, seed=seed, **_QUICK), trial
+    )
 
 
 def diversity(trial: Trial, seed: int) -> float:
@@ -106,7 +108,9 @@ def _rows(call: str, variant: str, test: Callable[[Trial, int], float], names: I
 
 
 ROWS = [
-    *_rows("permanova", "", permanova, _NULL_OF_ALL + _NULL_OF_LOCATION),
+    *_rows("permanova", "", permanova, _NULL_OF_ALL),
+    # Mixing samples keeps their Euclidean centroid, but moves that of Bray-Curtis distances.
+    *_rows("permanova", "of Euclidean distances", partial(permanova, metric="euclidean"), _NULL_OF_LOCATION),
     *_rows("diversity_test", "of Shannon's index", diversity, _NULL_OF_ALL),
     *_rows("dispersion_test", "", dispersion, _ONE_FACTOR + _NULL_OF_DISPERSION),
     *_rows("graph_test", "", graph, _ONE_FACTOR),
