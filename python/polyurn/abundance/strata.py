@@ -11,11 +11,10 @@ from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
+from polyurn.design.random_terms import MANY_UNITS
 from polyurn.design.time_order import time_order
 from polyurn.stats.sandwich import sums_by
 
-# From this many units on, a term inside them is judged against how they differ in it.
-MANY_UNITS = 6
 # Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
 _LEAST_SERIAL_DF = 3
 

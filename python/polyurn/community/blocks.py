@@ -12,10 +12,12 @@ from polyurn.base.arrays import Floats, Indices, sparse
 from polyurn.base.errors import InputError, counted
 from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Seed, running
+from polyurn.community.depths import usual_depth
 from polyurn.community.metrics import as_proportions, with_values
 from polyurn.community.rarefying import Rarefy, at_depth, rarefactions
 from polyurn.data.labels import feature_columns
 from polyurn.data.study import Study, require_study
+from polyurn.design import Design
 from polyurn.prepare.detection import as_counts, detection_limits
 from polyurn.prepare.transform import PresenceThreshold, default_threshold
 from polyurn.results.analysis import analysis
@@ -33,8 +35,6 @@ _TRIAL_ROUNDS, _FINALISTS, _FULL_ROUNDS = 2, 2, 30
 _POWER_ITERATIONS = 6
 # A feature tells two sets of samples apart if its prevalences in them differ by this much.
 _LEANING = 0.4
-# A sample below this fraction of the median depth does not set the depth of the others.
-_SHALLOW = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,7 +118,7 @@ def _reads_and_depth(study: Study, rarefy: int | bool | None) -> tuple[Study, in
     if np.ptp(study.to_sparse().data) == 0:
         return study, 0
     reads = as_counts(study, detection_limits(study))
-    return reads, int(reads.depths[reads.depths >= _SHALLOW * np.median(reads.depths)].min())
+    return reads, usual_depth(reads.depths, Design.without_terms(reads.shape[1]))
 
 
 def _presence(study: Study, reads: Study, depth: int, threshold: float, seed: int) -> Sparse:

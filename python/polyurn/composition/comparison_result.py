@@ -85,7 +85,7 @@ class DirichletTest(Result):
     def headline(self) -> str:
         row = self.table.row(0, named=True)
         finding = "differs" if self.p_value <= LEVEL else "does not clearly differ"
-        permutations = f"{'all ' * row['exact']}{how_tested(row)}"
+        permutations = f"all {how_tested(row)}" if row["exact"] else how_tested(row)
         lines = [
             f"The composition {finding} by {row['term']}: p = {self.p_value:.3g} ({permutations})",
             f"D = {self.statistic:.4g} on {self.df:,} degrees of freedom",

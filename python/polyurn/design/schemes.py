@@ -8,10 +8,7 @@ import numpy as np
 from polyurn.base.arrays import Indices
 from polyurn.design.hypotheses import Hypothesis, by_unit
 from polyurn.design.permutations import PermutationPlan, Permutations, is_given
-from polyurn.design.random_terms import RandomTerm
-
-# The signs of fewer units than this can give no p-value below 0.05.
-FEWEST_UNITS = 6
+from polyurn.design.random_terms import MANY_UNITS, RandomTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +55,7 @@ class Scheme:
         if flipped:
             how = f"{'by whole' if flipped is self.whole else 'within each'} {flipped.name}"
         elif self.inside:
-            how = f"{'as series ' * bool(self.too_few)}within each {self.innermost.name}"
+            how = f"{'as series ' if self.too_few else ''}within each {self.innermost.name}"
         else:
             how = "freely"
         limits = " and ".join(f"these {one.unit_count} {one.name} units" for one in self.too_few)
@@ -70,7 +67,7 @@ class Scheme:
 
     def _can_judge(self, units: RandomTerm) -> bool:
         """Pairs, however few, have no replicates inside them to be judged against instead."""
-        enough = self.hypothesis.units_that_vary(units).sum() >= FEWEST_UNITS
+        enough = self.hypothesis.units_that_vary(units).sum() >= MANY_UNITS
         return _are_pairs(units) or (_may_have_slopes(units) and bool(enough))
 
 
@@ -86,11 +83,11 @@ def _may_have_slopes(units: RandomTerm) -> bool:
 def _is_tested_inside(hypothesis: Hypothesis, units: RandomTerm) -> bool:
     """Not if that would lose part of the term, or rest on a few units where many could be compared."""
     rank = hypothesis.rank_within(units)
-    if not rank or units.unit_count < FEWEST_UNITS:
+    if not rank or units.unit_count < MANY_UNITS:
         return rank > 0
     varying = hypothesis.units_that_vary(units)
     others = hypothesis.variables[~varying[units.codes] & (np.bincount(units.codes) > 1)[units.codes]]
-    is_mostly_between = varying.sum() < FEWEST_UNITS and (others != others[:1]).any()
+    is_mostly_between = varying.sum() < MANY_UNITS and (others != others[:1]).any()
     return rank == hypothesis.tested.shape[1] and not is_mostly_between
 
 

@@ -52,7 +52,7 @@ def detection_limits(study: Study, matrix: Floats | None = None) -> Floats | Non
     known = np.isfinite(errors)
     if known.any():
         usual = np.median(ln_limits[known])
-        variance = max(np.mean((ln_limits[known] - usual) ** 2 - errors[known] ** 2), _LEAST_VARIANCE)
+        variance = max(float(np.mean((ln_limits[known] - usual) ** 2 - errors[known] ** 2)), _LEAST_VARIANCE)
         ln_limits = usual + (ln_limits - usual) * variance / (variance + errors**2)
     least = np.minimum.reduceat(table.data, table.indptr[:-1])
     finest = totals / _MOST_READS

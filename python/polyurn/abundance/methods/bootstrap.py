@@ -13,7 +13,6 @@ from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.series import Regressions, Series
-from polyurn.abundance.strata import MANY_UNITS
 from polyurn.abundance.units import unit_means
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.executors import spread
@@ -21,6 +20,7 @@ from polyurn.base.running import Run
 from polyurn.data.ids import coded
 from polyurn.design import Design
 from polyurn.design.dates import times_of
+from polyurn.design.random_terms import MANY_UNITS
 from polyurn.design.variables import complete_column
 from polyurn.stats.tails import ln_f_tails, t_quantiles, wald_statistics
 
