@@ -5,22 +5,26 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from polyurn.abundance.method import Method
 from polyurn.abundance.methods import MethodOrName, as_method
+from polyurn.base.arrays import Floats, Indices, sparse
 from polyurn.base.errors import check_number
 from polyurn.base.executors import Workers, spread
 from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
-from polyurn.planning.curves import Z_95, Sizes, checked_sizes, size_lines, smallest_enough
+from polyurn.planning.curves import Z_95, Sizes, checked_sizes, enough_in, interval_table, power_lines, size_text
+from polyurn.planning.further_samples import FurtherSamples
 from polyurn.planning.resampling import (
     ChangedFraction,
+    Experiment,
     LeastMean,
     LeastPrevalence,
     Pool,
@@ -40,34 +44,70 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SMALLEST_PILOT = 4
+# About the z that a feature needs to be found at q ≤ 0.1.
+_CRITICAL_Z = 2.5
+# The standard error that simulated samples add to the log of the noise's variance. It is a judgement from real studies.
+_MODEL_ERROR = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AbundancePower(Result):
     """`table` has, for each `fold_change` and group `size`, the fraction of changed features found at q ≤ 0.1.
 
-    `sizes` has for each fold change the smallest size tried that reaches the target.
+    The 95% interval from `lower` to `upper` holds the pilot's uncertainty and the repeats'. `sizes` has for each fold change
+    the smallest size tried that reaches the target.
     """
 
     sizes: dict[float, int | None]
 
     def headline(self) -> str:
-        sizes = {f"{fold:g}-fold": size for fold, size in self.sizes.items()}
+        curves = self._named().partition_by("analysis")
+        sizes = [[curve["analysis"][0], size_text(curve, self.settings["target"])] for curve in curves]
         title = f"Samples a group to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
-        return "\n  ".join([title, *size_lines(sizes)])
+        return "\n  ".join([title, *aligned(sizes)])
 
     def summary(self) -> str:
-        powers = self.table["power"].to_numpy().reshape(len(self.sizes), -1)
-        rows = [
-            [f"{fold:g}-fold", *(f"{power:.2f}" for power in own)] for fold, own in zip(self.sizes, powers, strict=True)
-        ]
-        return "\n".join([self.headline(), "", *aligned([["power at size", *map(str, self.settings["sizes"])], *rows])])
+        return "\n".join([self.headline(), "", *power_lines(self._named())])
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.power import power_curve
 
+        return power_curve(self._named(), self.settings["target"], None, ax)
+
+    def _named(self) -> pl.DataFrame:
         names = pl.Series("analysis", [f"{fold:g}-fold" for fold in self.table["fold_change"]])
-        return power_curve(pl.DataFrame([names, *self.table.get_columns()]), self.settings["target"], None, ax)
+        return pl.DataFrame([names, *self.table.get_columns()])
+
+
+@dataclass(frozen=True, eq=False)
+class _Pilot:
+    """`further` has a model for each of the source's pools that is too small for the largest experiment."""
+
+    source: Source
+    further: dict[int, FurtherSamples]
+
+    @classmethod
+    def of(cls, source: Source, largest: int, repeats: int) -> Self:
+        random, counts, sizes = np.random.default_rng(source.seed), source.study.to_sparse(), _sample_sizes(source)
+        small = {place: pool for place, pool in enumerate(source.pools) if len(pool) < 2 * largest}
+        further = {
+            place: FurtherSamples.fitted(counts[:, pool].toarray(), sizes[pool], repeats, random)
+            for place, pool in small.items()
+        }
+        return cls(source, further)
+
+    def draw(self, size: int, fold_change: float, repeat: int) -> Experiment:
+        """No sample is used twice. Those that the pool lacks are simulated, at the depths of real ones."""
+        source, place = self.source, repeat % len(self.source.pools)
+        if 2 * size <= len(pool := source.pools[place]):
+            return source.draw(size, fold_change, repeat)
+        random = np.random.default_rng([source.seed, size, repeat])
+        like, order = random.choice(pool, 2 * size - len(pool)), random.permutation(2 * size)
+        simulated = self.further[place].draw(_sample_sizes(source)[like], repeat, random)
+        counts = np.hstack([source.study.to_sparse()[:, pool].toarray(), simulated])
+        # A sample with no reads would be sequenced again; one read stands for that.
+        counts[counts.sum(axis=1).argmax(), ~counts.any(axis=0)] = 1
+        return source.experiment(sparse(counts[:, order]), np.append(pool, like)[order], fold_change, random)
 
 
 @analysis
@@ -109,22 +149,17 @@ def abundance_power(
     method = as_method(method)
     experiments = list(itertools.product(folds, tried, range(repeats)))
     with running(seed, threads, progress) as run:
-        outcomes = spread(_experiment, (source, method), experiments, "resampling", executor, run)
-    powers, false_proportions = np.array(outcomes).T.reshape(2, -1, repeats)
-    power, error = powers.mean(axis=1), powers.std(axis=1, ddof=1) / np.sqrt(repeats)
-    columns = {
-        "fold_change": np.repeat(folds, len(tried)),
-        "size": np.tile(tried, len(folds)),
-        "power": power,
-        "std_error": error,
-        "lower": np.maximum(power - Z_95 * error, 0),
-        "upper": np.minimum(power + Z_95 * error, 1),
-        "false_discovery_proportion": false_proportions.mean(axis=1),
-    }
-    by_fold = zip(folds, power.reshape(len(folds), -1), strict=True)
-    enough = {fold: smallest_enough(dict(zip(tried, own, strict=True)), target) for fold, own in by_fold}
+        shared = (_Pilot.of(source, tried[-1], repeats), method)
+        outcomes = spread(_experiment, shared, experiments, "resampling", executor, run)
+    powers, false_proportions, changed = np.array(outcomes).T.reshape(3, -1, repeats)
+    sizes_by_row = np.tile(tried, len(folds))
+    limits = _limits(powers, changed.sum(axis=1), _noise_margins(source, sizes_by_row))
+    table = interval_table(sizes_by_row.tolist(), powers.mean(axis=1), *limits)
+    table.insert_column(0, pl.Series("fold_change", np.repeat(folds, len(tried))))
+    table = table.with_columns(false_discovery_proportion=false_proportions.mean(axis=1))
+    enough = {curve["fold_change"][0]: enough_in(curve, target) for curve in table.partition_by("fold_change")}
     settings = settings_of("abundance_power", sizes=tried, fold_changes=folds, **method.settings)
-    return AbundancePower(pl.DataFrame(columns), settings, enough)
+    return AbundancePower(table, settings, enough)
 
 
 def _checked_fold_changes(fold_changes: Iterable[float]) -> list[float]:
@@ -134,9 +169,53 @@ def _checked_fold_changes(fold_changes: Iterable[float]) -> list[float]:
     return sorted(set(map(float, listed)))
 
 
-def _experiment(shared: tuple[Source, Method], item: tuple[float, int, int], threads: int) -> tuple[float, float]:
-    (source, method), (fold_change, size, repeat) = shared, item
-    drawn = source.draw(size, fold_change, repeat)
-    p_values = p_values_by({"method": method}, source.options, drawn.study, repeat, threads)
+def _experiment(shared: tuple[_Pilot, Method], item: tuple[float, int, int], threads: int) -> tuple[float, float, int]:
+    """The power, the false discovery proportion and the number of changed features."""
+    (pilot, method), (fold_change, size, repeat) = shared, item
+    drawn = pilot.draw(size, fold_change, repeat)
+    p_values = p_values_by({"method": method}, pilot.source.options, drawn.study, repeat, threads)
     figures = scores(p_values, discoveries(p_values), drawn.changed)[0]
-    return figures["power"], figures["false_discovery_proportion"]
+    return figures["power"], figures["false_discovery_proportion"], int(drawn.changed.sum())
+
+
+def _sample_sizes(source: Source) -> Floats:
+    """The depths, or the user's own size factors on their scale."""
+    depths, samples = source.study.depths, source.study.samples
+    sizes = samples["size"].to_numpy() if "size" in samples.columns else depths
+    return np.asarray(sizes * depths.mean() / sizes.mean())
+
+
+def _noise_margins(source: Source, sizes: Indices) -> Floats:
+    """For each group size, half of the 95% interval of the log of the noise's variance.
+
+    Features move together, so the pilot's error is judged by how much its samples differ in their noise.
+    """
+    noises = []
+    for pool in source.pools:
+        counts = source.study.to_sparse()[:, pool].toarray()
+        common = ((counts > 0).mean(axis=1) >= source.min_prevalence) & (counts.mean(axis=1) >= source.min_mean)
+        logs = np.log((counts[common] + 0.5) / _sample_sizes(source)[pool])
+        squares = np.square(logs - logs.mean(axis=1, keepdims=True))
+        relative = (squares / np.maximum(squares.mean(axis=1, keepdims=True), 1e-12)).mean(axis=0)
+        # A sample pulls the mean towards itself, which hides a part of its own noise.
+        noises.append((relative - 1) * len(pool) / (len(pool) - 2))
+    samples = sum(map(len, noises))
+    df = samples - len(noises)
+    error = np.sqrt(np.square(np.concatenate(noises)).sum() / df / samples)
+    simulated = np.maximum(1 - samples / len(noises) / (2 * sizes), 0)
+    return np.asarray(np.hypot(special.stdtrit(df, 0.975) * error, Z_95 * _MODEL_ERROR * simulated))
+
+
+def _limits(powers: Floats, changed: Floats, noise_margins: Floats) -> tuple[Floats, Floats]:
+    """The 95% interval of the mean of each row of repeats, in which `changed` features were changed in all.
+
+    It is made on the scale of z = Φ⁻¹(power), where z + the critical z is inversely proportional to the noise.
+    """
+    power, repeats = powers.mean(axis=1), powers.shape[1]
+    # Half a feature more of each kind keeps a width at a power of 0 or 1.
+    padded = (power * changed + 0.5) / (changed + 1)
+    error = np.sqrt(np.maximum(powers.var(axis=1, ddof=1) / repeats, padded * (1 - padded) / changed))
+    z = special.ndtri(padded)
+    of_repeats = special.stdtrit(repeats - 1, 0.975) * error * np.sqrt(2 * np.pi) * np.exp(z**2 / 2)
+    margin = np.hypot(of_repeats, np.maximum(z + _CRITICAL_Z, 0) * noise_margins / 2)
+    return np.minimum(special.ndtr(z - margin), power), np.maximum(special.ndtr(z + margin), power)

@@ -16,21 +16,25 @@ from polyurn.base.errors import InputError, check_choice
 from polyurn.base.executors import Workers, spread
 from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, running
+from polyurn.base.text import aligned
 from polyurn.community.anova import Dissimilarity
 from polyurn.community.metrics import DEPTH_SENSITIVE, TREE_BASED, Metric, embed
 from polyurn.community.rarefying import rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design.permutations import PermutationPlan
+from polyurn.planning.community_pilot import Analysis, CommunityPilot
 from polyurn.planning.curves import (
+    PILOT_LEVEL,
     Level,
     Simulations,
     Sizes,
     Target,
     checked_sizes,
+    enough_in,
+    no_effect_text,
     power_lines,
     power_table,
-    size_lines,
-    smallest_enough,
+    size_text,
 )
 from polyurn.planning.strain_model import CountModel, StrainModel
 from polyurn.results.analysis import analysis
@@ -50,13 +54,21 @@ _PARAMETERS = ("features", "mean", "exponent", "changed", "fold_change")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CommunityPower(Result):
-    """`table` has the `power` of each `analysis` at each `size`, and `sizes` the smallest that reaches the target."""
+    """`table` has the `power` of each `analysis` at each `size`, and `sizes` the smallest that reaches the target.
+
+    The 95% interval from `lower` to `upper` holds a pilot's uncertainty. One that cannot exclude no effect gives no size.
+    """
 
     sizes: dict[str, int | None]
 
     def headline(self) -> str:
         title = f"Samples a group for {self.settings['target']:.0%} power of PERMANOVA"
-        return "\n  ".join([title, *size_lines(self.sizes)])
+        return "\n  ".join([title, *aligned([[name, self._verdict(name)] for name in self.sizes])])
+
+    def _verdict(self, name: str) -> str:
+        if (p_value := self.settings.get("pilot_p_values", {}).get(name, 0)) > PILOT_LEVEL:
+            return no_effect_text(p_value, "r2= (--r2)")
+        return size_text(self.table.filter(analysis=name), self.settings["target"])
 
     def summary(self) -> str:
         return "\n".join([self.headline(), "", *power_lines(self.table)])
@@ -67,18 +79,12 @@ class CommunityPower(Result):
         return power_curve(self.table, self.settings["target"], None, ax)
 
 
-class _Analysis(NamedTuple):
-    """PERMANOVA of one distance, between the strains or between the features that they add up to."""
-
-    metric: Metric
-    of_strains: bool
-
-
 @analysis
 def community_power(
     study: Study | None = None,
     group: str | None = None,
     *,
+    r2: Annotated[float | None, Option(bounds=Bounds(0, 0.99))] = None,
     sizes: Sizes = None,
     metrics: Annotated[
         str | Sequence[str] | None, Option(shell=ShellForm(str | None, "--metrics bray_curtis,jaccard", as_words))
@@ -96,14 +102,16 @@ def community_power(
     executor: Workers = None,
     progress: Progress = True,
 ) -> CommunityPower:
-    """Simulate PERMANOVA's power against the number of independent samples a group.
+    """Estimate PERMANOVA's power against the number of independent samples a group.
 
-    Counts are negative binomial, with the variance μ + μ²/k, and independent between features. The parameters come
-    from a pilot study, or as given.
+    A pilot study gives an interval for the effect, and so for the power. Without one, counts are simulated as negative
+    binomial, with the variance μ + μ²/k, and independent between features.
 
     Args:
         study: The pilot study. Without one, two groups are simulated from the parameters below.
         group: The pilot's column of groups.
+        r2: The effect to plan for, in place of the pilot's: the R² that a very large study would find. The pilot then
+            gives only the noise, and needs no groups.
         sizes: The samples a group to try; by default 5, 10, 20 and 50.
         metrics: The distances; by default bray_curtis, and with switching also weighted_unifrac where there is a tree.
         switching: The fraction of the features, from the most changed, that occur as one of two close strains at
@@ -116,35 +124,38 @@ def community_power(
     """
     parameters = (features, mean, exponent, changed, fold_change)
     defaults = tuple(inspect.signature(community_power).parameters[name].default for name in _PARAMETERS)
-    if study is None and group is None:
-        counts = CountModel.given(*parameters)
-    elif study is None or group is None:
-        raise InputError("A pilot study needs its column of groups, and the other way round.")
-    elif parameters != defaults:
+    if (study is None and (group, r2) != (None, None)) or (study is not None and (group, r2) == (None, None)):
+        raise InputError("A pilot study needs its column of groups or r2=, and each of those needs a pilot study.")
+    if study is not None and parameters != defaults:
         raise InputError(f"With a pilot study, {', '.join(_PARAMETERS)} come from the pilot and cannot be given.")
-    else:
-        counts = CountModel.fitted(require_study(study), group)
-    model = StrainModel.of(counts, switching)
+    if r2 is not None and switching:
+        raise InputError("Switching lowers the R², so give either r2= or switching=.")
+    source = CountModel.given(*parameters) if study is None else CommunityPilot.of(require_study(study), group)
+    model = StrainModel.of(source.means, source.ids, source.tree, switching)
 
-    chosen = _checked_metrics(metrics, with_unifrac=bool(switching and model.features.tree))
-    analyses: dict[str, _Analysis] = {metric: _Analysis(metric, bool(switching)) for metric in chosen}
+    chosen = _checked_metrics(metrics, with_unifrac=bool(switching and source.tree))
+    analyses: dict[str, Analysis] = {metric: Analysis(metric, bool(switching)) for metric in chosen}
     if switching:
-        analyses |= {f"{name}, agglomerated": _Analysis(name, False) for name in chosen if name not in TREE_BASED}
+        analyses |= {f"{name}, agglomerated": Analysis(name, False) for name in chosen if name not in TREE_BASED}
 
-    tried, numbers = checked_sizes((5, 10, 20, 50) if sizes is None else sizes), range(simulations)
-    pieces = [(size, numbers[k : k + _SIMULATIONS_A_PIECE]) for size in tried for k in numbers[::_SIMULATIONS_A_PIECE]]
+    tried, p_values = checked_sizes((5, 10, 20, 50) if sizes is None else sizes), {}
     with running(seed, 1, progress) as run:
-        shared = (model, list(analyses.values()), level, run.seed)
-        rejections = spread(_rejections, shared, pieces, "simulating experiments", executor, run)
-    powers = np.reshape(rejections, (len(tried), -1, len(analyses))).sum(axis=1) / simulations
-    curves = {name: dict(zip(tried, powers[:, k].tolist(), strict=True)) for k, name in enumerate(analyses)}
-    tables = {name: power_table(curve, simulations) for name, curve in curves.items()}
-    rows = [(name, *row) for name, table in tables.items() for row in table.rows()]
-    return CommunityPower(
-        pl.DataFrame(rows, schema=["analysis", *tables[chosen[0]].columns], orient="row"),
-        settings_of("community_power", metrics=chosen),
-        {name: smallest_enough(curve, target) for name, curve in curves.items()},
-    )
+        if isinstance(source, CountModel):
+            shared = _Simulation(source, model, list(analyses.values()), level, run.seed)
+            curves = dict(zip(analyses, _simulated(shared, tried, simulations, executor, run), strict=True))
+        elif r2 is not None:
+            curves = {name: source.stated(r2, one.metric, run).table(tried, level) for name, one in analyses.items()}
+        else:
+            curves = {}
+            for name, one in analyses.items():
+                effect, p_values[name] = source.estimated(one, model, run)
+                curves[name] = effect.table(tried, level)
+    table = pl.concat(curve.select(pl.lit(name).alias("analysis"), pl.all()) for name, curve in curves.items())
+    enough = {
+        name: enough_in(curve, target) if p_values.get(name, 0) <= PILOT_LEVEL else None
+        for name, curve in curves.items()
+    }
+    return CommunityPower(table, settings_of("community_power", metrics=chosen, pilot_p_values=p_values), enough)
 
 
 def _checked_metrics(metrics: str | Sequence[str] | None, *, with_unifrac: bool) -> list[Metric]:
@@ -155,25 +166,40 @@ def _checked_metrics(metrics: str | Sequence[str] | None, *, with_unifrac: bool)
     return cast(list[Metric], chosen)
 
 
-def _rejections(
-    shared: tuple[StrainModel, list[_Analysis], float, int], piece: tuple[int, range], threads: int
-) -> np.ndarray:
+class _Simulation(NamedTuple):
+    counts: CountModel
+    model: StrainModel
+    analyses: list[Analysis]
+    level: float
+    seed: int
+
+
+def _simulated(
+    simulation: _Simulation, sizes: list[int], simulations: int, executor: Workers, run: Run
+) -> list[pl.DataFrame]:
+    """The curve of each analysis."""
+    numbers = range(simulations)
+    pieces = [(size, numbers[k : k + _SIMULATIONS_A_PIECE]) for size in sizes for k in numbers[::_SIMULATIONS_A_PIECE]]
+    rejections = spread(_rejections, simulation, pieces, "simulating experiments", executor, run)
+    powers = np.reshape(rejections, (len(sizes), -1, len(simulation.analyses))).sum(axis=1) / simulations
+    return [power_table(dict(zip(sizes, own, strict=True)), simulations) for own in powers.T]
+
+
+def _rejections(simulation: _Simulation, piece: tuple[int, range], threads: int) -> np.ndarray:
     """In how many of the piece's experiments each analysis rejects."""
-    (model, analyses, level, seed), (size, numbers) = shared, piece
-    counts = np.zeros(len(analyses), dtype=np.int64)
+    (size, numbers), counts = piece, np.zeros(len(simulation.analyses), dtype=np.int64)
     for number in numbers:
-        random = np.random.default_rng([seed, size, number])
-        counts += _experiment(model, size, analyses, level, random, Run(int(random.integers(2**63)), threads))
+        random = np.random.default_rng([simulation.seed, size, number])
+        counts += _experiment(simulation, size, random, Run(int(random.integers(2**63)), threads))
     return counts
 
 
-def _experiment(
-    model: StrainModel, size: int, analyses: list[_Analysis], level: float, random: np.random.Generator, run: Run
-) -> list[bool]:
+def _experiment(simulation: _Simulation, size: int, random: np.random.Generator, run: Run) -> list[bool]:
     """Whether each analysis rejects in one simulated experiment."""
-    groups = len(model.counts.means)
+    source, model, analyses, level, _ = simulation
+    groups = len(source.means)
     labels = np.repeat(np.arange(groups), size)
-    counts = model.counts.draw(labels, random)
+    counts = source.draw(labels, random)
     strains = model.split(counts, random)
 
     rearrangements = PermutationPlan.of(labels, (), round(_PERMUTATIONS_IN_TAIL / level) - 1).rearrangements(run)

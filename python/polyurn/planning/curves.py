@@ -1,11 +1,12 @@
 """What the power analyses share: their options, and a curve's table, text and verdict."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from polyurn.base.arrays import Floats
 from polyurn.base.errors import check_number
 from polyurn.base.options import Bounds, Option, ShellForm, as_whole_numbers
 from polyurn.base.text import aligned
@@ -20,6 +21,8 @@ Simulations: TypeAlias = Annotated[int, Option("The experiments simulated at eac
 
 Z_95 = 1.96
 _LARGEST_SIZE = 10_000
+# A pilot excludes no effect if its own test has a p-value of at most this.
+PILOT_LEVEL = 0.05
 
 
 def power_table(powers: Mapping[int, float], simulations: int) -> pl.DataFrame:
@@ -34,18 +37,38 @@ def power_table(powers: Mapping[int, float], simulations: int) -> pl.DataFrame:
     return pl.DataFrame({"size": list(powers), "power": power, "std_error": np.sqrt(variance), **interval})
 
 
+def interval_table(sizes: Sequence[int], power: Floats, lower: Floats, upper: Floats) -> pl.DataFrame:
+    """The standard error is that of a normal interval of the same width."""
+    error = (upper - lower) / (2 * Z_95)
+    return pl.DataFrame({"size": sizes, "power": power, "std_error": error, "lower": lower, "upper": upper})
+
+
 def power_lines(table: pl.DataFrame) -> list[str]:
     """A power table as text, with each row's `analysis` if there are several."""
-    rows = [["size", "power", "std. error"]]
-    rows += [[str(row["size"]), f"{row['power']:.3f}", f"{row['std_error']:.3f}"] for row in table.rows(named=True)]
+    rows = [["size", "power", "95% interval"]]
+    for size, power, lower, upper in table.select("size", "power", "lower", "upper").rows():
+        rows.append([str(size), f"{power:.2f}", f"{lower:.2f} to {upper:.2f}"])
     if "analysis" in table.columns:
         rows = [[name, *row] for name, row in zip(["", *table["analysis"]], rows, strict=True)]
     return aligned(rows)
 
 
-def size_lines(sizes: Mapping[str, int | None]) -> list[str]:
-    """The smallest size that is enough for each of several curves, as text."""
-    return aligned([[name, str(size or "more than were tried")] for name, size in sizes.items()])
+def size_text(table: pl.DataFrame, target: float) -> str:
+    """The smallest size that is enough on one curve, and the sizes that its interval allows."""
+    size = enough_in(table, target)
+    return f"{size} ({size_range(table, target)})" if size else "more than were tried"
+
+
+def size_range(table: pl.DataFrame, target: float) -> str:
+    fewest, most = enough_in(table, target, "upper"), enough_in(table, target, "lower")
+    largest = table["size"][-1]
+    return f"95% interval {fewest} to {most or f'over {largest}'}"
+
+
+def no_effect_text(p_value: float, option: str) -> str:
+    return (
+        f"The pilot cannot exclude no effect (p = {p_value:.2g}), so it gives no size. State the effect with {option}."
+    )
 
 
 def checked_sizes(sizes: Iterable[int]) -> list[int]:
@@ -55,7 +78,8 @@ def checked_sizes(sizes: Iterable[int]) -> list[int]:
     return sorted(set(map(int, listed)))
 
 
-def smallest_enough(powers: Mapping[int, float], target: float) -> int | None:
-    """The smallest size from which on every power reaches the target."""
+def enough_in(table: pl.DataFrame, target: float, column: str = "power") -> int | None:
+    """The smallest size of one curve from which on the column reaches the target."""
+    powers: dict[int, float] = dict(table.select("size", column).rows())
     short = max((size for size, power in powers.items() if power < target), default=0)
     return min((size for size in powers if size > short), default=None)

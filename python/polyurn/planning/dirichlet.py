@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
@@ -20,23 +21,27 @@ from polyurn.composition.classes import (
     Classes,
     Data,
     DirichletModel,
-    Likelihood,
     OptionalMinProportion,
-    ZeroRule,
     Zeros,
     as_study,
     groups_of,
 )
+from polyurn.composition.comparison import dirichlet_test
+from polyurn.design.variables import Variable
 from polyurn.planning.curves import (
+    PILOT_LEVEL,
     Level,
     Simulations,
     Sizes,
     Target,
     checked_sizes,
+    enough_in,
+    no_effect_text,
     power_lines,
     power_table,
-    smallest_enough,
+    size_range,
 )
+from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, Effect, EffectInterval
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 
@@ -64,9 +69,10 @@ class DirichletPower(Result):
     """The permutation test's power against the size of each group.
 
     Attributes:
-        table: `size`, `power`, its Monte Carlo `std_error`, and a 95% interval.
+        table: `size`, `power`, its `std_error`, and a 95% interval, which holds a pilot's uncertainty.
         size: The smallest size in the table from which on the power reaches the target, if there is one.
-        alphas: The parameters that were simulated, with one row for each group.
+            A pilot that cannot exclude no effect gives none.
+        alphas: The parameters as given or as fitted to the pilot, with one row for each group.
     """
 
     size: int | None
@@ -74,19 +80,19 @@ class DirichletPower(Result):
 
     def headline(self) -> str:
         aim = f"{self.settings['target']:.0%} power at the {self.settings['level'] * 100:g}% level"
+        if (p_value := self.settings.get("pilot_p_value", 0)) > PILOT_LEVEL:
+            return no_effect_text(p_value, "alphas= (--alphas)")
         if self.size is None:
             size, power = self.table.row(-1)[:2]
             return f"No size tried gives {aim}: {size} samples a group give {power:.0%}"
-        return f"{self.size} samples in each of {len(self.alphas)} groups give {aim}"
+        interval = f" ({size_range(self.table, self.settings['target'])})" if self.settings["pilot"] else ""
+        return f"{self.size} samples{interval} in each of {len(self.alphas)} groups give {aim}"
 
     def summary(self) -> str:
-        lines = [self.headline(), "", *power_lines(self.table)]
-        if self.settings["pilot"]:
-            lines += ["", "A small pilot overstates the differences, so take this size as the least that could do."]
-        return "\n".join(lines)
+        return "\n".join([self.headline(), "", *power_lines(self.table)])
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
-        """The power curve with its Monte Carlo intervals."""
+        """The power curve with its intervals."""
         from polyurn.plot.power import power_curve
 
         return power_curve(self.table, self.settings["target"], self.size, ax)
@@ -122,10 +128,11 @@ def dirichlet_power(
 ) -> DirichletPower:
     """Find how many independent samples a group the Dirichlet test needs, from a pilot study or from parameters.
 
-    Each simulated experiment goes through the permutation test, so this is the power of the p-value you will report.
+    This is the power of the permutation test. A pilot gives an interval for the effect, and so for the power. From
+    parameters, whole experiments are simulated.
 
     Args:
-        data: The pilot study, as for the test. Its groups' fits are taken as the truth.
+        data: The pilot study, as for the test.
         group: The pilot's column of groups.
         alphas: In place of a pilot, the Dirichlet parameters of each group.
         depth: The reads in each sample. By default a pilot's own depths; without either, proportions are simulated.
@@ -136,44 +143,66 @@ def dirichlet_power(
     """
     if (data is None) == (alphas is None):
         raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
-    depths: list[float] = []
-    if data is None:
-        parameters = _checked_parameters(alphas)
-    else:
-        parameters, depths = _fit_pilot(data, group, model, zeros, min_proportion)
-    if depth is not None:
-        depths = [float(depth)]
+    given = None if sizes is None else checked_sizes(sizes)
+    if data is not None:
+        study = as_study(data, group)
+        groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
+        fits = _fits(classes, groups)
+        test = dirichlet_test(
+            study,
+            groups.name,
+            model=model,
+            zeros=zeros,
+            min_proportion=min_proportion,
+            permutations=PILOT_PERMUTATIONS,
+            simulations=0,
+            pairwise=False,
+            seed=seed,
+            threads=threads,
+            progress=progress,
+        )
+        effect = EffectInterval.of_test(test.statistic, test.null, groups.values.sum(axis=0))
+        if depth is not None:
+            effect = effect.scaled(_gain_at(depth, None if classes.zeros else study.depths, fits))
+        table = effect.table(given or _telling_sizes(effect, level, target), level)
+        settings = settings_of(
+            "dirichlet_power", pilot=True, pilot_p_value=test.p_value, min_proportion=classes.min_proportion
+        )
+        return DirichletPower(table, settings, enough_in(table, target) if test.p_value <= PILOT_LEVEL else None, fits)
+
+    parameters, depths = _checked_parameters(alphas), [] if depth is None else [float(depth)]
     if not depths and not parameters.all():
         raise InputError("Proportions need parameters above zero. To simulate counts, give depth=.")
     if min_proportion is None:
         min_proportion = 0 if depths else MIN_PROPORTION
     experiment = Experiment(parameters, depths, float(min_proportion), float(level))
-
-    known: dict[int, float] = {}
     with running(seed, threads, progress) as run:
+        table = _simulated(experiment, given, target, simulations, executor, run)
+    settings = settings_of("dirichlet_power", pilot=False, min_proportion=min_proportion)
+    return DirichletPower(table, settings, enough_in(table, target), parameters)
 
-        def reaches(size: int, upcoming: Sequence[int]) -> bool:
-            """An executor also works on the sizes that may be asked for next."""
-            if executor is None:
-                known[size] = _core.dirichlet_power(experiment, size, simulations, run)
-            elif size not in known:
-                batch, shared = sorted({size, *upcoming} - set(known), reverse=True), (experiment, simulations, seed)
-                found = spread(_power, shared, batch, "simulating sizes", executor, run)
-                known.update(zip(batch, found, strict=True))
-            return known[size] >= target
 
-        if sizes is None:
-            tried = _search(reaches)
-        else:
-            tried = checked_sizes(sizes)
-            for size in tried:
-                reaches(size, tried)
+def _simulated(
+    experiment: Experiment, sizes: list[int] | None, target: float, simulations: int, executor: Workers, run: Run
+) -> pl.DataFrame:
+    known: dict[int, float] = {}
 
-    powers = {size: known[size] for size in tried}
-    settings = settings_of("dirichlet_power", pilot=data is not None, min_proportion=min_proportion)
-    return DirichletPower(
-        power_table(powers, simulations), settings, size=smallest_enough(powers, target), alphas=parameters
-    )
+    def reaches(size: int, upcoming: Sequence[int]) -> bool:
+        """An executor also works on the sizes that may be asked for next."""
+        if executor is None:
+            known[size] = _core.dirichlet_power(experiment, size, simulations, run)
+        elif size not in known:
+            batch, shared = sorted({size, *upcoming} - set(known), reverse=True), (experiment, simulations, run.seed)
+            found = spread(_power, shared, batch, "simulating sizes", executor, run)
+            known.update(zip(batch, found, strict=True))
+        return known[size] >= target
+
+    if sizes is None:
+        sizes = _search(reaches)
+    else:
+        for size in sizes:
+            reaches(size, sizes)
+    return power_table({size: known[size] for size in sizes}, simulations)
 
 
 def _power(shared: tuple[Experiment, int, int], size: int, threads: int) -> float:
@@ -196,17 +225,29 @@ def _search(reaches: Callable[[int, Sequence[int]], bool]) -> list[int]:
     return sorted(tried)
 
 
-def _fit_pilot(
-    data: Data, group: str | None, model: Likelihood, zeros: ZeroRule | None, min_proportion: float | None
-) -> tuple[Floats, list[float]]:
-    study = as_study(data, group)
-    groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
+def _telling_sizes(effect: EffectInterval, level: float, target: float) -> list[int]:
+    """The sizes that the searches try, for the estimate and for each limit."""
+
+    def searched(one: Effect) -> list[int]:
+        return _search(lambda size, _: one.power(effect.groups, size, level) >= target)
+
+    return sorted({size for one in effect.effects for size in searched(one)})
+
+
+def _gain_at(depth: int, pilot_depths: Floats | None, alphas: Floats) -> float:
+    """The variance of the pilot's proportions over that at another depth. Counting multiplies it by 1 + Σα / depth."""
+    precision = np.median(alphas.sum(axis=1))
+    in_pilot = 1 if pilot_depths is None else np.mean(1 + precision / pilot_depths)
+    return float(in_pilot / (1 + precision / depth))
+
+
+def _fits(classes: Classes, groups: Variable) -> Floats:
     fits = []
     for code, level in enumerate(groups.levels):
         own = classes.of_samples(groups.codes == code)
         own.require_variation(f"group {level!r}")
         fits.append(_core.dirichlet_fit(own.for_core(), Run(threads=1))["alpha"])
-    return np.array(fits), [] if classes.zeros else study.depths.tolist()
+    return np.array(fits)
 
 
 def _checked_parameters(alphas: Mapping[str, ArrayLike] | ArrayLike | None) -> Floats:

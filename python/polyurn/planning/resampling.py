@@ -1,8 +1,10 @@
 """Tables with known changes, resampled from a real one as by Jonsson et al. (2017), and how a method does on them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,6 +19,9 @@ from polyurn.design.variables import as_groups, complete_column
 from polyurn.prepare.detection import detection_limits, in_reads
 from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.stats.multiplicity import DISCOVERY, q_values
+
+if TYPE_CHECKING:
+    from polyurn.base.arrays import Sparse
 
 # Options of `differential_abundance`, or a function that gives a study's p-values.
 Contestant: TypeAlias = Mapping[str, Any] | Callable[[Study], Any]
@@ -100,13 +105,20 @@ class Source:
         return self.study.filter_samples(ids=np.array(self.study.sample_ids, dtype=object)[pool])
 
     def draw(self, size: int, fold_change: float, repeat: int) -> Experiment:
-        """Samples come without replacement if the pool has enough."""
+        """From a pool that has enough samples."""
         random, pool = np.random.default_rng([self.seed, size, repeat]), self.pools[repeat % len(self.pools)]
-        columns = random.choice(pool, 2 * size, replace=2 * size > len(pool))
+        columns = random.choice(pool, 2 * size, replace=False)
+        return self.experiment(self.study.to_sparse()[:, columns], columns, fold_change, random)
+
+    def experiment(
+        self, counts: Sparse, columns: Indices, fold_change: float, random: np.random.Generator
+    ) -> Experiment:
+        """Changes features in either half of the samples, which take their sizes from the study's `columns`."""
+        size = len(columns) // 2
         ids = [f"sample_{place + 1}" for place in range(2 * size)]
         samples = pl.DataFrame({"sample": ids, "group": ["a"] * size + ["b"] * size})
         samples = samples.hstack(take_rows(self.study.samples, columns).get_columns()[1:])
-        study = self.study.derive(self.study.to_sparse()[:, columns], samples=samples).filter_features(
+        study = self.study.derive(counts, samples=samples).filter_features(
             min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
         )
         features = np.array(study.feature_ids, dtype=object)
