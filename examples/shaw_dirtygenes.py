@@ -55,12 +55,13 @@ def compare(data: Path, quick: bool) -> Iterator[Comparison]:
 
 
 def power(tables: dict[str, pl.DataFrame], simulations: int) -> Comparison:
-    genes = pu.dirichlet_power(tables["sheep_arg"], zeros="floor", sizes=[3, 4, 8], simulations=simulations)
-    phyla = pu.dirichlet_power(tables["sheep_bac"], zeros="floor", sizes=[8], simulations=simulations)
-    needed = {
-        rule: pu.dirichlet_power(tables["sheep_bac"], zeros=rule, simulations=simulations).size
-        for rule in ("floor", "drop", "replace")
-    }
+    def as_fitted(name: str, zeros: str, sizes: list[int] | None = None) -> pu.DirichletPower:
+        """The paper takes the pilot's fits as the truth."""
+        alphas = pu.dirichlet_power(tables[name], zeros=zeros).alphas
+        return pu.dirichlet_power(alphas=alphas, sizes=sizes, simulations=simulations)
+
+    genes, phyla = as_fitted("sheep_arg", "floor", [3, 4, 8]), as_fitted("sheep_bac", "floor", [8])
+    needed = {rule: as_fitted("sheep_bac", rule).size for rule in ("floor", "drop", "replace")}
     return Comparison(
         "How many sheep would a follow-up need?",
         [
@@ -74,6 +75,8 @@ def power(tables: dict[str, pl.DataFrame], simulations: int) -> Comparison:
         [
             "The paper's text points to the power of the χ² test, which at these sizes rejects true nulls far more "
             "often than 5%. Ours is that of the permutation test, which the follow-up would have to report.",
+            "These figures take the pilot's fits as the truth, as the paper does. Given the pilot itself, "
+            "dirichlet_power allows for its noise, and gives no size where the pilot cannot exclude no effect.",
             "The rule for zeros decides which phyla are compared: floor is the authors' program, drop is their text, "
             "and replace is our default.",
         ],

@@ -36,10 +36,10 @@ def test_the_search_finds_the_smallest_size_that_is_enough():
     assert pu.dirichlet_power(alphas=ALPHAS, sizes=[3, 4]).size is None
 
 
-def test_the_sheep_pilot_has_the_power_of_a_simulated_null(data):
-    result = pu.dirichlet_power(
-        composition("sheep_bac"), "season", zeros="drop", sizes=[4, 8, 12, 16], simulations=2000
-    )
+def test_the_sheep_s_fits_have_the_power_of_a_simulated_null(data):
+    pilot = pu.dirichlet_power(composition("sheep_bac"), "season", zeros="drop")
+    assert pilot.size is None
+    result = pu.dirichlet_power(alphas=pilot.alphas, sizes=[4, 8, 12, 16], simulations=2000)
     assert result.table["power"].to_list() == pytest.approx([0.18, 0.50, 0.73, 0.88], abs=0.06)
 
 

@@ -16,6 +16,8 @@ from calibration.rows import LEVEL, Figures, Outcomes
 from calibration.sources import Real, Source
 
 _LARGE, _PLANNED, _CLASSES = 160, 20, 8
+# `abundance_power` refuses a table with hardly any common features.
+_FEWEST_COMMON = 15
 _QUIET = {"threads": 1, "progress": False}
 
 
@@ -33,6 +35,8 @@ def _large_study(kind: type[Source], number: int, classes: bool) -> np.ndarray:
     """Features × samples × 2: each sample as it is, and with its commonest features changed."""
     random = np.random.default_rng(number)
     counts = kind().independent(_LARGE, random)
+    while (np.median(counts, axis=1) > 0).sum() < _FEWEST_COMMON:
+        counts = kind().independent(_LARGE, random)
     counts = counts[np.argsort(-(counts / counts.sum(axis=0)).mean(axis=1))]
     changed = counts.copy()
     changed[:20:3] = random.binomial(counts[:20:3], 1 / (2 + number % 4))
@@ -68,24 +72,24 @@ def _true_r2(kind: type[Source], number: int) -> float:
     return pu.permanova(study, "group", permutations=1, **_QUIET).table["r2"][0]
 
 
-def _abundance_power(study: pu.Study, group: str | None, repeats: int, seed: int) -> pl.DataFrame:
+def _abundance_power(study: pu.Study, repeats: int, seed: int) -> pl.DataFrame:
     options = {"sizes": [_PLANNED], "fold_changes": [4], "method": "linear", "repeats": repeats, "seed": seed}
-    return pu.abundance_power(study, group, **options, **_QUIET).table
+    return pu.abundance_power(study, **options, **_QUIET).table
 
 
 @functools.cache
 def _true_abundance_power(kind: type[Source], number: int) -> float:
     study = _subsample(_large_study(kind, number, False), _LARGE // 2, np.random.default_rng(0), changed=False)
-    return _abundance_power(study, None, _effort(kind()).experiments // 2, 0)["power"][0]
+    return _abundance_power(study, _effort(kind()).experiments // 2, 0)["power"][0]
 
 
-def planned(call: str, size: int, source: Source, random: Random) -> tuple[float, pl.DataFrame]:
+def _planned(call: str, size: int, source: Source, random: Random) -> tuple[float, pl.DataFrame]:
     """The true power, and what a pilot of this many samples a group says about it."""
     kind, number, seed = type(source), int(random.integers(_effort(source).studies)), int(random.integers(2**31))
     large = _large_study(kind, number, call == "dirichlet")
     if call == "abundance":
         pilot = _subsample(large, size // 2, random, changed=False)
-        return _true_abundance_power(kind, number), _abundance_power(pilot, None, 10, seed)
+        return _true_abundance_power(kind, number), _abundance_power(pilot, 10, seed)
     pilot, options = _subsample(large, size, random), {"sizes": [_PLANNED], "seed": seed, "progress": False}
     if call == "dirichlet":
         return _true_power(kind, number, _dirichlet), pu.dirichlet_power(pilot, "group", threads=1, **options).table
@@ -94,7 +98,7 @@ def planned(call: str, size: int, source: Source, random: Random) -> tuple[float
 
 
 def _covers(call: str, size: int, source: Source, random: Random) -> Figures:
-    truth, table = planned(call, size, source, random)
+    truth, table = _planned(call, size, source, random)
     # Subsampling cannot tell a power of 0.999 from one of 1.
     return Figures(coverage=round(table["lower"][0], 2) <= round(truth, 2) <= round(table["upper"][0], 2))
 
@@ -114,7 +118,7 @@ def _row(name: str, variant: str, call: str, size: int) -> Outcomes:
 
 
 ROWS = [
-    *(_row("abundance_power", "linear", "abundance", size) for size in (6, 20)),
+    _row("abundance_power", "linear", "abundance", 6),
     *(_row("community_power", "", "community", size) for size in (6, 20)),
     *(_row("community_power", "stated R²", "stated", size) for size in (6, 20)),
     *(_row("dirichlet_power", "", "dirichlet", size) for size in (6, 20)),

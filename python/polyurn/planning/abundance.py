@@ -47,15 +47,15 @@ _SMALLEST_PILOT = 4
 # About the z that a feature needs to be found at q ≤ 0.1.
 _CRITICAL_Z = 2.5
 # The standard error that simulated samples add to the log of the noise's variance. It is a judgement from real studies.
-_MODEL_ERROR = 0.1
+_MODEL_ERROR = 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AbundancePower(Result):
     """`table` has, for each `fold_change` and group `size`, the fraction of changed features found at q ≤ 0.1.
 
-    The 95% interval from `lower` to `upper` holds the pilot's uncertainty and the repeats'. `sizes` has for each fold change
-    the smallest size tried that reaches the target.
+    The 95% interval from `lower` to `upper` holds the pilot's uncertainty and the repeats'. `sizes` has for each
+    fold change the smallest size tried that reaches the target.
     """
 
     sizes: dict[float, int | None]

@@ -56,7 +56,8 @@ _PARAMETERS = ("features", "mean", "exponent", "changed", "fold_change")
 class CommunityPower(Result):
     """`table` has the `power` of each `analysis` at each `size`, and `sizes` the smallest that reaches the target.
 
-    The 95% interval from `lower` to `upper` holds a pilot's uncertainty. One that cannot exclude no effect gives no size.
+    The 95% interval from `lower` to `upper` holds a pilot's uncertainty. A pilot that cannot exclude no effect
+    gives no size.
     """
 
     sizes: dict[str, int | None]

@@ -13,14 +13,14 @@ from scipy import special
 
 from polyurn.base.arrays import Floats, Indices
 
-# The grid: the width of a bin of log abundance, the standard deviations, and the fractions of samples without the feature.
+# The grid: the width of a bin of log abundance, the standard deviations, and the fractions of samples with none.
 _BIN = 0.2
 _SPREADS = np.geomspace(0.08, 5, 13)
 _ABSENCES = (0, 0.2, 0.5, 0.8)
 # The lowest bin gives the deepest sample this many reads, and stands for absence.
 _FEWEST_READS = 0.01
 # EM stops early, which keeps the prior smooth. It is a judgement.
-_EM_STEPS = 10
+_EM_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False)

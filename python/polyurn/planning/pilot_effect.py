@@ -1,8 +1,9 @@
 """The power of a permutation test of whole communities, from a pilot's effect and its confidence interval.
 
-Real features move together, so a community varies in far fewer dimensions than it has features. With ν of them, g groups
-and N samples, the test behaves as an F test on ν(g − 1) and ν(N − g) degrees of freedom (Box 1954), whose noncentrality
-grows in proportion to N. Inverting that distribution gives the interval for the effect (Steiger and Fouladi 1997).
+Real features move together, so a community varies in far fewer dimensions than it has features. With ν of them,
+g groups and N samples, the test behaves as an F test on ν(g − 1) and ν(N − g) degrees of freedom (Box 1954), whose
+noncentrality grows in proportion to N. Inverting that distribution gives the interval for the effect (Steiger and
+Fouladi 1997).
 """
 
 import math
@@ -26,6 +27,8 @@ _MOST_DIMENSIONS = 10_000
 _GREATEST_F, _GREATEST_NONCENTRALITY = 1e3, 1e6
 _QUADRUPLES = 20_000
 _FEWEST_FOR_DIMENSIONS = 6
+# An R² does not say which way the groups differ, which adds this much to the interval of log ν. It is a judgement.
+_DIRECTION_MARGIN = 0.25
 
 
 class Effect(NamedTuple):
@@ -38,7 +41,7 @@ class Effect(NamedTuple):
         between, within = self.dimensions * (groups - 1), self.dimensions * groups * (size - 1)
         if not (attained := _attainable_level(groups, size, level)):
             return 0
-        critical = special.fdtri(between, within, 1 - attained)
+        critical = float(special.fdtri(between, within, 1 - attained))
         noncentrality = min(self.noncentrality * groups * size, _GREATEST_NONCENTRALITY)
         # The far lower tail underflows to NaN.
         return float(1 - np.nan_to_num(special.ncfdtr(between, within, noncentrality, critical)))
@@ -129,5 +132,5 @@ def _dimensions_within(distances: Floats, labels: Indices, random: np.random.Gen
 
     left_out = [ln_dimensions(terms[(quadruples != sample).all(axis=1)].sum(axis=0)) for sample in range(samples)]
     margin = special.stdtrit(samples - 1, 0.975) * np.sqrt((samples - 1) * np.var(left_out))
-    limits = np.exp(ln_dimensions(terms.sum(axis=0)) + np.array([0, -margin, margin]))
+    limits = np.exp(ln_dimensions(terms.sum(axis=0)) + np.array([0, -1, 1]) * np.hypot(margin, _DIRECTION_MARGIN))
     return list(np.clip(limits, 1, _MOST_DIMENSIONS))

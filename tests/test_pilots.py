@@ -1,0 +1,94 @@
+"""What the power analyses make of a pilot."""
+
+import numpy as np
+import polars as pl
+import polyurn as pu
+import pytest
+from builders import simulate
+from polyurn.planning.abundance import _Pilot
+from polyurn.planning.pilot_effect import Effect, EffectInterval
+from polyurn.planning.resampling import Source
+from scipy import stats
+
+ALPHAS = np.array([[8, 12, 20, 6], [11, 11, 18, 6]])
+
+
+def dirichlet_pilot(alphas, size, seed, depth=2000):
+    random = np.random.default_rng(seed)
+    counts = random.multinomial(depth, np.vstack([random.dirichlet(alpha, size) for alpha in alphas]))
+    samples = pl.DataFrame({"sample": [f"s{k}" for k in range(len(counts))], "group": np.repeat(["a", "b"], size)})
+    return pu.Study(counts.T, samples, orientation="features_in_rows")
+
+
+def test_in_one_dimension_the_power_is_that_of_the_t_test():
+    # Cohen (1988), table 2.4.1: a difference of half a standard deviation needs 64 samples a group.
+    effect = Effect(1, 0.5**2 / 4)
+    assert effect.power(2, 63, 0.05) < 0.8 < effect.power(2, 64, 0.05)
+    assert effect.power(2, 3, 0.05) == 0
+
+
+def test_the_interval_inverts_the_noncentral_f():
+    null = -np.log1p(-stats.beta(5 / 2, 5 * 38 / 2).ppf(np.linspace(0, 1, 20_001)[1:-1]))
+    interval = EffectInterval.of_test(np.log1p(4 / 38), null, np.array([20, 20]))
+    below = [stats.ncf(5, 5 * 38, 40 * effect.noncentrality).cdf(4) for effect in interval.effects]
+    assert below == pytest.approx([0.5, 0.975, 0.025], abs=0.02)
+
+
+def test_a_pilot_with_no_effect_gives_no_size():
+    pilots = [dirichlet_pilot(ALPHAS[[0, 0]], 5, seed) for seed in range(20)]
+    results = [pu.dirichlet_power(pilot, threads=1) for pilot in pilots]
+    assert sum(result.size is not None for result in results) <= 3
+    for pilot, result in zip(pilots, results, strict=True):
+        assert ("cannot exclude no effect" in result.headline()) == (result.settings["pilot_p_value"] > 0.05)
+        community = pu.community_power(pilot, "group", sizes=[10, 5000])
+        if community.settings["pilot_p_values"]["bray_curtis"] > 0.05:
+            assert community.sizes == {"bray_curtis": None}
+            assert "State the effect with r2=" in community.summary()
+
+
+def test_pilots_cover_the_power_that_their_parameters_have():
+    truth = pu.dirichlet_power(alphas=ALPHAS, depth=2000, sizes=[15], threads=1).table["power"][0]
+    tables = [pu.dirichlet_power(dirichlet_pilot(ALPHAS, 30, seed), sizes=[15], threads=1).table for seed in range(30)]
+    power, lower, upper = pl.concat(tables).select("power", "lower", "upper").to_numpy().T
+    assert np.mean((lower <= truth) & (truth <= upper)) >= 0.85
+    assert np.median(power) == pytest.approx(truth, abs=0.15)
+
+
+@pytest.mark.parametrize("depth", [None, 40])
+def test_a_large_pilot_gives_the_size_that_its_parameters_need(depth):
+    result = pu.dirichlet_power(dirichlet_pilot(ALPHAS, 600, 0), depth=depth, threads=1)
+    simulated = pu.dirichlet_power(alphas=result.alphas, depth=depth or 2000, sizes=[result.size], threads=1)
+    assert simulated.table["power"][0] == pytest.approx(0.8, abs=0.08)
+    assert "95% interval" in result.headline()
+
+
+def test_a_stated_r2_has_the_power_that_permanova_has():
+    r2 = pu.permanova(dirichlet_pilot(ALPHAS, 1000, 0), "group", permutations=1).table["r2"][0]
+    tests = (pu.permanova(dirichlet_pilot(ALPHAS, 15, seed), "group", permutations=99) for seed in range(200))
+    truth = np.mean([test.table["p_value"][0] <= 0.05 for test in tests])
+    row = pu.community_power(dirichlet_pilot(ALPHAS[[0, 0]], 20, 0), r2=r2, sizes=[15]).table.row(0, named=True)
+    assert row["lower"] < truth < row["upper"] < row["lower"] + 0.4
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "message"),
+    [(2, {"r2": 0.1}, "needs 6 samples"), (4, {}, "groups or r2="), (4, {"r2": 0.1, "switching": 0.5}, "either r2=")],
+)
+def test_a_stated_effect_that_cannot_be_used_is_refused(size, options, message):
+    with pytest.raises(pu.InputError, match=message):
+        pu.community_power(dirichlet_pilot(ALPHAS, size, 0), **options)
+
+
+def test_no_sample_of_a_small_pilot_is_used_twice():
+    source = Source.of(simulate(np.zeros((100, 6))), None, 4, 0.1, 0.25, 3, 0, "total", None)
+    counts = _Pilot.of(source, 20, 2).draw(20, 1, 0).study.to_numpy()
+    assert np.unique(counts, axis=1).shape[1] == 40
+
+
+def test_a_pilot_of_six_gives_the_power_of_the_study_that_it_came_from():
+    study, options = simulate(np.zeros((200, 120))), {"sizes": [15], "fold_changes": [1.6], "method": "linear"}
+    truth = pu.abundance_power(study, repeats=40, **options).table["power"][0]
+    pilots = [study.filter_samples(ids=ids) for ids in np.reshape(study.sample_ids, (-1, 6))[:6].tolist()]
+    table = pl.concat(pu.abundance_power(pilot, **options).table for pilot in pilots)
+    assert table["power"].mean() == pytest.approx(truth, abs=0.08)
+    assert ((table["lower"] <= truth) & (truth <= table["upper"])).sum() >= 5
