@@ -1,15 +1,19 @@
 """What the power analyses make of a pilot."""
 
+import functools
+
 import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
 from builders import simulate
 from polyurn.planning.abundance import _Pilot
+from polyurn.planning.layout import Layout
 from polyurn.planning.pilot_effect import Effect, EffectInterval
 from polyurn.planning.resampling import Source
 from scipy import stats
 
+GROUPS = Layout(np.repeat([0, 1], 20), np.arange(40))
 ALPHAS = np.array([[8, 12, 20, 6], [11, 11, 18, 6]])
 
 
@@ -23,13 +27,17 @@ def dirichlet_pilot(alphas, size, seed, depth=2000):
 def test_in_one_dimension_the_power_is_that_of_the_t_test():
     # Cohen (1988), table 2.4.1: a difference of half a standard deviation needs 64 samples a group.
     effect = Effect(1, 0.5**2 / 4)
-    assert effect.power(2, 63, 0.05) < 0.8 < effect.power(2, 64, 0.05)
-    assert effect.power(2, 3, 0.05) == 0
+    assert effect.power(GROUPS, 63, 0.05) < 0.8 < effect.power(GROUPS, 64, 0.05)
+    assert effect.power(GROUPS, 3, 0.05) == 0
+    # A paired t test needs 34 pairs for half a standard deviation of the differences.
+    pairs, effect = Layout(GROUPS.labels, np.tile(np.arange(20), 2)), Effect(1, 0.5**2)
+    assert effect.power(pairs, 33, 0.05) < 0.8 < effect.power(pairs, 34, 0.05)
+    assert effect.power(pairs, 5, 0.05) == 0
 
 
 def test_the_interval_inverts_the_noncentral_f():
     null = -np.log1p(-stats.beta(5 / 2, 5 * 38 / 2).ppf(np.linspace(0, 1, 20_001)[1:-1]))
-    interval = EffectInterval.of_test(np.log1p(4 / 38), null, np.array([20, 20]))
+    interval = EffectInterval.of_test(np.log1p(4 / 38), null, GROUPS)
     below = [stats.ncf(5, 5 * 38, 40 * effect.noncentrality).cdf(4) for effect in interval.effects]
     assert below == pytest.approx([0.5, 0.975, 0.025], abs=0.02)
 
@@ -77,6 +85,22 @@ def test_a_stated_r2_has_the_power_that_permanova_has():
 def test_a_stated_effect_that_cannot_be_used_is_refused(size, options, message):
     with pytest.raises(pu.InputError, match=message):
         pu.community_power(dirichlet_pilot(ALPHAS, size, 0), **options)
+
+
+def with_subjects(study, columns, subjects):
+    samples = {"sample": [f"s{k}" for k in range(len(columns))], "group": study.samples["group"].gather(columns)}
+    return pu.Study(study.to_numpy()[:, columns], pl.DataFrame({**samples, "subject": [f"u{k}" for k in subjects]}))
+
+
+@pytest.mark.parametrize(
+    "plan", [pu.dirichlet_power, pu.community_power, functools.partial(pu.community_power, r2=0.05)]
+)
+def test_copies_of_each_subject_s_sample_add_no_power(plan):
+    pilot, columns = dirichlet_pilot(ALPHAS, 25, 0), np.repeat(np.arange(50), 3)
+    result = plan(with_subjects(pilot, columns, columns), "group", unit="subject", sizes=[15])
+    assert result.table["power"][0] == pytest.approx(plan(pilot, "group", sizes=[15]).table["power"][0], abs=0.06)
+    with pytest.raises(pu.InputError, match="must lie in one group"):
+        plan(with_subjects(pilot, columns, columns % 7), "group", unit="subject")
 
 
 def test_no_sample_of_a_small_pilot_is_used_twice():

@@ -26,10 +26,12 @@ from polyurn.planning.community_pilot import Analysis, CommunityPilot
 from polyurn.planning.curves import (
     PILOT_LEVEL,
     Level,
+    PilotUnit,
     Simulations,
     Sizes,
     Target,
     checked_sizes,
+    counted,
     enough_in,
     no_effect_text,
     power_lines,
@@ -63,7 +65,7 @@ class CommunityPower(Result):
     sizes: dict[str, int | None]
 
     def headline(self) -> str:
-        title = f"Samples a group for {self.settings['target']:.0%} power of PERMANOVA"
+        title = f"{counted(self.settings).capitalize()} a group for {self.settings['target']:.0%} power of PERMANOVA"
         return "\n  ".join([title, *aligned([[name, self._verdict(name)] for name in self.sizes])])
 
     def _verdict(self, name: str) -> str:
@@ -77,7 +79,7 @@ class CommunityPower(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.power import power_curve
 
-        return power_curve(self.table, self.settings["target"], None, ax)
+        return power_curve(self.table, self.settings["target"], None, ax, counted(self.settings))
 
 
 @analysis
@@ -85,6 +87,7 @@ def community_power(
     study: Study | None = None,
     group: str | None = None,
     *,
+    unit: PilotUnit = None,
     r2: Annotated[float | None, Option(bounds=Bounds(0, 0.99))] = None,
     sizes: Sizes = None,
     metrics: Annotated[
@@ -103,7 +106,7 @@ def community_power(
     executor: Workers = None,
     progress: Progress = True,
 ) -> CommunityPower:
-    """Estimate PERMANOVA's power against the number of independent samples a group.
+    """Estimate PERMANOVA's power against the number of samples or units a group.
 
     A pilot study gives an interval for the effect, and so for the power. Without one, counts are simulated as negative
     binomial, with the variance μ + μ²/k, and independent between features.
@@ -129,9 +132,11 @@ def community_power(
         raise InputError("A pilot study needs its column of groups or r2=, and each of those needs a pilot study.")
     if study is not None and parameters != defaults:
         raise InputError(f"With a pilot study, {', '.join(_PARAMETERS)} come from the pilot and cannot be given.")
+    if study is None and unit is not None:
+        raise InputError("unit= names a column of a pilot study.")
     if r2 is not None and switching:
         raise InputError("Switching lowers the R², so give either r2= or switching=.")
-    source = CountModel.given(*parameters) if study is None else CommunityPilot.of(require_study(study), group)
+    source = CountModel.given(*parameters) if study is None else CommunityPilot.of(require_study(study), group, unit)
     model = StrainModel.of(source.means, source.ids, source.tree, switching)
 
     chosen = _checked_metrics(metrics, with_unifrac=bool(switching and source.tree))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats, Indices, sparse
+from polyurn.base.arrays import Floats, sparse
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.community.distances import as_distances
@@ -15,6 +15,7 @@ from polyurn.community.permanova import permanova
 from polyurn.data.study import Study
 from polyurn.data.tree import Tree
 from polyurn.design.variables import as_groups, complete_column
+from polyurn.planning.layout import Layout
 from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, EffectInterval
 from polyurn.planning.strain_model import StrainModel
 
@@ -31,21 +32,26 @@ class Analysis(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CommunityPilot:
-    """`labels` numbers each sample's group, and so does the study's column `group`."""
+    """The study's columns are `group` and `unit`, as in the `layout`."""
 
     study: Study
-    labels: Indices
+    layout: Layout
 
     @classmethod
-    def of(cls, study: Study, group: str | None) -> Self:
+    def of(cls, study: Study, group: str | None, unit: str | None) -> Self:
         study.require_reads("A pilot study")
         labels = np.zeros(study.shape[1], dtype=np.intp)
         if group is not None:
             labels = as_groups(complete_column(study.samples, group), compared=True).codes
             if not labels.any() or np.bincount(labels).min() < 2:
                 raise InputError(f"A pilot needs two or more groups in {group!r}, each of at least two samples.")
-        samples = pl.DataFrame({"sample": study.sample_ids, "group": [f"group {label}" for label in labels]})
-        return cls(study.derive(samples=samples).filter_features(min_samples=1), labels)
+        layout = Layout.of(study, labels, unit)
+        columns = {
+            "sample": study.sample_ids,
+            "group": [f"group {label}" for label in labels],
+            "unit": layout.units.astype(str),
+        }
+        return cls(study.derive(samples=pl.DataFrame(columns)).filter_features(min_samples=1), layout)
 
     @property
     def ids(self) -> list[str]:
@@ -59,12 +65,13 @@ class CommunityPilot:
     @property
     def means(self) -> Floats:
         """Groups × features, as proportions."""
-        weights = np.eye(self.labels.max() + 1)[self.labels] / np.bincount(self.labels) / self.study.depths[:, None]
+        labels = self.layout.labels
+        weights = np.eye(labels.max() + 1)[labels] / np.bincount(labels) / self.study.depths[:, None]
         return np.asarray(self.study.to_sparse() @ weights).T
 
     def stated(self, r2: float, metric: Metric, run: Run) -> EffectInterval:
         distances = as_distances(self.study, metric, None, run).to_numpy()
-        return EffectInterval.of_r2(r2, distances, self.labels, np.random.default_rng(run.seed))
+        return EffectInterval.of_r2(r2, distances, self.layout, np.random.default_rng(run.seed))
 
     def estimated(self, analysis: Analysis, model: StrainModel, run: Run) -> tuple[EffectInterval, float]:
         """The pilot's own effect, and its p-value."""
@@ -77,10 +84,23 @@ class CommunityPilot:
         return EffectInterval.mean_of(effects), float(np.median(p_values))
 
     def _tested(self, study: Study, metric: Metric, run: Run) -> tuple[EffectInterval, float]:
+        layout = self.layout
+        unit = "unit" if len(layout.unit_labels) < len(layout.labels) else None
         test = permanova(
-            study, "group", metric=metric, permutations=PILOT_PERMUTATIONS, seed=run.seed, threads=1, progress=False
+            study,
+            "group",
+            unit=unit,
+            metric=metric,
+            permutations=PILOT_PERMUTATIONS,
+            seed=run.seed,
+            threads=1,
+            progress=False,
         )
-        row, members = test.table.row(0, named=True), np.bincount(self.labels).astype(np.float64)
-        odds = np.append(row["statistic"], test.null["group"]) * row["df"] / (members.sum() - len(members))
-        ratios = np.log1p(np.clip(odds, 0, 1e12))
-        return EffectInterval.of_test(ratios[0], ratios[1:], members), row["p_value"]
+        row = test.table.row(0, named=True)
+        statistics = np.clip(np.append(row["statistic"], test.null["group"]), 0, 1e12)
+        if unit:
+            # Such a test is reported on the scale of the samples' F, while that of the units averages 1 by chance.
+            statistics /= max(statistics[1:].mean(), 1e-12)
+        if not layout.is_paired:
+            statistics = np.log1p(statistics * row["df"] / layout.residual_df)
+        return EffectInterval.of_test(statistics[0], statistics[1:], layout), row["p_value"]

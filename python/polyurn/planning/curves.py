@@ -1,7 +1,7 @@
 """What the power analyses share: their options, and a curve's table, text and verdict."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,13 @@ Sizes: TypeAlias = Annotated[
 Level: TypeAlias = Annotated[float, Option("The significance level.", Bounds(0.0001, 0.5))]
 Target: TypeAlias = Annotated[float, Option("The power to reach.", Bounds(0, 1))]
 Simulations: TypeAlias = Annotated[int, Option("The experiments simulated at each size.", Bounds(1, 1e7, whole=True))]
+PilotUnit: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "The pilot's column of pairs, or of subjects or cages with several samples each. Sizes then count those, "
+        "each sampled as in the pilot."
+    ),
+]
 
 Z_95 = 1.96
 _LARGEST_SIZE = 10_000
@@ -63,6 +70,11 @@ def size_range(table: pl.DataFrame, target: float) -> str:
     fewest, most = enough_in(table, target, "upper"), enough_in(table, target, "lower")
     largest = table["size"][-1]
     return f"95% interval {fewest} to {most or f'over {largest}'}"
+
+
+def counted(settings: Mapping[str, Any]) -> str:
+    """What the sizes count."""
+    return f"{settings['unit']} units" if settings.get("unit") else "samples"
 
 
 def no_effect_text(p_value: float, option: str) -> str:

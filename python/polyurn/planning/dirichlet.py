@@ -31,16 +31,19 @@ from polyurn.design.variables import Variable
 from polyurn.planning.curves import (
     PILOT_LEVEL,
     Level,
+    PilotUnit,
     Simulations,
     Sizes,
     Target,
     checked_sizes,
+    counted,
     enough_in,
     no_effect_text,
     power_lines,
     power_table,
     size_range,
 )
+from polyurn.planning.layout import Layout
 from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, Effect, EffectInterval
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -84,9 +87,9 @@ class DirichletPower(Result):
             return no_effect_text(p_value, "alphas= (--alphas)")
         if self.size is None:
             size, power = self.table.row(-1)[:2]
-            return f"No size tried gives {aim}: {size} samples a group give {power:.0%}"
+            return f"No size tried gives {aim}: {size} {counted(self.settings)} a group give {power:.0%}"
         interval = f" ({size_range(self.table, self.settings['target'])})" if self.settings["pilot"] else ""
-        return f"{self.size} samples{interval} in each of {len(self.alphas)} groups give {aim}"
+        return f"{self.size} {counted(self.settings)}{interval} in each of {len(self.alphas)} groups give {aim}"
 
     def summary(self) -> str:
         return "\n".join([self.headline(), "", *power_lines(self.table)])
@@ -95,7 +98,7 @@ class DirichletPower(Result):
         """The power curve with its intervals."""
         from polyurn.plot.power import power_curve
 
-        return power_curve(self.table, self.settings["target"], self.size, ax)
+        return power_curve(self.table, self.settings["target"], self.size, ax, counted(self.settings))
 
 
 @analysis
@@ -103,6 +106,7 @@ def dirichlet_power(
     data: Data | None = None,
     group: Annotated[str | None, Option(names_labels=True)] = None,
     *,
+    unit: PilotUnit = None,
     alphas: Annotated[
         Mapping[str, ArrayLike] | ArrayLike | None,
         Option(
@@ -126,7 +130,7 @@ def dirichlet_power(
     executor: Workers = None,
     progress: Progress = True,
 ) -> DirichletPower:
-    """Find how many independent samples a group the Dirichlet test needs, from a pilot study or from parameters.
+    """Find how many samples or units a group the Dirichlet test needs, from a pilot study or from parameters.
 
     This is the power of the permutation test. A pilot gives an interval for the effect, and so for the power. From
     parameters, whole experiments are simulated.
@@ -143,14 +147,19 @@ def dirichlet_power(
     """
     if (data is None) == (alphas is None):
         raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
+    if data is None and unit is not None:
+        raise InputError("unit= names a column of a pilot study.")
+    if unit is not None and depth is not None:
+        raise InputError("With unit=, the plan is for the pilot's own depths, so leave out depth=.")
     given = None if sizes is None else checked_sizes(sizes)
     if data is not None:
-        study = as_study(data, group)
+        study = as_study(data, group, unit)
         groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
-        fits = _fits(classes, groups)
+        layout, fits = Layout.of(study, groups.codes, unit), _fits(classes, groups)
         test = dirichlet_test(
             study,
             groups.name,
+            unit=unit,
             model=model,
             zeros=zeros,
             min_proportion=min_proportion,
@@ -161,7 +170,7 @@ def dirichlet_power(
             threads=threads,
             progress=progress,
         )
-        effect = EffectInterval.of_test(test.statistic, test.null, groups.values.sum(axis=0))
+        effect = EffectInterval.of_test(test.statistic, test.null, layout)
         if depth is not None:
             effect = effect.scaled(_gain_at(depth, None if classes.zeros else study.depths, fits))
         table = effect.table(given or _telling_sizes(effect, level, target), level)
@@ -229,7 +238,7 @@ def _telling_sizes(effect: EffectInterval, level: float, target: float) -> list[
     """The sizes that the searches try, for the estimate and for each limit."""
 
     def searched(one: Effect) -> list[int]:
-        return _search(lambda size, _: one.power(effect.groups, size, level) >= target)
+        return _search(lambda size, _: one.power(effect.layout, size, level) >= target)
 
     return sorted({size for one in effect.effects for size in searched(one)})
 

@@ -1,12 +1,11 @@
 """The power of a permutation test of whole communities, from a pilot's effect and its confidence interval.
 
 Real features move together, so a community varies in far fewer dimensions than it has features. With ν of them,
-g groups and N samples, the test behaves as an F test on ν(g − 1) and ν(N − g) degrees of freedom (Box 1954), whose
+g groups and N units, the test behaves as an F test on ν(g − 1) and ν(N − g) degrees of freedom (Box 1954), whose
 noncentrality grows in proportion to N. Inverting that distribution gives the interval for the effect (Steiger and
 Fouladi 1997).
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -18,6 +17,7 @@ from scipy import optimize, special
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError
 from polyurn.planning.curves import interval_table
+from polyurn.planning.layout import Layout
 
 PILOT_PERMUTATIONS = 999
 # The probability of an F below the pilot's under the estimate, and under the two limits of the 95% interval.
@@ -32,17 +32,17 @@ _DIRECTION_MARGIN = 0.25
 
 
 class Effect(NamedTuple):
-    """`noncentrality` is that of one sample."""
+    """`noncentrality` is that of one unit."""
 
     dimensions: float
     noncentrality: float
 
-    def power(self, groups: int, size: int, level: float) -> float:
-        between, within = self.dimensions * (groups - 1), self.dimensions * groups * (size - 1)
-        if not (attained := _attainable_level(groups, size, level)):
+    def power(self, layout: Layout, size: int, level: float) -> float:
+        between, within = self.dimensions * (layout.groups - 1), self.dimensions * layout.units_at(size - 1)
+        if not (attained := layout.attainable_level(size, level)):
             return 0
         critical = float(special.fdtri(between, within, 1 - attained))
-        noncentrality = min(self.noncentrality * groups * size, _GREATEST_NONCENTRALITY)
+        noncentrality = min(self.noncentrality * layout.units_at(size), _GREATEST_NONCENTRALITY)
         # The far lower tail underflows to NaN.
         return float(1 - np.nan_to_num(special.ncfdtr(between, within, noncentrality, critical)))
 
@@ -51,53 +51,48 @@ class Effect(NamedTuple):
 class EffectInterval:
     """`effects` are the estimate, and the lower and the upper limit of its 95% interval."""
 
-    groups: int
+    layout: Layout
     effects: tuple[Effect, ...]
 
     @classmethod
-    def of_test(cls, observed: float, null: Floats, members: Floats) -> Self:
-        """From a pilot's log likelihood ratio, on any scale, and its permutations. `members` are the groups' sizes.
+    def of_test(cls, observed: float, null: Floats, layout: Layout) -> Self:
+        """From a pilot's log likelihood ratio, on any scale, and its permutations.
 
         The ratio is a multiple of −log(1 − R²), which averages log((N − 1) / (N − g)) by chance, and which has the
         squared coefficient of variation of a χ² on ν(g − 1) degrees of freedom.
         """
-        groups, samples = len(members), members.sum()
-        between, within = groups - 1, samples - groups
+        between, within = layout.groups - 1, layout.residual_df
+        if layout.is_paired:
+            # Pairs' statistics are multiples of the R² of their differences, which averages 1 / N by chance.
+            r2 = np.append(observed, null) / max(null.mean(), 1e-12) / (within + 1)
+            ratios = -np.log1p(-np.clip(r2, 0, 0.999))
+            observed, null = ratios[0], ratios[1:]
         mean = max(null.mean(), 1e-12)
         dimensions = float(np.clip(2 * mean**2 / max(null.var(), 1e-24) / between, 1 / between, _MOST_DIMENSIONS))
-        ratio = max(observed, 0) / mean * np.log((samples - 1) / within)
+        ratio = max(observed, 0) / mean * np.log1p(between / within)
         statistic = min(np.expm1(ratio) * within / between, _GREATEST_F)
-        # Unequal groups tell as much as this many samples in equal ones.
-        balanced = groups * (samples - members @ members / samples) / between
         limits = (_noncentrality(dimensions * between, dimensions * within, statistic, one) for one in _PROBABILITIES)
-        return cls(groups, tuple(Effect(dimensions, limit / balanced) for limit in limits))
+        return cls(layout, tuple(Effect(dimensions, limit / layout.units_at(layout.size)) for limit in limits))
 
     @classmethod
-    def of_r2(cls, r2: float, distances: Floats, labels: Indices, random: np.random.Generator) -> Self:
+    def of_r2(cls, r2: float, distances: Floats, layout: Layout, random: np.random.Generator) -> Self:
         """A stated effect. The pilot gives only the dimensions, and so only their uncertainty."""
-        limits = _dimensions_within(distances, labels, random)
-        return cls(max(labels.max() + 1, 2), tuple(Effect(limit, limit * r2 / (1 - r2)) for limit in limits))
+        limits = _dimensions_within(layout.squares_between_units(distances), layout.unit_labels, random)
+        return cls(layout, tuple(Effect(limit, limit * r2 / (1 - r2)) for limit in limits))
 
     @classmethod
     def mean_of(cls, intervals: Sequence[Self]) -> Self:
         means = np.mean([interval.effects for interval in intervals], axis=0)
-        return cls(intervals[0].groups, tuple(Effect(*mean) for mean in means))
+        return cls(intervals[0].layout, tuple(Effect(*mean) for mean in means))
 
     def scaled(self, factor: float) -> Self:
         return type(self)(
-            self.groups, tuple(Effect(one.dimensions, factor * one.noncentrality) for one in self.effects)
+            self.layout, tuple(Effect(one.dimensions, factor * one.noncentrality) for one in self.effects)
         )
 
     def table(self, sizes: Sequence[int], level: float) -> pl.DataFrame:
-        powers = np.array([[effect.power(self.groups, size, level) for size in sizes] for effect in self.effects])
+        powers = np.array([[effect.power(self.layout, size, level) for size in sizes] for effect in self.effects])
         return interval_table(sizes, powers[0], powers.min(axis=0), powers.max(axis=0))
-
-
-def _attainable_level(groups: int, size: int, level: float) -> float:
-    """Few samples can be split into equal groups in few ways, and a p-value is a multiple of one over their number."""
-    ln_splits = math.lgamma(groups * size + 1) - groups * math.lgamma(size + 1) - math.lgamma(groups + 1)
-    splits = round(math.exp(min(ln_splits, 30)))
-    return math.floor(level * splits) / splits
 
 
 def _noncentrality(between: float, within: float, statistic: float, probability: float) -> float:
@@ -113,17 +108,17 @@ def _noncentrality(between: float, within: float, statistic: float, probability:
     return float(optimize.brentq(excess, 0, _GREATEST_NONCENTRALITY))
 
 
-def _dimensions_within(distances: Floats, labels: Indices, random: np.random.Generator) -> list[float]:
+def _dimensions_within(squares: Floats, labels: Indices, random: np.random.Generator) -> list[float]:
     """ν = (tr Σ)² / tr Σ² for the covariance Σ inside the groups, and the limits of its jackknife interval.
 
     For two pairs of like samples, ‖a − b‖² averages 2 tr Σ, and ⟨a − b, c − d⟩² averages 4 tr Σ².
     """
     pairs = np.argwhere(np.triu(labels[:, None] == labels, 1))
     if (samples := len(labels)) < _FEWEST_FOR_DIMENSIONS:
-        raise InputError(f"To plan for a stated r2, the pilot needs {_FEWEST_FOR_DIMENSIONS} samples.")
+        raise InputError(f"To plan for a stated r2, the pilot needs {_FEWEST_FOR_DIMENSIONS} samples, or units.")
     quadruples = random.choice(pairs, (_QUADRUPLES, 2)).reshape(-1, 4)
     quadruples = quadruples[np.diff(np.sort(quadruples)).all(axis=1)]
-    (a, b, c, d), squares = quadruples.T, np.square(distances)
+    a, b, c, d = quadruples.T
     products = (squares[a, d] + squares[b, c] - squares[a, c] - squares[b, d]) / 2
     terms = np.column_stack([squares[a, b] * squares[c, d], products**2])
 

@@ -11,7 +11,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from polyurn.plot.style import COLOURS, GREY, RED, label, legend, panels
 
 
-def power_curve(table: pl.DataFrame, target: float, enough: int | None, ax: Axes | None) -> Figure:
+def power_curve(
+    table: pl.DataFrame, target: float, enough: int | None, ax: Axes | None, counted: str = "samples"
+) -> Figure:
     figure, (panel,) = panels(1, ax)
     names = table["analysis"].to_numpy() if "analysis" in table.columns else np.full(table.height, "")
     lines = []
@@ -31,6 +33,9 @@ def power_curve(table: pl.DataFrame, target: float, enough: int | None, ax: Axes
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
     label(
-        panel, f"{target:.0%} power from {enough} samples a group" if enough else "", "samples in each group", "power"
+        panel,
+        f"{target:.0%} power from {enough} {counted} a group" if enough else "",
+        f"{counted} in each group",
+        "power",
     )
     return figure

@@ -1,0 +1,81 @@
+"""What counts as one independent observation in a pilot, and so in the study that is planned after it."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from polyurn.base.arrays import Floats, Indices
+from polyurn.base.errors import InputError
+from polyurn.data.study import Study
+from polyurn.design.random_terms import varies_within
+from polyurn.design.variables import as_groups, complete_column
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each sample's group and unit. A unit lies in one group, or is a pair with one sample in each of two."""
+
+    labels: Indices
+    units: Indices
+
+    @classmethod
+    def of(cls, study: Study, labels: Indices, unit: str | None) -> Self:
+        if unit is None:
+            return cls(labels, np.arange(len(labels)))
+        if not isinstance(unit, str):
+            raise InputError("A plan takes one column as unit=. Of nested units, give the outermost.")
+        layout = cls(labels, as_groups(complete_column(study.samples, unit)).codes)
+        if layout.is_paired and (
+            labels.max() > 1 or (np.bincount(2 * layout.units + labels) != 1).any() or len(labels) % 2
+        ):
+            raise InputError(f"Each {unit} must lie in one group, or each have one sample in each of two groups.")
+        if np.bincount(layout.unit_labels).min() < 2:
+            raise InputError(f"A pilot needs at least two {unit} units in each group.")
+        return layout
+
+    @property
+    def is_paired(self) -> bool:
+        return varies_within(self.labels, self.units)
+
+    @property
+    def groups(self) -> int:
+        """A pilot without groups plans for two."""
+        return max(int(self.labels.max()) + 1, 2)
+
+    @property
+    def unit_labels(self) -> Indices:
+        """Each unit's group. Pairs are all of one kind."""
+        return self.labels[np.unique(self.units, return_index=True)[1]] * (not self.is_paired)
+
+    @property
+    def residual_df(self) -> int:
+        return len(self.unit_labels) - len(set(self.unit_labels))
+
+    @property
+    def size(self) -> float:
+        """The size of equal groups that would tell as much."""
+        members = np.bincount(self.unit_labels)
+        if self.is_paired:
+            return float(members[0])
+        return float((members.sum() - members @ members / members.sum()) / (self.groups - 1))
+
+    def units_at(self, size: float) -> float:
+        return size if self.is_paired else self.groups * size
+
+    def attainable_level(self, size: int, level: float) -> float:
+        """Few units can be rearranged in few ways, and a p-value is a multiple of one over their number."""
+        ln_ways = (
+            math.lgamma(self.groups * size + 1) - self.groups * math.lgamma(size + 1) - math.lgamma(self.groups + 1)
+        )
+        ways = round(math.exp(min((size - 1) * math.log(2) if self.is_paired else ln_ways, 30)))
+        return math.floor(level * ways) / ways
+
+    def squares_between_units(self, distances: Floats) -> Floats:
+        """The squared distances between the units' centroids, or between the pairs' differences."""
+        weights = np.eye(self.units.max() + 1)[self.units] / np.bincount(self.units)
+        if self.is_paired:
+            weights *= (2 * self.labels - 1)[:, None]
+        means = weights.T @ np.square(distances) @ weights
+        return np.asarray(means - (np.diag(means) + np.diag(means)[:, None]) / 2)
