@@ -35,7 +35,7 @@ class Effort(NamedTuple):
 
 
 def _effort(source: Source) -> Effort:
-    return Effort(4, 120, 0) if isinstance(source, Real) else Effort(1, 60, 0.12)
+    return Effort(12, 200, 0) if isinstance(source, Real) else Effort(1, 60, 0.12)
 
 
 class Plan(NamedTuple):
@@ -97,7 +97,9 @@ def _true_power(kind: type[Source], number: int, plan: Plan) -> float:
     if plan.call == "abundance":
         study = _subsample(large, plan, _LARGE // 2, random, changed=False)
         return _abundance_power(study, experiments // 2, 0)["power"][0]
-    return np.mean([_p_value(_subsample(large, plan, _PLANNED, random), plan) <= LEVEL for _ in range(experiments)])
+    p_values = np.array([_p_value(_subsample(large, plan, _PLANNED, random), plan) for _ in range(experiments)])
+    # A power below the level is the noise of subsampling.
+    return max(np.mean(p_values <= LEVEL), LEVEL)
 
 
 @functools.cache

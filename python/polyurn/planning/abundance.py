@@ -47,7 +47,7 @@ _SMALLEST_PILOT = 4
 # About the z that a feature needs to be found at q ≤ 0.1.
 _CRITICAL_Z = 2.5
 # The standard error that simulated samples add to the log of the noise's variance. It is a judgement from real studies.
-_MODEL_ERROR = 0.2
+_MODEL_ERROR = 0.35
 
 
 @dataclass(frozen=True, eq=False, repr=False)

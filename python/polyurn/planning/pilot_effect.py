@@ -27,8 +27,9 @@ _MOST_DIMENSIONS = 10_000
 _GREATEST_F, _GREATEST_NONCENTRALITY = 1e3, 1e6
 _QUADRUPLES = 20_000
 _FEWEST_FOR_DIMENSIONS = 6
-# An R² does not say which way the groups differ, which adds this much to the interval of log ν. It is a judgement.
-_DIRECTION_MARGIN = 0.25
+# An R² does not say which way the groups differ, which adds this much to the interval of log ν. It is a
+# judgement from real studies.
+_DIRECTION_MARGIN = 0.5
 
 
 class Effect(NamedTuple):
