@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 _SMALLEST_PILOT = 4
 # About the z that a feature needs to be found at q ≤ 0.1.
 _CRITICAL_Z = 2.5
+# A low power comes from a few steady features, whose z is no smaller than this. It is a judgement.
+_LEAST_SIGNAL = 2
 # The standard error that simulated samples add to the log of the noise's variance. It is a judgement from real studies.
 _MODEL_ERROR = 0.35
 
@@ -217,5 +219,5 @@ def _limits(powers: Floats, changed: Floats, noise_margins: Floats) -> tuple[Flo
     error = np.sqrt(np.maximum(powers.var(axis=1, ddof=1) / repeats, padded * (1 - padded) / changed))
     z = special.ndtri(padded)
     of_repeats = special.stdtrit(repeats - 1, 0.975) * error * np.sqrt(2 * np.pi) * np.exp(z**2 / 2)
-    margin = np.hypot(of_repeats, np.maximum(z + _CRITICAL_Z, 0) * noise_margins / 2)
+    margin = np.hypot(of_repeats, np.maximum(z + _CRITICAL_Z, _LEAST_SIGNAL) * noise_margins / 2)
     return np.minimum(special.ndtr(z - margin), power), np.maximum(special.ndtr(z + margin), power)
