@@ -10,7 +10,6 @@ import polars as pl
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import DesignError, DesignWarning, warn
 from polyurn.data.ids import coded
-from polyurn.design import RandomTerm
 from polyurn.design.variables import complete_column
 
 # From this many units on, a term inside them is judged against how they differ in it.
