@@ -70,7 +70,7 @@ fn presence_adds_a_half_to_each_cell_of_a_two_by_two_table() {
 #[test]
 fn counts_in_the_billions_keep_their_precision() {
     let counts = [1.0, 1.1, 0.9, 1.2, 0.8, 2.0, 2.2, 1.8, 2.4, 1.6].map(|count| count * 1e10);
-    let (own, test) = test_difference(&counts, Family::NegativeBinomial(&[0.02]));
+    let (_, test) = test_difference(&counts, Family::NegativeBinomial(&[0.02]));
     assert!((test.estimate.value - 2f64.ln()).abs() < 1e-3, "{test:?}");
     // Such counts are gamma variables, whose deviance between equal groups is this.
     let deviance = 2.0 * GROUP as f64 / 0.02 * (1.5f64 * 1.5 / 2.0).ln();
