@@ -346,10 +346,11 @@ def test_other_versions_and_other_tables_are_noted(project, capsys):
     run("diversity study")
     edit(lambda provenance: provenance["versions"].update(numpy="1.0"))
     Path("first/table.tsv").write_text("other")
-    run("rerun first", "again")
+    with pytest.raises(SystemExit):
+        run("rerun first", "again")
     error = capsys.readouterr().err
     assert f"numpy 1.0 (now {np.__version__})" in error
-    assert "These tables differ from those in first: 'table.tsv'" in error
+    assert "These tables in again differ from those in first: 'table.tsv'" in error
 
 
 def test_a_rerun_spares_its_source_and_its_inputs(project, capsys):
