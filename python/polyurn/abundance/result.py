@@ -287,7 +287,9 @@ class DifferentialAbundance(Result):
                 lines.append(f"  {notes[term]}")
         if len(self.terms) > _MOST_TERMS_SHOWN:
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
-        if inestimable := [name for name in self._problem.design.names[1:] if name not in self._contrasts]:
+        design = self._problem.design
+        coefficients = zip(design.names[1:], np.eye(len(design.names))[1:], strict=True)
+        if inestimable := [name for name, weights in coefficients if not design.can_estimate(weights)]:
             lines.append(f"{listing(inestimable)} {INESTIMABLE}")
         for term in sorted(set(self.overall["term"].to_list())):
             lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
