@@ -66,6 +66,10 @@ def test_every_test_allows_for_units():
     assert_frame_equal(report.table, pu.differential_abundance(study, "group", unit="subject").table)
     assert "random intercept for each subject" in report.methods
     assert "independent" not in report.methods
+    written_out = pu.report(study, "~ group + (1 | subject)", **QUICK)
+    assert "~ group + (1 | subject)" in written_out.methods
+    for step in ("permanova", "dispersion_test"):
+        assert_frame_equal(written_out.results[step].table, report.results[step].table)
 
 
 def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tmp_path, no_images):

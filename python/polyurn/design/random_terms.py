@@ -47,6 +47,12 @@ class RandomTerm:
         return term
 
     @property
+    def notation(self) -> str:
+        """As lme4 writes it."""
+        has_intercept = bool((self.columns[:, 0] == 1).all())
+        return f"({' + '.join(['1' if has_intercept else '0', *self.slopes])} | {self.name})"
+
+    @property
     def unit_count(self) -> int:
         return int(self.codes.max()) + 1
 

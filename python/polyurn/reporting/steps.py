@@ -75,7 +75,8 @@ class Outcome:
 
     @property
     def formula(self) -> str:
-        return "~ " + " + ".join(term.name for term in self.design.terms)
+        random = [term.notation for term in self.design.random if term.is_written_out]
+        return "~ " + " + ".join([*(term.name for term in self.design.terms), *random])
 
     @property
     def is_adjusted(self) -> bool:
