@@ -21,13 +21,13 @@ import numpy as np
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.strata import Strata
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by, sums_by
 from polyurn.design import Design, RandomTerm
+from polyurn.design.hypotheses import basis
 from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
 from polyurn.stats.reml import Grouping, RemlFit
-from polyurn.stats.sandwich import WorkingModel, sums_by
+from polyurn.stats.sandwich import WorkingModel
 from polyurn.stats.serial import serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
 
@@ -137,7 +137,7 @@ class Dependence:
         for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
             weights, variances = _standardized(working, rows, own[chosen])
             if not whole:
-                weights = unit_means(weights, term.codes)[term.codes]
+                weights = means_by(term.codes, weights)[term.codes]
                 fractions[chosen] = min(np.trace(working.covariance_of(weights)) / rank, 1)
             sandwich = working.sandwich(self.residuals[chosen], weights, term.codes)
             scales = variances * np.maximum(fractions[chosen], 1e-12)
@@ -157,10 +157,10 @@ class Dependence:
         """
         assert problem.units is not None
         units, matrix = problem.units[self.order], problem.matrix[self.order]
-        fitted, residuals = _span(np.hstack([np.eye(units.max() + 1)[units], matrix])), self.residuals[:, self.order]
+        intercepts = basis(np.eye(units.max() + 1)[units])
+        fitted, residuals = np.hstack([intercepts, basis(matrix, intercepts)]), self.residuals[:, self.order]
         residuals = residuals - residuals @ fitted @ fitted.T
-        influences = influences_on(problem.matrix, rows)[self.order]
-        weights = _span(influences - unit_means(influences, units)[units])
+        weights = basis(influences_on(problem.matrix, rows)[self.order], intercepts)
         serial = serial_variance(residuals, fitted, weights, units, trend_basis(self.abundances))
         plain = (residuals**2).sum(axis=1) / (len(units) - fitted.shape[1])
         return np.maximum(serial.variances / (plain + 1e-300), 1), serial.df + MOST_PRIOR_DF
@@ -194,12 +194,6 @@ def _written_out(design: Design) -> list[Grouping]:
     terms = [term for term in design.random if term.is_written_out and term.has_replicates]
     is_general = len(terms) > 1 or any(term.slopes for term in terms)
     return [Grouping(term.codes, term.columns) for term in terms] if is_general else []
-
-
-def _span(columns: Floats) -> Floats:
-    """Orthonormal columns that span these."""
-    basis, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
-    return np.asarray(basis[:, singular_values > 1e-9 * singular_values[0]])
 
 
 def _sphericity(covariances: Floats, df: float) -> Floats:

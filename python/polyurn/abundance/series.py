@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import DesignError
 
 # Autocorrelations are rounded to these, so that many features share one whitened design.
@@ -104,11 +103,11 @@ class Series:
         for part in self.within:
             self._slopes[part.features] = part.coefficients
 
-        means = unit_means(logs.T - matrix @ self._inside @ self._slopes.T, units)
+        means = means_by(units, logs.T - matrix @ self._inside @ self._slopes.T)
         noise = np.median(plain.variances / (means.var(axis=0) + 1e-12))
         weights = 1 / np.sqrt(max(1 - noise * np.mean(1 / self.lengths), 0) + noise / self.lengths)[:, None]
         self.between = Regressions(
-            plain.features, (means * weights).T, unit_means(matrix @ self._across, units) * weights, []
+            plain.features, (means * weights).T, means_by(units, matrix @ self._across) * weights, []
         )
 
     @property
@@ -117,7 +116,7 @@ class Series:
         return float(self.lengths[self.units].mean())
 
     def _centred(self, values: Floats) -> Floats:
-        return values - unit_means(values, self.units)[self.units]
+        return values - means_by(self.units, values)[self.units]
 
     def _whitened(self, values: Floats, correlation: float) -> Floats:
         """A series's first sample stands for its own predecessor, which keeps a constant constant."""

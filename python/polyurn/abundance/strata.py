@@ -7,13 +7,11 @@ import numpy as np
 
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats
+from polyurn.base.arrays import Floats, means_by, sums_by
 from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
 from polyurn.design.random_terms import MANY_UNITS
 from polyurn.design.time_order import time_order
-from polyurn.stats.sandwich import sums_by
 
 # Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
 _LEAST_SERIAL_DF = 3
@@ -41,7 +39,7 @@ class Strata(NamedTuple):
                 if term is not innermost:
                     clusters.append(term)
                 continue
-            inside = sums_by(term.codes, (influences - unit_means(influences, term.codes)[term.codes]) ** 2).sum(axis=1)
+            inside = sums_by(term.codes, (influences - means_by(term.codes, influences)[term.codes]) ** 2).sum(axis=1)
             sizes = np.bincount(term.codes)[inside > 1e-9]
             # A pair has no replicates: how the pairs differ is the model's own residual.
             if len(sizes) >= MANY_UNITS and (sizes.max() > 2 or term is not innermost):

@@ -16,8 +16,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.design import Design
 
 # These were set on the random splits of benches/real_studies.py, and on normal tables with unequal variances.
@@ -88,7 +87,7 @@ class Residuals:
     @functools.cached_property
     def _design_leverages(self) -> Floats:
         """Of one observation in each cluster, by least squares."""
-        return unit_means(leverages_of(self.matrix)[:, None], self.clusters)[:, 0]
+        return means_by(self.clusters, leverages_of(self.matrix)[:, None])[:, 0]
 
     @functools.cached_property
     def _hc3_factors(self) -> Floats:
@@ -106,7 +105,7 @@ class Residuals:
         """For the test of `rows` together, at each feature's `coefficients`."""
         influences = influences_on(self.matrix, rows)
         effects = coefficients @ (self.matrix.T @ influences)
-        weights = unit_means(influences, self.clusters) * (self._design_leverages < _ALONE)[:, None]
+        weights = means_by(self.clusters, influences) * (self._design_leverages < _ALONE)[:, None]
         if weights.shape[1] > _MOST_ROWS:
             weights, effects = np.linalg.norm(weights, axis=1, keepdims=True), effects[:, :1]
         importances = (weights**2).sum(axis=1) * self.sizes + _TINY
@@ -183,7 +182,7 @@ def leverages_of(matrix: Floats) -> Floats:
 
 def lies_between_units(matrix: Floats, rows: Floats, units: Indices) -> bool:
     """Whether `rows` are estimated more from the differences between units than from those inside them."""
-    return bool(np.bincount(units) @ (unit_means(influences_on(matrix, rows), units) ** 2).sum(axis=1) > len(rows) / 2)
+    return bool(np.bincount(units) @ (means_by(units, influences_on(matrix, rows)) ** 2).sum(axis=1) > len(rows) / 2)
 
 
 def outlier_notes(design: Design, sample_ids: Sequence[str]) -> Iterator[str]:

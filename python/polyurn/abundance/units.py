@@ -2,21 +2,15 @@
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import DesignError, counted
 from polyurn.design import Design
-
-
-def unit_means(values: Floats, units: Indices) -> Floats:
-    """Units × columns, from samples × columns."""
-    sums: Floats = np.asarray(indicator(units, units.max() + 1).T @ values)
-    return sums / np.bincount(units)[:, None]
 
 
 def within_rank(matrix: Floats, units: Indices) -> int:
     """How many of a design's directions vary inside units."""
     orthonormal = np.linalg.qr(matrix)[0]
-    return int(np.linalg.matrix_rank(orthonormal - unit_means(orthonormal, units)[units], tol=1e-8))
+    return int(np.linalg.matrix_rank(orthonormal - means_by(units, orthonormal)[units], tol=1e-8))
 
 
 def between_df(matrix: Floats, units: Indices) -> int:

@@ -80,3 +80,12 @@ def require_memory(needed: float, purpose: str) -> None:
 def indicator(groups: Indices, width: int) -> Sparse:
     """One row for each member, with a 1 in its group's column."""
     return sparse((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (len(groups), width))
+
+
+def sums_by(groups: Indices, values: Floats) -> Floats:
+    """Groups × columns, from members × columns."""
+    return np.asarray(indicator(groups, groups.max() + 1).T @ values)
+
+
+def means_by(groups: Indices, values: Floats) -> Floats:
+    return sums_by(groups, values) / np.bincount(groups)[:, None]

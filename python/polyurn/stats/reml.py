@@ -16,9 +16,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices, require_memory
+from polyurn.base.arrays import Floats, Indices, require_memory, sums_by
 from polyurn.stats.mixed_model import Contrast
-from polyurn.stats.sandwich import sums_by
 
 # Derivatives are central differences over this step in θ, times its size if that is above 1.
 _STEP = 1e-3

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.arrays import Floats, Indices, indicator, sums_by
 
 # A cluster that alone decides an estimate leaves no residual, so no score is scaled by more than this. A judgement.
 _GREATEST_CORRECTION = 10
@@ -73,11 +73,6 @@ class WorkingModel:
         covariances = np.einsum("fci,c,fcj->fij", scores, corrections, scores)
         dfs = [_satterthwaite(*one, corrections) for one in zip(variances.T, absorbed, strict=True)]
         return Sandwich(covariances, float(np.mean(dfs)))
-
-
-def sums_by(groups: Indices, values: Floats) -> Floats:
-    """Groups × columns, from members × columns."""
-    return np.asarray(indicator(groups, groups.max() + 1).T @ values)
 
 
 def _satterthwaite(variances: Floats, absorbed: Floats, corrections: Floats) -> float:

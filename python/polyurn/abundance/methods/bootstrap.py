@@ -13,8 +13,7 @@ from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.series import Regressions, Series
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.executors import spread
 from polyurn.base.running import Run
 from polyurn.data.ids import coded
@@ -181,9 +180,7 @@ def _across_units(
         return np.full(len(statistics), -np.inf), np.zeros(len(statistics))
 
     def mean_square_score(values: Floats) -> Floats:
-        sums = [
-            unit_means(values * column[:, None], series.units) * series.lengths[:, None] for column in basis.T[:rank]
-        ]
+        sums = [means_by(series.units, values * column[:, None]) * series.lengths[:, None] for column in basis.T[:rank]]
         return np.asarray(np.square(sums).sum(axis=1).mean(axis=0))
 
     # The fit absorbs the rest of the scores' variance.

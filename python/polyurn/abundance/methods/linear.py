@@ -11,8 +11,7 @@ from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
-from polyurn.abundance.units import unit_means
-from polyurn.base.arrays import Floats, Indices, indicator
+from polyurn.base.arrays import Floats, Indices, indicator, means_by
 from polyurn.base.running import Run
 from polyurn.stats.mixed_model import MixedModel
 
@@ -123,7 +122,7 @@ def _sample_residuals(orthonormal: Floats, matrix: Floats, residuals: Floats, un
     """Summed over the samples with one row of the design. With units, they are measured from each unit's mean."""
     leverages = leverages_of(orthonormal)
     if units is not None:
-        residuals, leverages = residuals - unit_means(residuals.T, units).T[:, units], 1 / np.bincount(units)[units]
+        residuals, leverages = residuals - means_by(units, residuals.T).T[:, units], 1 / np.bincount(units)[units]
     groups = np.unique(matrix, axis=0, return_inverse=True)[1]
     members, squares = indicator(groups, groups.max() + 1), residuals**2
     sizes = np.bincount(groups).astype(np.float64)
@@ -133,6 +132,6 @@ def _sample_residuals(orthonormal: Floats, matrix: Floats, residuals: Floats, un
 
 def _unit_residuals(orthonormal: Floats, residuals: Floats, units: Indices) -> Residuals:
     """Each unit's mean residual as one observation."""
-    squares, ones = unit_means(residuals.T, units).T ** 2, np.ones(units.max() + 1)
-    leverages = (unit_means(orthonormal, units) ** 2).sum(axis=1) * np.bincount(units)
+    squares, ones = means_by(units, residuals.T).T ** 2, np.ones(units.max() + 1)
+    leverages = (means_by(units, orthonormal) ** 2).sum(axis=1) * np.bincount(units)
     return Residuals(orthonormal, units, ones, squares, squares**2, ones[None], leverages)
