@@ -7,6 +7,7 @@ import polars as pl
 import polyurn as pu
 import pytest
 from builders import simulate
+from polyurn.cli import main
 from polyurn.planning.abundance import _Pilot
 from polyurn.planning.layout import Layout
 from polyurn.planning.pilot_effect import Effect, EffectInterval
@@ -116,3 +117,61 @@ def test_a_pilot_of_six_gives_the_power_of_the_study_that_it_came_from():
     table = pl.concat(pu.abundance_power(pilot, **options).table for pilot in pilots)
     assert table["power"].mean() == pytest.approx(truth, abs=0.08)
     assert ((table["lower"] <= truth) & (truth <= table["upper"])).sum() >= 5
+
+
+def visited(subjects, visits, seed, effects=0.0):
+    """Subjects differ twice as much as one's samples do. `effects` are each feature's at the odd visits."""
+    own = np.repeat(np.random.default_rng(seed).normal(0, 1, (120, subjects)), visits, axis=1)
+    odd = np.arange(subjects * visits) % 2
+    subject = [f"u{k}" for k in np.repeat(range(subjects), visits)]
+    return simulate(own + np.outer(effects, odd), seed, subject=subject, time=np.array(["a", "b"])[odd].tolist())
+
+
+def power_of_units(pilot, group, fold_change, **options):
+    options = {"sizes": [15], "fold_changes": [fold_change], "method": "linear", "repeats": 6, **options}
+    return pu.abundance_power(pilot, group, unit="subject", threads=1, **options)
+
+
+@pytest.mark.parametrize(("group", "fold_change"), [("time", 2.2), (None, 3.5)], ids=["pairs", "visits"])
+def test_six_subjects_give_the_power_that_many_have(group, fold_change):
+    truth, found = (
+        np.mean([power_of_units(visited(subjects, 2, seed), group, fold_change).table["power"][0] for seed in range(5)])
+        for subjects in (40, 6)
+    )
+    assert 0.3 < truth < 0.8
+    assert found == pytest.approx(truth, abs=0.1)
+
+
+def test_a_paired_pilot_s_own_effect_is_not_taken_for_noise():
+    effects = np.tile([-1, 1], 60)
+    without, beside = (power_of_units(visited(30, 2, 0, one), "time", 2.2, repeats=20) for one in (0.0, effects))
+    assert beside.table["power"][0] == pytest.approx(without.table["power"][0], abs=0.1)
+    assert beside.headline().startswith("Subject units a group")
+
+
+@pytest.mark.parametrize("size", [2, 10], ids=["resampled", "simulated"])
+@pytest.mark.parametrize("group", ["time", None], ids=["pairs", "visits"])
+def test_an_experiment_keeps_each_unit_whole(group, size):
+    pilot = visited(6, 2 if group else 3, 0)
+    pilot = pilot if group else pilot.filter_samples(ids=pilot.sample_ids[2:])
+    source = Source.of(pilot, group, 4, 0.1, 0.25, 3, 0, "total", None, "subject")
+    samples = _Pilot.of(source, size, 2).draw(size, 1, 0).study.samples
+    assert samples.group_by("group").agg(pl.col("unit").n_unique())["unit"].to_list() == [size, size]
+    assert samples["unit"].n_unique() == (size if group else 2 * size)
+    assert set(samples["unit"].value_counts()["count"]) <= ({2} if group else {1, 3})
+
+
+def test_units_that_cannot_be_planned_for_are_refused():
+    with pytest.raises(pu.InputError, match="needs 4 like subject units, and the study has 3"):
+        power_of_units(visited(3, 2, 0), "time", 2)
+    with pytest.raises(pu.InputError, match="must lie in one group"):
+        power_of_units(visited(6, 3, 0), "time", 2)
+    with pytest.raises(pu.InputError, match="no random intercepts"):
+        power_of_units(visited(6, 2, 0), "time", 2, method="negative_binomial")
+
+
+def test_the_shell_plans_for_pairs(tmp_path, capsys):
+    visited(6, 2, 0).write(tmp_path / "pilot")
+    options = "--group time --unit subject --sizes 2,8 --fold-changes 4 --repeats 2 --threads 1"
+    main(["abundance-power", str(tmp_path / "pilot"), *options.split()])
+    assert "Subject units a group" in capsys.readouterr().out

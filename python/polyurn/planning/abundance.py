@@ -20,8 +20,19 @@ from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
 from polyurn.data.study import Study
-from polyurn.planning.curves import Z_95, Sizes, checked_sizes, enough_in, interval_table, power_lines, size_text
-from polyurn.planning.further_samples import FurtherSamples
+from polyurn.planning.curves import (
+    Z_95,
+    PilotUnit,
+    Sizes,
+    checked_sizes,
+    counted,
+    enough_in,
+    interval_table,
+    power_lines,
+    size_text,
+)
+from polyurn.planning.further_samples import FurtherSamples, log_abundances
+from polyurn.planning.pairs import without_pilot_effect
 from polyurn.planning.resampling import (
     ChangedFraction,
     Experiment,
@@ -65,7 +76,8 @@ class AbundancePower(Result):
     def headline(self) -> str:
         curves = self._named().partition_by("analysis")
         sizes = [[curve["analysis"][0], size_text(curve, self.settings["target"])] for curve in curves]
-        title = f"Samples a group to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
+        aim = f"to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
+        title = f"{counted(self.settings).capitalize()} a group {aim}"
         return "\n  ".join([title, *aligned(sizes)])
 
     def summary(self) -> str:
@@ -74,7 +86,7 @@ class AbundancePower(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.power import power_curve
 
-        return power_curve(self._named(), self.settings["target"], None, ax)
+        return power_curve(self._named(), self.settings["target"], None, ax, counted(self.settings))
 
     def _named(self) -> pl.DataFrame:
         names = pl.Series("analysis", [f"{fold:g}-fold" for fold in self.table["fold_change"]])
@@ -90,26 +102,28 @@ class _Pilot:
 
     @classmethod
     def of(cls, source: Source, largest: int, repeats: int) -> Self:
-        random, counts, sizes = np.random.default_rng(source.seed), source.study.to_sparse(), _sample_sizes(source)
-        small = {place: pool for place, pool in enumerate(source.pools) if len(pool) < 2 * largest}
-        further = {
-            place: FurtherSamples.fitted(counts[:, pool].toarray(), sizes[pool], repeats, random)
-            for place, pool in small.items()
-        }
+        random, counts, sizes = np.random.default_rng(source.seed), source.study.to_sparse(), source.sample_sizes
+        further = {}
+        for place, pool in enumerate(source.pools):
+            if len(pool) < source.units_for(largest):
+                columns, units = source.layout.samples_of(pool)
+                own = counts[:, columns].toarray()
+                further[place] = FurtherSamples.fitted(own, sizes[columns], units, repeats, random)
         return cls(source, further)
 
     def draw(self, size: int, fold_change: float, repeat: int) -> Experiment:
-        """No sample is used twice. Those that the pool lacks are simulated, at the depths of real ones."""
-        source, place = self.source, repeat % len(self.source.pools)
-        if 2 * size <= len(pool := source.pools[place]):
+        """No unit is used twice. Those that the pool lacks are simulated, with the visits and depths of real ones."""
+        source, place, needed = self.source, repeat % len(self.source.pools), self.source.units_for(size)
+        if needed <= len(pool := source.pools[place]):
             return source.draw(size, fold_change, repeat)
         random = np.random.default_rng([source.seed, size, repeat])
-        like, order = random.choice(pool, 2 * size - len(pool)), random.permutation(2 * size)
-        simulated = self.further[place].draw(_sample_sizes(source)[like], repeat, random)
-        counts = np.hstack([source.study.to_sparse()[:, pool].toarray(), simulated])
+        like, order = np.append(pool, random.choice(pool, needed - len(pool))), random.permutation(needed)
+        columns, units = source.layout.samples_of(like[order])
+        counts, new = source.study.to_sparse()[:, columns].toarray(), order[units] >= len(pool)
+        counts[:, new] = self.further[place].draw(source.sample_sizes[columns[new]], units[new], repeat, random)
         # A sample with no reads would be sequenced again; one read stands for that.
         counts[counts.sum(axis=1).argmax(), ~counts.any(axis=0)] = 1
-        return source.experiment(sparse(counts[:, order]), np.append(pool, like)[order], fold_change, random)
+        return source.experiment(sparse(counts), columns, units, fold_change, random)
 
 
 @analysis
@@ -117,6 +131,7 @@ def abundance_power(
     study: Study,
     group: Pool = None,
     *,
+    unit: PilotUnit = None,
     sizes: Sizes = None,
     fold_changes: Annotated[
         Iterable[float] | None, Option(shell=ShellForm(str | None, "--fold-changes 2,4,8", as_numbers))
@@ -138,7 +153,7 @@ def abundance_power(
 
     Args:
         study: The pilot's counts or proportions.
-        sizes: The samples a group to try; by default 5, 10, 20 and 40.
+        sizes: The samples or units a group to try; by default 5, 10, 20 and 40.
         fold_changes: The changes to try; by default 2, 4 and 8.
         target: The fraction of the changed features to find.
         repeats: The experiments at each size and fold change.
@@ -146,11 +161,13 @@ def abundance_power(
     tried = checked_sizes((5, 10, 20, 40) if sizes is None else sizes)
     folds = _checked_fold_changes((2, 4, 8) if fold_changes is None else fold_changes)
     source = Source.of(
-        study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed, normalization, center
+        study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed, normalization, center, unit
     )
     method = as_method(method)
     experiments = list(itertools.product(folds, tried, range(repeats)))
     with running(seed, threads, progress) as run:
+        if source.layout.is_paired:
+            source = without_pilot_effect(source, run)
         shared = (_Pilot.of(source, tried[-1], repeats), method)
         outcomes = spread(_experiment, shared, experiments, "resampling", executor, run)
     powers, false_proportions, changed = np.array(outcomes).T.reshape(3, -1, repeats)
@@ -180,31 +197,25 @@ def _experiment(shared: tuple[_Pilot, Method], item: tuple[float, int, int], thr
     return figures["power"], figures["false_discovery_proportion"], int(drawn.changed.sum())
 
 
-def _sample_sizes(source: Source) -> Floats:
-    """The depths, or the user's own size factors on their scale."""
-    depths, samples = source.study.depths, source.study.samples
-    sizes = samples["size"].to_numpy() if "size" in samples.columns else depths
-    return np.asarray(sizes * depths.mean() / sizes.mean())
-
-
 def _noise_margins(source: Source, sizes: Indices) -> Floats:
     """For each group size, half of the 95% interval of the log of the noise's variance.
 
-    Features move together, so the pilot's error is judged by how much its samples differ in their noise.
+    Features move together, so the pilot's error is judged by how much its units differ in their noise.
     """
-    noises = []
+    noises, counts = [], source.study.to_sparse()
     for pool in source.pools:
-        counts = source.study.to_sparse()[:, pool].toarray()
-        common = ((counts > 0).mean(axis=1) >= source.min_prevalence) & (counts.mean(axis=1) >= source.min_mean)
-        logs = np.log((counts[common] + 0.5) / _sample_sizes(source)[pool])
+        columns, _ = source.layout.samples_of(pool)
+        own = counts[:, columns].toarray()
+        common = ((own > 0).mean(axis=1) >= source.min_prevalence) & (own.mean(axis=1) >= source.min_mean)
+        logs = source.layout.observations(log_abundances(counts[common].toarray(), source.sample_sizes))[:, pool]
         squares = np.square(logs - logs.mean(axis=1, keepdims=True))
         relative = (squares / np.maximum(squares.mean(axis=1, keepdims=True), 1e-12)).mean(axis=0)
-        # A sample pulls the mean towards itself, which hides a part of its own noise.
+        # A unit pulls the mean towards itself, which hides a part of its own noise.
         noises.append((relative - 1) * len(pool) / (len(pool) - 2))
-    samples = sum(map(len, noises))
-    df = samples - len(noises)
-    error = np.sqrt(np.square(np.concatenate(noises)).sum() / df / samples)
-    simulated = np.maximum(1 - samples / len(noises) / (2 * sizes), 0)
+    units = sum(map(len, noises))
+    df = units - len(noises)
+    error = np.sqrt(np.square(np.concatenate(noises)).sum() / df / units)
+    simulated = np.maximum(1 - units / len(noises) / (source.units_for(1) * sizes), 0)
     return np.asarray(np.hypot(special.stdtrit(df, 0.975) * error, Z_95 * _MODEL_ERROR * simulated))
 
 

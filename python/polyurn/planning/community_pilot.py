@@ -85,7 +85,7 @@ class CommunityPilot:
 
     def _tested(self, study: Study, metric: Metric, run: Run) -> tuple[EffectInterval, float]:
         layout = self.layout
-        unit = "unit" if len(layout.unit_labels) < len(layout.labels) else None
+        unit = "unit" if layout.has_replicates else None
         test = permanova(
             study,
             "group",

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import InputError
 from polyurn.data.study import Study
 from polyurn.design.random_terms import varies_within
@@ -34,6 +34,10 @@ class Layout:
         if np.bincount(layout.unit_labels).min() < 2:
             raise InputError(f"A pilot needs at least two {unit} units in each group.")
         return layout
+
+    @property
+    def has_replicates(self) -> bool:
+        return len(self.unit_labels) < len(self.labels)
 
     @property
     def is_paired(self) -> bool:
@@ -72,10 +76,17 @@ class Layout:
         ways = round(math.exp(min((size - 1) * math.log(2) if self.is_paired else ln_ways, 30)))
         return math.floor(level * ways) / ways
 
+    def samples_of(self, units: Indices) -> tuple[Indices, Indices]:
+        """The samples of these units, one unit after another, and the place in `units` of each one's unit."""
+        places, samples = np.nonzero(units[:, None] == self.units)
+        return samples, places
+
+    def observations(self, values: Floats) -> Floats:
+        """From rows × samples, each unit's mean or half of each pair's difference."""
+        signs = 2 * self.labels - 1 if self.is_paired else 1
+        return np.asarray(means_by(self.units, (values * signs).T).T)
+
     def squares_between_units(self, distances: Floats) -> Floats:
         """The squared distances between the units' centroids, or between the pairs' differences."""
-        weights = np.eye(self.units.max() + 1)[self.units] / np.bincount(self.units)
-        if self.is_paired:
-            weights *= (2 * self.labels - 1)[:, None]
-        means = weights.T @ np.square(distances) @ weights
+        means = self.observations(self.observations(np.square(distances)).T)
         return np.asarray(means - (np.diag(means) + np.diag(means)[:, None]) / 2)

@@ -16,6 +16,7 @@ from polyurn.base.options import Bounds, Option
 from polyurn.data.ids import positions, take_rows
 from polyurn.data.study import Study, require_study
 from polyurn.design.variables import as_groups, complete_column
+from polyurn.planning.layout import Layout
 from polyurn.prepare.detection import detection_limits, in_reads
 from polyurn.prepare.normalization import NORMALIZATIONS, check_scale, log_offsets
 from polyurn.stats.multiplicity import DISCOVERY, q_values
@@ -55,12 +56,13 @@ class Experiment:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What experiments are drawn from. Each of `pools` lists like samples, and the repeats take them in turn.
+    """What experiments are drawn from. Each of `pools` lists like units, and the repeats take them in turn.
 
-    `options` are those that every fit of differential abundance gets.
+    Without `unit=`, each sample is a unit. `options` are those that every fit of differential abundance gets.
     """
 
     study: Study
+    layout: Layout
     pools: list[Indices]
     changed_share: float
     min_prevalence: float
@@ -80,43 +82,70 @@ class Source:
         seed: int,
         normalization: str,
         center: bool | None,
+        unit: str | None = None,
     ) -> Self:
-        """The pools are the whole study, or those of its groups that have the `fewest` samples or more."""
+        """The pools are the whole study, or those of its groups that have the `fewest` units or more."""
         require_study(study).require_reads("Resampling")
         check_scale(study, normalization, center)
         limits = detection_limits(study)
         codes = np.zeros(study.shape[1], dtype=np.intp)
         if group is not None:
             codes = as_groups(complete_column(study.samples, group), compared=True).codes
-        pools = [np.flatnonzero(codes == code) for code in np.unique(codes)]
+        layout = Layout.of(study, codes, unit)
+        pools = [np.flatnonzero(layout.unit_labels == code) for code in np.unique(layout.unit_labels)]
         if (largest := max(map(len, pools))) < fewest:
-            where = "the study" if group is None else f"the largest group of {group!r}"
-            raise InputError(f"This resampling needs {fewest} like samples, and {where} has {largest}.")
+            where = "the study" if group is None or layout.is_paired else f"the largest group of {group!r}"
+            like = "samples" if unit is None else f"{unit} units"
+            raise InputError(f"This resampling needs {fewest} like {like}, and {where} has {largest}.")
         samples = pl.DataFrame({"sample": study.sample_ids})
         if normalization not in NORMALIZATIONS:
             samples = samples.hstack([pl.Series("size", np.exp(log_offsets(study, normalization, limits)))])
             normalization = "size"
         reads = study.derive(in_reads(study.to_sparse(), limits), samples=samples)
-        options = {"normalization": normalization, "center": center}
+        options = {
+            "normalization": normalization,
+            "center": center,
+            **({"unit": "unit"} if layout.has_replicates else {}),
+        }
         pools = [pool for pool in pools if len(pool) >= fewest]
-        return cls(reads, pools, changed_share, min_prevalence, min_mean, seed, options)
+        return cls(reads, layout, pools, changed_share, min_prevalence, min_mean, seed, options)
+
+    @property
+    def sample_sizes(self) -> Floats:
+        """The depths, or the user's own size factors on their scale."""
+        depths, samples = self.study.depths, self.study.samples
+        sizes = samples["size"].to_numpy() if "size" in samples.columns else depths
+        return np.asarray(sizes * depths.mean() / sizes.mean())
 
     def pool_study(self, pool: Indices) -> Study:
-        return self.study.filter_samples(ids=np.array(self.study.sample_ids, dtype=object)[pool])
+        columns, _ = self.layout.samples_of(pool)
+        return self.study.filter_samples(ids=np.array(self.study.sample_ids, dtype=object)[columns])
+
+    def units_for(self, size: int) -> int:
+        """The units of an experiment with this many in each of its two groups."""
+        return size if self.layout.is_paired else 2 * size
 
     def draw(self, size: int, fold_change: float, repeat: int) -> Experiment:
-        """From a pool that has enough samples."""
+        """From a pool that has enough units."""
         random, pool = np.random.default_rng([self.seed, size, repeat]), self.pools[repeat % len(self.pools)]
-        columns = random.choice(pool, 2 * size, replace=False)
-        return self.experiment(self.study.to_sparse()[:, columns], columns, fold_change, random)
+        columns, units = self.layout.samples_of(random.choice(pool, self.units_for(size), replace=False))
+        return self.experiment(self.study.to_sparse()[:, columns], columns, units, fold_change, random)
 
     def experiment(
-        self, counts: Sparse, columns: Indices, fold_change: float, random: np.random.Generator
+        self, counts: Sparse, columns: Indices, units: Indices, fold_change: float, random: np.random.Generator
     ) -> Experiment:
-        """Changes features in either half of the samples, which take their sizes from the study's `columns`."""
-        size = len(columns) // 2
-        ids = [f"sample_{place + 1}" for place in range(2 * size)]
-        samples = pl.DataFrame({"sample": ids, "group": ["a"] * size + ["b"] * size})
+        """Changes features in either half of the units, or in either sample of the pairs.
+
+        The samples come unit by unit, and take their sizes from the study's `columns`.
+        """
+        if self.layout.is_paired:
+            in_b = (np.arange(len(units)) + random.integers(2, size=len(units) // 2)[units]) % 2 == 1
+        else:
+            in_b = units > units.max() / 2
+        ids = np.array([f"sample_{place + 1}" for place in range(len(units))])
+        samples = pl.DataFrame({"sample": ids, "group": np.where(in_b, "b", "a")})
+        if self.layout.has_replicates:
+            samples = samples.hstack([pl.Series("unit", [f"unit_{unit + 1}" for unit in units])])
         samples = samples.hstack(take_rows(self.study.samples, columns).get_columns()[1:])
         study = self.study.derive(counts, samples=samples).filter_features(
             min_samples=1, min_prevalence=self.min_prevalence, min_mean=self.min_mean
@@ -126,9 +155,9 @@ class Source:
             raise InputError(f"Only {len(features)} features pass the filter. Lower min_prevalence or min_mean.")
         changed = random.permutation(len(features)) < max(round(self.changed_share * len(features)), 1)
         in_first = random.random(len(features)) < 0.5
-        for rows, group in ((changed & in_first, ids[:size]), (changed & ~in_first, ids[size:])):
+        for rows, group in ((changed & in_first, ids[~in_b]), (changed & ~in_first, ids[in_b])):
             study = study.thin(
-                1 / fold_change, features=features[rows], samples=group, seed=int(random.integers(2**63))
+                1 / fold_change, features=features[rows], samples=group.tolist(), seed=int(random.integers(2**63))
             )
         return Experiment(study, changed)
 
