@@ -15,12 +15,12 @@ import numpy as np
 import polars as pl
 
 from polyurn import _core
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
 from polyurn.design import Design, Term
 from polyurn.design.flips import flip_test
-from polyurn.design.hypotheses import By, Hypothesis, adjusted_for, unit_sums
+from polyurn.design.hypotheses import By, Hypothesis, adjusted_for
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, is_given
 from polyurn.design.responses import InnerProducts, LinearMap, Response, Sources, centered, chunks
 from polyurn.design.schemes import Scheme
@@ -154,20 +154,23 @@ def require_differences(response: Response) -> None:
         raise InputError("The samples do not differ at all, so there is nothing to test.")
 
 
-def anova(response: Response, design: Design, by: By, permutations: Permutations, run: Run) -> Anova:
+def anova(
+    response: Response, design: Design, samples: pl.DataFrame, by: By, permutations: Permutations, run: Run
+) -> Anova:
     """Tests each term in the way that is valid for it, given the other terms and the design's units."""
     require_differences(response)
     partition = Partition(design, by)
     if is_given(permutations):
         plan = PermutationPlan.of(np.arange(len(design.matrix)), design.random, permutations)
         return partition.anova(response, _as_given(response, partition, plan, run))
-    return partition.anova(response, [_test(response, design, term, by, permutations, run) for term in design.terms])
+    hypotheses = (Hypothesis.of_term(design, samples, term, by) for term in design.terms)
+    return partition.anova(response, [_test(response, Scheme.of(one), permutations, run) for one in hypotheses])
 
 
-def _test(response: Response, design: Design, term: Term, by: By, permutations: Permutations, run: Run) -> Null:
-    scheme = Scheme.of(Hypothesis.of_term(design, term, by))
-    if len(design.terms) == len(term.variables) == 1 and term.variables[0].levels and not scheme.inside:
-        labels = np.unique(term.variables[0].codes, return_inverse=True)[1]
+def _test(response: Response, scheme: Scheme, permutations: Permutations, run: Run) -> Null:
+    design = scheme.hypothesis.design
+    if len(design.terms) == len(design.variables) == 1 and design.variables[0].levels and not scheme.inside:
+        labels = np.unique(design.variables[0].codes, return_inverse=True)[1]
         if plan := scheme.plan(labels, permutations):
             return _one_factor(response, plan, run)
     return flip_test(scheme, response, permutations, run)
@@ -193,7 +196,7 @@ def as_independent(response: Response, plan: PermutationPlan) -> tuple[Response,
     if plan.shuffle != "whole":
         return response, labels
     units = np.array(plan.indices)
-    centroids = response.mapped(functools.partial(unit_sums, units, 1 / np.bincount(units)[units]))
+    centroids = response.mapped(functools.partial(means_by, units))
     return centroids, labels[np.unique(units, return_index=True)[1]]
 
 

@@ -14,7 +14,7 @@ from polyurn.community.metrics import DEPTH_SENSITIVE
 from polyurn.community.options import MetricOrMatrix
 from polyurn.data.study import Study, holds_distances
 from polyurn.design import Design
-from polyurn.design.hypotheses import Hypothesis
+from polyurn.design.hypotheses import depth_follows
 from polyurn.design.permutations import Permutations, is_given
 
 DesignOf: TypeAlias = Callable[[Study | Distances], Design]
@@ -32,7 +32,7 @@ def usual_depth(depths: Floats, design: Design) -> int:
 
 
 def terms_that_depth_follows(depths: Floats, design: Design) -> list[str]:
-    return [term.name for term in design.terms if Hypothesis.of_term(design, term).is_followed_by(depths)]
+    return [term.name for term in design.terms if depth_follows(depths, design, term)]
 
 
 def depth_and_design(

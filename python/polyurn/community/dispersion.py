@@ -17,11 +17,11 @@ from polyurn.community.distances import Distances, StudyOrDistances
 from polyurn.community.options import Group, MetricOrMatrix
 from polyurn.community.permanova import Permanova, pairwise_tests, result_fields
 from polyurn.community.rarefying import Rarefy
+from polyurn.data.ids import take_rows
 from polyurn.data.study import Study
 from polyurn.design import Design, Variable
 from polyurn.design.factors import design_among
 from polyurn.design.flips import flip_test
-from polyurn.design.hypotheses import Hypothesis
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, count_for_pairs
 from polyurn.design.responses import Coordinates, InnerProducts, centered, chunks
@@ -91,11 +91,11 @@ def dispersion_test(
     with running(seed, threads, progress) as run:
         distances, design = distances_and_design(data, design_of, metric, rarefy, permutations, run)
         products = Dissimilarity.of(distances.to_numpy(), run).mapped(centered).matrix
-        found = _anova(products, design, bias_adjust, permutations, run)
+        found = _anova(products, Scheme.of_factor(design, distances.samples), bias_adjust, permutations, run)
 
         def among(chosen: np.ndarray) -> Anova:
-            own = products[np.ix_(chosen, chosen)]
-            return _anova(own, design_among(design, chosen), bias_adjust, count_for_pairs(permutations), run)
+            scheme = Scheme.of_factor(design_among(design, chosen), take_rows(distances.samples, chosen))
+            return _anova(products[np.ix_(chosen, chosen)], scheme, bias_adjust, count_for_pairs(permutations), run)
 
         pairs = pairwise_tests(design.variables if pairwise else [], among)
     groups = as_groups(complete_column(distances.samples, group), compared=True)
@@ -110,12 +110,12 @@ def dispersion_test(
     )
 
 
-def _anova(products: Floats, design: Design, bias_adjust: bool, permutations: Permutations, run: Run) -> Anova:
+def _anova(products: Floats, scheme: Scheme, bias_adjust: bool, permutations: Permutations, run: Run) -> Anova:
+    design = scheme.hypothesis.design
     labels = np.unique(design.variables[0].codes, return_inverse=True)[1]
     squares = _squares_from_centroids(products, labels[None], bias_adjust).T
     response = Coordinates(np.sqrt(squares))
     require_differences(response)
-    scheme = Scheme.of(Hypothesis.of_term(design, design.terms[0]))
     if plan := scheme.plan(labels, permutations):
         null = _permuted(products, plan, bias_adjust, run)
     else:

@@ -230,7 +230,8 @@ def diversity_test(
         for name in measured.settings["metrics"]:
             values = measured.table[name].to_numpy()
             if np.ptp(values) >= 1e-12:
-                tests = anova(Coordinates(values[:, None]), design, "margin", permutations, run).table.rows()
+                response = Coordinates(values[:, None])
+                tests = anova(response, design, measured._samples, "margin", permutations, run).table.rows()
                 effects += [(name, *pair) for pair in _effects(values, design)]
             elif metrics is None:
                 untested = (0, 0, 0, 1, "not needed: all equal", 0, None)

@@ -22,7 +22,6 @@ from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.factors import design_of_groups
 from polyurn.design.flips import flip_test
-from polyurn.design.hypotheses import Hypothesis
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, Permutations, how_tested
 from polyurn.design.random_terms import random_terms
@@ -201,7 +200,7 @@ def graph_test(
         joined = network(distances, graph, threshold=threshold, neighbors=neighbors, color=group, seed=seed)
         if not joined.table.height:
             raise InputError("The graph has no edges. Raise the threshold.")
-        null = _null(joined._ends, design, permutations, run)
+        null = _null(joined._ends, Scheme.of_factor(design, distances.samples), permutations, run)
     first, second = design.variables[0].codes[joined._ends]
     row = {"term": group, "edges": len(first), "statistic": round(null.observed), "expected": null.statistics.mean()}
     marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", first == second)])
@@ -214,10 +213,10 @@ def graph_test(
     )
 
 
-def _null(ends: Indices, design: Design, permutations: Permutations, run: Run) -> Null:
+def _null(ends: Indices, scheme: Scheme, permutations: Permutations, run: Run) -> Null:
     """The number of pure edges, and what it would be by chance."""
-    labels, (first, second) = design.variables[0].codes.astype(np.uint16), ends
-    scheme, pure = Scheme.of(Hypothesis.of_term(design, design.terms[0])), int((labels[first] == labels[second]).sum())
+    labels, (first, second) = scheme.hypothesis.design.variables[0].codes.astype(np.uint16), ends
+    pure = int((labels[first] == labels[second]).sum())
     if plan := scheme.plan(labels.astype(np.intp), permutations):
         rearrangements = plan.rearrangements(run)
         permuted = (labels[chunk] for chunk in chunks(rearrangements.sources, max(len(first), len(labels))))

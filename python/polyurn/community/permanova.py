@@ -19,6 +19,7 @@ from polyurn.community.depths import distances_and_design
 from polyurn.community.distances import Distances, StudyOrDistances
 from polyurn.community.options import MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
+from polyurn.data.ids import take_rows
 from polyurn.design import Design, Variable
 from polyurn.design.factors import design_among, pairs_of_levels
 from polyurn.design.hypotheses import By
@@ -129,11 +130,12 @@ def permanova(
     with running(seed, threads, progress) as run:
         design_of = functools.partial(Design.of, formula, unit=unit, nested=True)
         distances, design = distances_and_design(data, design_of, metric, rarefy, permutations, run)
-        found = anova(Dissimilarity.of(distances.to_numpy(), run), design, by, permutations, run)
+        found = anova(Dissimilarity.of(distances.to_numpy(), run), design, distances.samples, by, permutations, run)
 
         def among(chosen: np.ndarray) -> Anova:
             response = Dissimilarity.of(distances.to_numpy()[np.ix_(chosen, chosen)], run)
-            return anova(response, design_among(design, chosen), by, count_for_pairs(permutations), run)
+            samples = take_rows(distances.samples, chosen)
+            return anova(response, design_among(design, chosen), samples, by, count_for_pairs(permutations), run)
 
         factors = [term.variables[0] for term in design.terms if len(term.variables) == 1]
         pairs = pairwise_tests(factors if pairwise else [], among)

@@ -25,12 +25,12 @@ from polyurn.composition.comparison_result import DirichletTest
 from polyurn.composition.flipping import flipped_drivers, score_test
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.data.study import Study
-from polyurn.design import Variable
+from polyurn.design import Design, Variable
 from polyurn.design.factors import design_of_groups, pairs_of_levels
-from polyurn.design.hypotheses import Hypothesis, outside, unit_basis
+from polyurn.design.hypotheses import depth_follows, outside, unit_basis
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, checked_count, is_given
-from polyurn.design.random_terms import RandomTerm, random_terms
+from polyurn.design.random_terms import random_terms
 from polyurn.design.schemes import Scheme
 from polyurn.results.analysis import analysis
 from polyurn.results.result import settings_of
@@ -87,9 +87,10 @@ def dirichlet_test(
     classes = Classes.of(study, model, zeros, min_proportion)
     for code, level in enumerate(groups.levels):
         classes.of_samples(groups.codes == code).require_variation(f"group {level!r}")
-    scheme = _scheme(groups, random)
+    design = design_of_groups(groups, random)
+    scheme = Scheme.of_factor(design, study.samples)
     if equal_depth is None and not classes.zeros:
-        equal_depth = scheme.hypothesis.is_followed_by(study.depths)
+        equal_depth = depth_follows(study.depths, design, design.terms[0])
     thinned = _depth_ratios(study, groups) if equal_depth and not classes.zeros else {}
     if thinned:
         classes = Classes.of(_thin_groups(study, groups, thinned, seed), classes.model, None, min_proportion)
@@ -99,7 +100,7 @@ def dirichlet_test(
         statistic, null = _test(classes, groups, scheme, permutations, run)
         drivers = _drivers(study, classes, groups, scheme, permutations, run)
         pairs = dict(pairs_of_levels(groups)) if pairwise and len(groups.levels) > 2 else {}
-        compared = _pairwise(classes, groups, random, pairs, count, run)
+        compared = _pairwise(classes, design, study.samples, pairs, count, run)
         checked, labels = classes.largest(_CLASSES_CHECKED).for_core(), groups.codes.tolist()
         fits = _core.dirichlet_goodness(checked, labels, simulations, run) if simulations else (None, None)
 
@@ -132,11 +133,6 @@ def dirichlet_test(
     )
 
 
-def _scheme(groups: Variable, random: tuple[RandomTerm, ...]) -> Scheme:
-    design = design_of_groups(groups, random)
-    return Scheme.of(Hypothesis.of_term(design, design.terms[0]))
-
-
 def _test(
     classes: Classes, groups: Variable, scheme: Scheme, permutations: Permutations, run: Run
 ) -> tuple[float, Null]:
@@ -165,17 +161,18 @@ def _thin_groups(study: Study, groups: Variable, ratios: dict[str, float], seed:
 
 def _pairwise(
     classes: Classes,
-    groups: Variable,
-    random: tuple[RandomTerm, ...],
+    design: Design,
+    samples: pl.DataFrame,
     pairs: dict[str, np.ndarray],
     count: int,
     run: Run,
 ) -> pl.DataFrame:
-    tests = []
+    groups, tests = design.variables[0], []
     for chosen in pairs.values():
         present = groups.values[chosen].any(axis=0)
         own = replace(groups, values=groups.values[chosen][:, present], levels=tuple(compress(groups.levels, present)))
-        scheme = _scheme(own, tuple(units.of_samples(chosen) for units in random))
+        random = tuple(units.of_samples(chosen) for units in design.random)
+        scheme = Scheme.of_factor(design_of_groups(own, random), take_rows(samples, chosen))
         tests.append(_test(classes.of_samples(chosen), own, scheme, count, run))
     p_values = np.array([null.p_value for _, null in tests])
     return pl.DataFrame(

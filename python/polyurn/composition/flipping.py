@@ -17,7 +17,14 @@ _TIE = 1e-9
 
 
 def score_test(classes: Classes, scheme: Scheme, count: int, run: Run) -> Null:
-    """Flips the signs of the scores at the fit to all samples, each class's weighted by its own information."""
+    """Flips the signs of the scores."""
+    scores = weighted_scores(classes, run)
+    response = InnerProducts(scores @ scores.T) if scores.shape[1] > len(scores) else Coordinates(scores)
+    return flip_test(scheme, response, count, run)
+
+
+def weighted_scores(classes: Classes, run: Run) -> Floats:
+    """Samples × classes: the scores at the fit to all samples, each class's weighted by its own information."""
     from scipy.special import digamma, polygamma
 
     # A pair of groups may lack a class altogether.
@@ -31,9 +38,7 @@ def score_test(classes: Classes, scheme: Scheme, count: int, run: Run) -> Null:
         scores = np.tile(digamma(total) - digamma(total + values.sum(axis=1, keepdims=True)), len(alpha))
         scores[rows, columns] += digamma(own + values[rows, columns]) - digamma(own)
         information = np.bincount(columns, polygamma(1, own) - polygamma(1, own + values[rows, columns])) / len(values)
-    scores = centered(scores) / np.sqrt(information)
-    response = InnerProducts(scores @ scores.T) if len(alpha) > len(scores) else Coordinates(scores)
-    return flip_test(scheme, response, count, run)
+    return np.asarray(centered(scores) / np.sqrt(information))
 
 
 def flipped_drivers(ratios: Floats, scheme: Scheme, count: int, run: Run) -> Floats:

@@ -14,9 +14,9 @@ from typing import Self
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.base.running import Run
-from polyurn.design.hypotheses import basis, by_unit, outside, unit_basis, unit_sums
+from polyurn.design.hypotheses import basis, outside, unit_basis
 from polyurn.design.permutations import Null, Permutations, checked_count
 from polyurn.design.random_terms import RandomTerm
 from polyurn.design.responses import NUMBERS_AT_ONCE, Coordinates, LinearMap, Response
@@ -48,8 +48,7 @@ class Flips:
     def all_of(cls, scheme: Scheme, response: Response) -> list[Self]:
         """Crossed units give several ways, and a term must stand out in each."""
         if scheme.too_few and not scheme.flipped:
-            series = Series.of(response, scheme.hypothesis, scheme.innermost.codes)
-            return [cls._of(scheme, series.whitened, None)]
+            return [cls._of(scheme, Series.of(response, scheme).whitened, None)]
         # Units that are compared with one another count alike, however many samples each has.
         whole = scheme.whole.codes if scheme.whole else np.arange(len(scheme.hypothesis.tested))
         scales = np.bincount(whole)[whole, None] ** -0.5
@@ -69,7 +68,7 @@ class Flips:
         finest = max(kept, key=lambda one: one.unit_count, default=None)
         taken = [unit_basis(finest.codes, transform(ones)[:, 0])] if finest else []
         others = [one for one in scheme.inside if not (finest and finest.is_nested_in(one))]
-        columns = [hypothesis.adjusted, *(by_unit(one.codes, ones[:, 0]).toarray() for one in others)]
+        columns = [hypothesis.adjusted, *(np.eye(one.unit_count)[one.codes] for one in others)]
         adjusted = basis(transform(np.hstack(columns)), *taken)
         tested = basis(transform(hypothesis.tested), *taken, adjusted)
         rest = basis(transform(hypothesis.rest), *taken, adjusted, tested)
@@ -90,7 +89,7 @@ class Flips:
 
     def scores(self, values: Floats) -> Floats:
         """Units × the term's columns × the columns of `values`."""
-        return np.stack([unit_sums(self.units, column, values) for column in self.tested.T], axis=1)
+        return np.stack([sums_by(self.units, column[:, None] * values) for column in self.tested.T], axis=1)
 
     def signs(self, count: int, width: int, run: Run) -> Iterator[tuple[Floats, Floats]]:
         """Chunks of the flips' signs, with 1 / tr(V'V) for each. `width` is how many numbers a flip takes to judge."""
@@ -127,8 +126,7 @@ class Flips:
         return observed, lambda signs, scales: np.square(signs @ scores).sum(axis=1) * scales
 
     def _of_products(self, products: Floats) -> tuple[float, Callable[[Floats, Floats], Floats]]:
-        ones = np.ones(len(self.units))
-        form = unit_sums(self.units, ones, unit_sums(self.units, ones, self.tested @ self.tested.T * products).T)
+        form = sums_by(self.units, sums_by(self.units, self.tested @ self.tested.T * products).T)
         observed, error = float(form.sum()) / self.tested.shape[1], _SINGLE_ERROR * np.linalg.norm(form)
         single = form.astype(np.float32)
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import numpy as np
+import polars as pl
 
-from polyurn.base.arrays import Floats, Indices, sparse
+from polyurn.base.arrays import Floats, Indices, indicator
 from polyurn.design.matrix import Design, Term
 from polyurn.design.random_terms import RandomTerm, varies_within
+from polyurn.design.variables import Variable
+from polyurn.stats.even_depths import depth_trend
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
@@ -27,7 +30,7 @@ class Hypothesis:
     Attributes:
         rest: The model's other columns. What they explain beyond the first two sets is not noise.
         variables: The values of the variables that the term is made of.
-        numbers: The design's numeric variables, any of which may be time.
+        samples: The sample table, which with the `design` says in which order a unit's samples were taken.
     """
 
     tested: Floats
@@ -35,17 +38,18 @@ class Hypothesis:
     rest: Floats
     variables: Floats
     random: tuple[RandomTerm, ...]
-    numbers: tuple[Floats, ...] = ()
+    design: Design
+    samples: pl.DataFrame
 
     @classmethod
-    def of_term(cls, design: Design, term: Term, by: By = "margin") -> Self:
+    def of_term(cls, design: Design, samples: pl.DataFrame, term: Term, by: By = "margin") -> Self:
         """A factor that is nested in the term is one more kind of unit for it."""
-        nested = [other for other in design.terms if other.is_nested_in(term)]
+        nested = {other: factor for other in design.terms if (factor := nested_factor(other, term))}
         adjusted = adjusted_for(design, term, by)
         used = {*adjusted, *term.columns, *(column for other in nested for column in other.columns)}
         intercept = design.matrix[:, :1]
         variables = np.hstack([one.values for one in term.variables])
-        inner = [RandomTerm(other.name, _renumbered(other.variables[0].codes), intercept) for other in nested]
+        inner = [RandomTerm(factor.name, _renumbered(factor.codes), intercept) for factor in nested.values()]
         # A term that names the units is tested on what lies inside them. Of a unit's random terms, slopes count.
         units = sorted((*inner, *design.random), key=lambda one: bool(one.slopes))
         random = {one.name: one for one in units if one.name != term.name}
@@ -55,19 +59,14 @@ class Hypothesis:
             np.delete(design.matrix, list(used), axis=1),
             variables,
             tuple(random.values()),
-            tuple(one.values[:, 0] for one in design.variables if not one.levels and one.values.shape[1] == 1),
+            design,
+            samples,
         )
 
-    def is_followed_by(self, depths: Floats) -> bool:
-        """Whether the samples' depths change along the term, clearly and by enough to matter."""
-        from scipy.special import fdtrc
-
-        adjusted = basis(self.adjusted)
-        tested, logs = basis(self.tested, adjusted), outside(adjusted, np.log(np.maximum(depths, 1)))
-        fitted = tested @ (tested.T @ logs)
-        df = (tested.shape[1], len(logs) - tested.shape[1] - adjusted.shape[1])
-        statistic = np.var(fitted) / (np.var(logs - fitted) + 1e-12) * df[1] / df[0]
-        return bool(np.ptp(fitted) > np.log(_NOTABLE_DEPTH_RATIO) and fdtrc(*df, statistic) < _DEPTH_LEVEL)
+    @property
+    def df(self) -> int:
+        """Fewer than the term's columns if a combination of its levels has no samples."""
+        return len(basis(self.tested, basis(self.adjusted)).T)
 
     def units_that_vary(self, units: RandomTerm) -> np.ndarray:
         """For each unit, whether the term varies inside it."""
@@ -81,6 +80,23 @@ class Hypothesis:
             return 0
         means = unit_basis(units.codes, np.ones(len(units.codes)))
         return len(basis(self.tested, means, basis(self.adjusted, means)).T)
+
+
+def nested_factor(inner: Term, outer: Term) -> Variable | None:
+    """The factor by which one term is nested in another, as cage is in `donor + cage` and in `donor / cage`."""
+    if inner.is_nested_in(outer):
+        return inner.variables[0]
+    added = [one for one in inner.variables if one not in outer.variables]
+    if inner.contains(outer) and replace(inner, variables=tuple(added)).is_nested_in(outer):
+        return added[0]
+    return None
+
+
+def depth_follows(depths: Floats, design: Design, term: Term) -> bool:
+    """Whether the samples' depths change along the term, clearly and by enough to matter."""
+    tested, adjusted = design.matrix[:, term.columns], design.matrix[:, adjusted_for(design, term, "margin")]
+    fitted, p_value = depth_trend(np.log(np.maximum(depths, 1)), tested, adjusted)
+    return bool(np.ptp(fitted) > np.log(_NOTABLE_DEPTH_RATIO) and p_value < _DEPTH_LEVEL)
 
 
 def adjusted_for(design: Design, term: Term, by: By) -> list[int]:
@@ -107,21 +123,11 @@ def basis(columns: Floats, *taken: Floats | Sparse) -> Floats:
     return np.asarray(vectors[:, lengths > 1e-8])
 
 
-def by_unit(codes: Indices, values: Floats) -> Sparse:
-    """Samples × units, with each sample's value in its unit's column."""
-    from scipy.sparse import coo_array
-
-    return sparse(coo_array((values, (np.arange(len(codes)), codes))))
-
-
-def unit_sums(codes: Indices, weights: Floats, values: Floats) -> Floats:
-    """For each unit, the weighted sum of its samples' rows."""
-    return np.asarray(by_unit(codes, weights).T @ values)
-
-
 def unit_basis(codes: Indices, scales: Floats) -> Sparse:
     """Orthonormal columns for the units' intercepts, once each sample is multiplied by its scale."""
-    return by_unit(codes, scales / np.sqrt(np.bincount(codes, np.square(scales)))[codes])
+    columns = indicator(codes, codes.max() + 1)
+    columns.data = scales / np.sqrt(np.bincount(codes, np.square(scales)))[codes]
+    return columns
 
 
 def _renumbered(codes: Indices) -> Indices:

@@ -1,14 +1,18 @@
 """Which samples or units a design lets a test take as independent, for one term."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import polars as pl
 
-from polyurn.base.arrays import Indices
-from polyurn.design.hypotheses import Hypothesis, by_unit
+from polyurn.base.arrays import Indices, indicator
+from polyurn.design.hypotheses import Hypothesis
+from polyurn.design.matrix import Design
 from polyurn.design.permutations import PermutationPlan, Permutations, is_given
 from polyurn.design.random_terms import MANY_UNITS, RandomTerm
+from polyurn.design.time_order import TimeOrder, time_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,11 @@ class Scheme:
         units = [one for one in hypothesis.random if one.has_replicates]
         inside = tuple(one for one in units if _is_tested_inside(hypothesis, one))
         return cls(hypothesis, _joined([one for one in units if one not in inside]), inside)
+
+    @classmethod
+    def of_factor(cls, design: Design, samples: pl.DataFrame) -> Self:
+        """For a design of one term."""
+        return cls.of(Hypothesis.of_term(design, samples, design.terms[0]))
 
     @property
     def flipped(self) -> list[RandomTerm]:
@@ -54,8 +63,10 @@ class Scheme:
     def describe(self, flipped: RandomTerm | None) -> str:
         if flipped:
             how = f"{'by whole' if flipped is self.whole else 'within each'} {flipped.name}"
+        elif self.too_few:
+            how = f"as series within each {self.innermost.name} in the order of {self.time_order.source}"
         elif self.inside:
-            how = f"{'as series ' if self.too_few else ''}within each {self.innermost.name}"
+            how = f"within each {self.innermost.name}"
         else:
             how = "freely"
         limits = " and ".join(f"these {one.unit_count} {one.name} units" for one in self.too_few)
@@ -64,6 +75,10 @@ class Scheme:
     @property
     def innermost(self) -> RandomTerm:
         return max(self.inside, key=lambda one: one.unit_count)
+
+    @functools.cached_property
+    def time_order(self) -> TimeOrder:
+        return time_order(self.hypothesis.samples, self.hypothesis.design, self.innermost.codes)
 
     def _can_judge(self, units: RandomTerm) -> bool:
         """Pairs, however few, have no replicates inside them to be judged against instead."""
@@ -88,7 +103,7 @@ def _is_tested_inside(hypothesis: Hypothesis, units: RandomTerm) -> bool:
     varying = hypothesis.units_that_vary(units)
     others = hypothesis.variables[~varying[units.codes] & (np.bincount(units.codes) > 1)[units.codes]]
     is_mostly_between = varying.sum() < MANY_UNITS and (others != others[:1]).any()
-    return rank == hypothesis.tested.shape[1] and not is_mostly_between
+    return rank == hypothesis.df and not is_mostly_between
 
 
 def _outermost(units: list[RandomTerm]) -> list[RandomTerm]:
@@ -107,6 +122,6 @@ def _joined(units: list[RandomTerm]) -> RandomTerm | None:
     units = _outermost(units)
     if len(units) < 2:
         return units[0] if units else None
-    members = hstack([by_unit(one.codes, np.ones(len(one.codes))) for one in units])
+    members = hstack([indicator(one.codes, one.unit_count) for one in units])
     codes = connected_components(members.T @ members, directed=False)[1][units[0].codes]
     return replace(units[0], name=" and ".join(one.name for one in units), codes=codes.astype(np.intp))

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from polyurn.base.arrays import Floats, Indices
-from polyurn.design.hypotheses import Hypothesis, basis, by_unit, outside
+from polyurn.design.hypotheses import basis, outside
 from polyurn.design.responses import Response
+from polyurn.design.schemes import Scheme
 
 # A judgement. Whitening at a correlation of 1 would leave nothing of a level.
 _GREATEST_CORRELATION = 0.95
@@ -26,23 +27,17 @@ class Series:
     correlation: float
 
     @classmethod
-    def of(cls, response: Response, hypothesis: Hypothesis, units: Indices) -> Self:
-        """Time is the table's order or a number in the formula: whichever makes neighbours' residuals most alike."""
-        samples = np.arange(len(units))
-        intercepts = by_unit(units, np.ones(len(units))).toarray()
+    def of(cls, response: Response, scheme: Scheme) -> Self:
+        hypothesis, units, order = scheme.hypothesis, scheme.innermost.codes, scheme.time_order.order
+        samples, (earlier, later) = np.arange(len(units)), _neighbors(units, order)
+        intercepts = np.eye(scheme.innermost.unit_count)[units]
         model = basis(np.hstack([intercepts, hypothesis.adjusted, hypothesis.tested, hypothesis.rest]))
         residuals = response.mapped(lambda values: outside(model, values))
         variance, df = residuals.products(samples, samples).mean(), len(units) - model.shape[1]
-        candidates = []
-        for time in (samples, *hypothesis.numbers):
-            order = np.lexsort((time, units))
-            earlier, later = _neighbors(units, order)
-            seen = residuals.products(earlier, later).mean() / variance if df and variance > 0 else 0
-            # Fitting makes neighbours' residuals less alike, the more so the more they were (Kendall 1954).
-            bias = (model[earlier] * model[later]).sum(axis=1).mean() * len(units) / max(df, 1)
-            correlation = np.clip(seen + bias * (1 + 3 * max(seen, 0)), 0, _GREATEST_CORRELATION)
-            candidates.append(cls(units, order, float(correlation)))
-        return max(candidates, key=lambda one: one.correlation)
+        seen = residuals.products(earlier, later).mean() / variance if df and variance > 0 else 0
+        # Fitting makes neighbours' residuals less alike, the more so the more they were (Kendall 1954).
+        bias = (model[earlier] * model[later]).sum(axis=1).mean() * len(units) / max(df, 1)
+        return cls(units, order, float(np.clip(seen + bias * (1 + 3 * max(seen, 0)), 0, _GREATEST_CORRELATION)))
 
     def whitened(self, values: Floats) -> Floats:
         """The transform of Prais and Winsten (1954)."""
