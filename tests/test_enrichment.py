@@ -116,6 +116,20 @@ def test_a_few_large_modules_in_which_a_random_tenth_change(count):
     assert max(allowed_for) <= stats.binom.ppf(0.99, 20, 0.12)
 
 
+@pytest.mark.parametrize(("shared", "changed"), [(0.65, 0.1), (0.85, 0)])
+def test_tight_modules_show_their_correlation(shared, changed):
+    terms, runs = terms_of_size(30, 1200), []
+    for random in map(np.random.default_rng, range(50)):
+        noise = shared**0.5 * np.repeat(random.normal(size=40), 30) + (1 - shared) ** 0.5 * random.normal(size=1200)
+        table = table_of(noise + 3 * random.choice([-1, 1], 1200) * (random.random(1200) < changed), np.ones(1200))
+        largest = table.sort("log2_fold_change")["feature"][-100:]
+        by_table, by_ids = (pu.enrichment(largest, terms, universe=one) for one in (table, table["feature"]))
+        runs.append([by_table.settings["correlation"], bool(found(by_table)), bool(found(by_ids))])
+    correlation, *false_lists = np.mean(runs, axis=0)
+    assert correlation == pytest.approx(shared, abs=0.05)
+    assert max(false_lists) <= stats.binom.ppf(0.99, 50, 0.12) / 50
+
+
 def test_ids_allow_for_one_large_module_among_independent_features():
     terms = terms_of_size(40, 8000)
     chosen = [*list(terms)[:12], *list(terms)[40::100]]

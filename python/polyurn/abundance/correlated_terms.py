@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, cell_rows
+from polyurn.base.arrays import Floats, cell_rows, group_medians
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
-# The fraction of their variance that a term's features are taken to have in common, where nothing shows it to be less.
-# A judgement: more would miss even a term that holds most of a set.
-STRONG_CORRELATION = 0.4
+# The least and the most of their variance that a term's features are taken to have in common. The least is a
+# judgement: more would miss even a term that holds most of a set.
+_LEAST_SHARED, _MOST_SHARED = 0.4, 0.95
+# The variance between terms is taken at this upper bound. With its plain estimate, a dozen tight modules exceed the level.
+_CONFIDENCE = 0.8
 # A term of m features has a correlation of at least this over m. The other terms cannot reveal a lone operon, so it
 # is assumed. With 0.5, random labels gave a false term in up to 12% of real gene lists; 1 cost power.
 _OPERON = 0.75
@@ -73,10 +75,10 @@ def beta_binomial_p_values(members: Sparse, chosen: np.ndarray, correlation: flo
     return np.where(counts > 0, np.add.reduceat(chances * (possible >= counts[terms]), starts), 1)
 
 
-def probit_p_values(members: Sparse, chosen: np.ndarray) -> Floats:
-    """A z test of each term's fraction in the set against the other features' fraction, under `STRONG_CORRELATION`.
+def probit_p_values(members: Sparse, chosen: np.ndarray, shared: float) -> Floats:
+    """A z test of each term's fraction in the set against the other features' fraction.
 
-    On the probit scale, a common part r of the variance moves a term's fraction by a random effect of variance
+    On the probit scale, a `shared` fraction r of the variance moves a term's fraction by a random effect of variance
     r / (1 − r). The effects of the other terms average out in the rest, as far as they are many.
     """
     from scipy.special import ndtr
@@ -85,7 +87,7 @@ def probit_p_values(members: Sparse, chosen: np.ndarray) -> Floats:
     own, own_variance = _probit(counts, sizes)
     rest, rest_variance = _probit(chosen.sum() - counts, len(chosen) - sizes)
     in_the_rest = ((sizes**2).sum() - sizes**2) / np.maximum(sizes.sum() - sizes, 1) ** 2
-    between_terms = STRONG_CORRELATION / (1 - STRONG_CORRELATION) * (1 + in_the_rest)
+    between_terms = shared / (1 - shared) * (1 + in_the_rest)
     return np.asarray(ndtr((rest - own) / np.sqrt(own_variance + rest_variance + between_terms)))
 
 
@@ -101,20 +103,75 @@ def _probit(counts: Floats, sizes: Floats) -> tuple[Floats, Floats]:
 def correlation_in_terms(members: Sparse, chosen: np.ndarray, leading: int) -> float:
     """The upper 99% bound of the correlation of being in the set, between two features of one term.
 
-    With few terms it is high, as they rule little out. The features of the `leading` term are left out: were it
-    truly enriched, it would raise the terms that overlap it and lower all the others.
+    With few terms it is high, as they rule little out.
     """
-    kept = np.ones(len(chosen), dtype=bool)
-    kept[members.indices[members.indptr[leading] : members.indptr[leading + 1]]] = False
-    if chosen[kept].all() or not chosen[kept].any():
+    counts, sizes, fraction = _counts_without(members, chosen, leading)
+    if fraction in (0, 1):
         return float(_CORRELATIONS[-1])
-    counts, sizes, fraction = members @ (chosen & kept), members @ kept, float(chosen[kept].mean())
-    by_chance = _beta_binomial(counts, sizes, fraction, _CORRELATIONS[:, None])
+    ln_likelihoods = _ln_likelihoods(
+        _beta_binomial(counts, sizes, fraction, _CORRELATIONS[:, None]), counts, sizes, fraction
+    )
+    return float(_CORRELATIONS[ln_likelihoods >= ln_likelihoods.max() - _BOUND].max())
+
+
+def shared_by_counts(members: Sparse, chosen: np.ndarray, leading: int) -> float:
+    """The fraction of their variance that a term's features share: 0.4, or the most that explains the counts better.
+
+    A feature is in the set when a normal variable passes a threshold, and its term has that fraction of the variable.
+    """
+    from scipy.special import ndtr, ndtri
+
+    counts, sizes, fraction = _counts_without(members, chosen, leading)
+    if fraction in (0, 1):
+        return _LEAST_SHARED
+    shared = np.linspace(_LEAST_SHARED, _MOST_SHARED, 12)[:, None]
+
+    def at_most(count: Floats) -> Floats:
+        probits, variances = _probit(np.clip(count + 0.5, 0, sizes), sizes)
+        scores = (np.sqrt(1 - shared) * probits - ndtri(fraction)) / np.sqrt(shared + (1 - shared) * variances)
+        return np.where(count < 0, 0, np.where(count >= sizes, 1, ndtr(scores)))
+
+    ln_likelihoods = _ln_likelihoods(at_most(counts) - at_most(counts - 1), counts, sizes, fraction)
+    return float(shared[ln_likelihoods >= ln_likelihoods[0]].max())
+
+
+def shared_by_scores(members: Sparse, scores: Floats, leading: int) -> float:
+    """The same fraction from the features' z scores, by medians, which the few that truly change do not move."""
+    from scipy.stats import chi2, median_abs_deviation
+
+    kept = _outside(members, leading)[members.indices]
+    terms, values = cell_rows(members)[kept], scores[members.indices[kept]]
+    sizes = np.bincount(terms)
+    # Terms count by their size, so a few large ones leave few degrees of freedom.
+    df = len(terms) ** 2 / max(sizes @ sizes, 1) - 1
+    if df < 1:
+        return _LEAST_SHARED
+    medians = group_medians(values, terms, len(sizes))[terms]
+    within = median_abs_deviation(values - medians, scale="normal") ** 2
+    # The median of m values has the variance π / (2 m) times theirs.
+    between = medians.var() * (df + 1) / df - np.pi / 2 * within * np.count_nonzero(sizes) / len(terms)
+    between = max(between, 0) * df / chi2.ppf(1 - _CONFIDENCE, df)
+    return float(np.clip(between / (between + within + 1e-300), _LEAST_SHARED, _MOST_SHARED))
+
+
+def _outside(members: Sparse, leading: int) -> np.ndarray:
+    """The features that are not the `leading` term's. If it is truly enriched, it raises all terms that overlap it."""
+    kept = np.ones(members.shape[1], dtype=bool)
+    kept[members.indices[members.indptr[leading] : members.indptr[leading + 1]]] = False
+    return kept
+
+
+def _counts_without(members: Sparse, chosen: np.ndarray, leading: int) -> tuple[Floats, Floats, float]:
+    """Each term's count and size, and the set's fraction, without the `leading` term's features."""
+    kept = _outside(members, leading)
+    return members @ (chosen & kept), members @ kept, float((chosen & kept).sum() / max(kept.sum(), 1))
+
+
+def _ln_likelihoods(by_chance: Floats, counts: Floats, sizes: Floats, fraction: float) -> Floats:
+    """From correlations × terms, where a few terms may be enriched instead."""
     enriched = (counts > sizes * fraction) / (sizes + 1)
     likelihoods = (1 - _ENRICHED_SHARE) * by_chance + _ENRICHED_SHARE * enriched
-    ln_likelihoods = np.log(np.maximum(likelihoods, np.finfo(np.float64).tiny)).sum(axis=1)
-    plausible = ln_likelihoods >= ln_likelihoods.max() - _BOUND
-    return float(_CORRELATIONS[plausible].max())
+    return np.asarray(np.log(np.maximum(likelihoods, np.finfo(np.float64).tiny)).sum(axis=1))
 
 
 def _beta_binomial(counts: np.ndarray, sizes: np.ndarray, fraction: float, correlations: Floats) -> Floats:

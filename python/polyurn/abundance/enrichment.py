@@ -14,6 +14,8 @@ from polyurn.abundance.correlated_terms import (
     correlation_in_terms,
     fisher_p_values,
     probit_p_values,
+    shared_by_counts,
+    shared_by_scores,
     simes_p_values,
 )
 from polyurn.abundance.result import DifferentialAbundance
@@ -170,15 +172,17 @@ def enrichment(
     ids = sorted(everything & set().union(*known.members.values()))
     matrix, in_set = _membership(members, ids), np.array([one in chosen for one in ids])
     fisher, evidence = fisher_p_values(matrix, in_set), _evidence(table, select, ids)
+    leading = int(fisher.argmin())
     if evidence is None:
-        test, correlation = "beta_binomial", correlation_in_terms(matrix, in_set, int(fisher.argmin()))
+        test, correlation = "beta_binomial", correlation_in_terms(matrix, in_set, leading)
         expected = np.diff(matrix.indptr) * in_set.mean()
         # Few terms leave almost any correlation possible, so it is enough to withstand a strong one.
-        second = np.minimum(beta_binomial_p_values(matrix, in_set, correlation), probit_p_values(matrix, in_set))
+        by_probits = probit_p_values(matrix, in_set, shared_by_counts(matrix, in_set, leading))
+        second = np.minimum(beta_binomial_p_values(matrix, in_set, correlation), by_probits)
     else:
-        test, correlation = "simes", None
         estimates, errors, own = evidence
-        expected, tails = precision_adjusted_test(matrix, in_set, estimates, errors)
+        test, correlation = "simes", shared_by_scores(matrix, estimates / errors, leading)
+        expected, tails = precision_adjusted_test(matrix, in_set, estimates, errors, correlation)
         # Any term has some features that truly vary most, and they would vouch for the rest. The steadiest features'
         # p-values are too weak to do that.
         set_aside = float(in_set.mean()) if select == "most_variable" else 0

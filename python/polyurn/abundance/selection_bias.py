@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyurn.abundance.correlated_terms import STRONG_CORRELATION
 from polyurn.base.arrays import Floats, ranks
 
 if TYPE_CHECKING:
@@ -25,11 +24,11 @@ _NORMAL_GRID = np.linspace(-12, 12, 97)
 
 
 def precision_adjusted_test(
-    members: Sparse, chosen: np.ndarray, estimates: Floats, errors: Floats
+    members: Sparse, chosen: np.ndarray, estimates: Floats, errors: Floats, shared: float
 ) -> tuple[Floats, Floats]:
     """Each term's expected count, and the upper tail of its count, when effects are exchangeable among features.
 
-    The errors of a term's features have a common part, whose fraction of their variance is `STRONG_CORRELATION`.
+    The errors of a term's features have a common part, whose fraction of their variance is `shared`.
     Given that part, the count is taken to be binomial, which overstates the variance of a sum of unequal chances.
     """
     from scipy.optimize import brentq
@@ -55,7 +54,7 @@ def precision_adjusted_test(
     # The cutoff is the one that would give a set of the size that was seen.
     far = (np.abs(effects).max() + 10 * errors.max()) * max(1, 1 / errors.min())
     cutoff = brentq(lambda one: chances(one) @ bin_sizes - chosen.sum(), -far, far)
-    common, own_sd = np.sqrt(STRONG_CORRELATION) * _NORMAL_GRID, np.sqrt(1 - STRONG_CORRELATION)
+    common, own_sd = np.sqrt(shared) * _NORMAL_GRID, np.sqrt(1 - shared)
     fractions = term_bins @ np.column_stack([chances(cutoff, one, own_sd) for one in common]) / sizes[:, None]
     tails = binom.sf(counts[:, None] - 1, sizes[:, None], np.minimum(fractions, 1))
     return term_bins @ chances(cutoff), tails @ softmax(-(_NORMAL_GRID**2) / 2)
