@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # The least and the most of their variance that a term's features are taken to have in common. The least is a
 # judgement: more would miss even a term that holds most of a set.
 _LEAST_SHARED, _MOST_SHARED = 0.4, 0.95
-# The variance between terms is taken at this upper bound. With its plain estimate, a dozen tight modules exceed the level.
+# The variance between terms is taken at this upper bound, since a few terms may happen to agree. A judgement.
 _CONFIDENCE = 0.8
 # A term of m features has a correlation of at least this over m. The other terms cannot reveal a lone operon, so it
 # is assumed. With 0.5, random labels gave a false term in up to 12% of real gene lists; 1 cost power.
@@ -143,7 +143,7 @@ def shared_by_scores(members: Sparse, scores: Floats, leading: int) -> float:
     terms, values = cell_rows(members)[kept], scores[members.indices[kept]]
     sizes = np.bincount(terms)
     # Terms count by their size, so a few large ones leave few degrees of freedom.
-    df = len(terms) ** 2 / max(sizes @ sizes, 1) - 1
+    df = len(terms) ** 2 / max(int(sizes @ sizes), 1) - 1
     if df < 1:
         return _LEAST_SHARED
     medians = group_medians(values, terms, len(sizes))[terms]
