@@ -276,3 +276,24 @@ def test_the_command_writes_the_cleaned_counts_and_spares_shallow_controls(tmp_p
     with pytest.raises(SystemExit):
         main(["decontaminate", str(tmp_path), "--controls", "kind=blank"])
     assert "holds 'control', 'specimen'" in capsys.readouterr().err
+
+
+@quietly
+@pytest.mark.parametrize("controls", [1, 2, 4])
+@pytest.mark.parametrize("kit", ["muclite", "zymo"])
+def test_real_specimens_that_are_mostly_contaminant_are_reported_so(data, kit, controls):
+    source, blank = specimens("antibiotics"), blanks(kit)
+    cases = [mixed(source, blank, np.full(24, 0.8), [0.0] * controls, seed) for seed in range(9)]
+    found = [pu.decontaminate(case.study, IS_CONTROL).samples["contaminated_share"].median() for case in cases]
+    assert 0.5 < np.median(found) < 0.95
+
+
+@quietly
+def test_a_lone_control_that_a_specimen_leaked_into_is_suspect(real):
+    source, blank = specimens("antibiotics"), blanks("muclite")
+    for seed in range(5):
+        case = mixed(source, blank, np.zeros(24), [0.5], seed)
+        assert case.outcome(pu.decontaminate(case.study, IS_CONTROL))[0] > 0.98
+    # This real leak has the standard's eight species, but few of its rare variants.
+    zymo = real("zymo_dilution").filter_samples(~IS_CONTROL | (pl.col("sample") == "in1299.5"))
+    assert pu.decontaminate(zymo, IS_CONTROL).suspect_controls == ["in1299.5"]

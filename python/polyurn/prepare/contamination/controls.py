@@ -35,31 +35,36 @@ _DOMINANT = 0.5
 # A control loses what this many times its leak would bring. A suspect one keeps only what exceeds every specimen
 # by the second factor.
 _LEAK_MARGIN, _SUSPECT_MARGIN = 3, 2
-# A feature's usual level is this quantile among the specimens, and a sample lacks it below this fraction of that.
-_USUAL_QUANTILE, _LACKING = 0.3, 0.2
-# This fraction of the controls must together lack so many times what the same quantile of the specimens does.
-_MOST, _LACKS_MORE = 0.75, 1.2
+# However many reads a leak has, they may be copies of so few molecules, and then lack the specimen's rare features.
+_FEW_MOLECULES = 200
+# A control is free of specimens if it scores below this quantile of them, each taken so many standard deviations of
+# the thinning below its mean.
+_POOREST, _SDS = 0.15, 1
+# A feature counts as this power of the fraction of the other controls that lack it, as one of those may hold a leak.
+_LACKING_POWER = 4
 # Dispersions: the least estimate, the degrees of freedom of their trend, and the reads that give a feature full weight.
 _LEAST_DISPERSION, _TREND_DF, _FULL_WEIGHT_READS = 0.05, 3, 100
 
 
-def free_of_specimens(controls: Sparse, specimens: Sparse) -> np.ndarray:
-    """Which controls lack what most specimens have, and a leak would have brought along. Both are features × samples.
+def free_of_specimens(controls: Sparse, specimens: Sparse, leaked: Floats, most: float = _FEW_MOLECULES) -> np.ndarray:
+    """Which controls lack what their supposed leak would have brought along. Both tables are features × samples.
 
-    Specimens lack some such features too, so the controls must lack clearly more of them. A feature counts as far as
-    the controls have the reads to show it.
+    For each of its features that the other controls lack, a sample scores the feature's prevalence in the other
+    specimens. Specimens are thinned to the reads that are supposed to have leaked, or to `most`. A leak would score
+    like one of them.
     """
-    common = np.diff(specimens.indptr) >= (1 - _USUAL_QUANTILE) * specimens.shape[1]
-    abundances, counts = specimens[common].toarray() / specimens.sum(axis=0), controls[common].toarray()
-    depths: Floats = controls.sum(axis=0)
-    limits = _LACKING * np.quantile(abundances, _USUAL_QUANTILE, axis=1)
-    lacks = counts < np.outer(limits, depths)
-    lacked = -np.expm1(-limits * depths.sum()) @ lacks
-    most = lacked >= np.sort(lacked)[int((1 - _MOST) * len(lacked))]
-    weights = -np.expm1(-limits * depths[most].sum())
-    own = weights * lacks[:, most].all(axis=1)
-    is_clear = own.sum() > _LACKS_MORE * (np.quantile(weights @ (abundances < limits[:, None]), _MOST) + 1)
-    return np.asarray(is_clear & (own @ lacks > _MOST * own.sum()))
+    rows, columns, count = cell_rows(specimens), specimens.indices, specimens.shape[1]
+    abundances, present = specimens.data / specimens.sum(axis=0)[columns], controls.toarray() > 0
+    reads, in_controls = np.minimum(leaked * controls.sum(axis=0), most), present.sum(axis=1)
+    free = np.zeros(len(leaked), dtype=bool)
+    for control in np.flatnonzero(leaked):
+        own, seen = present[:, control], -np.expm1(-abundances * reads[control])
+        weights = (1 - (in_controls - own) / max(len(leaked) - 1, 1)) ** _LACKING_POWER
+        times = np.bincount(rows, seen, len(own))
+        worth = weights[rows] * (times[rows] - seen) / max(count - 1, 1)
+        means, variances = (np.bincount(columns, one, count) for one in (worth * seen, worth**2 * seen * (1 - seen)))
+        free[control] = weights[own] @ times[own] / count < np.quantile(means - _SDS * np.sqrt(variances), _POOREST)
+    return free
 
 
 def group_maxima(values: Floats, groups: np.ndarray, count: int) -> Floats:
@@ -105,16 +110,16 @@ class Controls:
     def specimen_most(self) -> Floats:
         return group_maxima(self.specimens.data, cell_rows(self.specimens), len(self.features))
 
-    def leaked_fractions(self, specimen_depth: float) -> Floats:
+    def leaked_fractions(self, specimen_depth: float, *, singly: bool) -> Floats:
         """The fraction of each control that came from specimens.
 
         Reagent DNA is a larger part of a blank than of a specimen, so a feature that is as common in specimens is
-        theirs. So is what one control alone has in common with one specimen. The comparison is repeated without the
-        controls that it finds suspect.
+        theirs. With `singly`, so is what one control alone has in common with one specimen. The comparison is repeated
+        without the controls that it finds suspect.
         """
         unsuspected = np.ones(len(self.depths), dtype=bool)
         possible = np.minimum(self.abundances, self.specimen_most[:, None])
-        alone = (self.abundances > _ALONE * self.abundances.sum(axis=1, keepdims=True)) & (len(unsuspected) > 1)
+        alone = (self.abundances > _ALONE * self.abundances.sum(axis=1, keepdims=True)) & singly
         as_common = _AS_COMMON_IF_SHALLOW if np.median(self.depths) < _SHALLOW * specimen_depth else _AS_COMMON
         while True:
             weights = np.where(unsuspected, self.weights, 0)

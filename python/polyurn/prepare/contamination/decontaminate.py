@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -32,6 +33,8 @@ _BY_CELL = ("mixture", "barbi")
 _THRESHOLD = 0.1
 # A specimen is mostly contaminant above the first fraction. A leak below the second is not worth a second fit.
 _MOSTLY, _SLIGHT_LEAK = 0.5, 0.05
+# A lone control matches one specimen by over this fraction only rarely by chance.
+_LARGE_MATCH = 0.1
 # The user hears of a fit that finds the median specimen this much more contaminated.
 _DISAGREEMENT = 0.2
 
@@ -211,10 +214,19 @@ def _leaked_into(controls: Sparse, specimens: Sparse, is_counts: bool) -> Floats
 
     The second reading stands for controls that lack the specimens' own features, if a fit by them bears it out.
     """
-    leaked = Controls.of(controls, specimens).leaked_fractions(float(np.median(specimens.sum(axis=0))))
+    leaked_fractions = partial(Controls.of(controls, specimens).leaked_fractions, np.median(specimens.sum(axis=0)))
+    leaked = leaked_fractions(singly=True)
+    # A lone control has all its features alone, so it matches any contaminated specimen. That is a leak only if the
+    # match is large, and it also has as many of a specimen's own features as its reads can show.
+    if len(leaked) == 1:
+        widely = leaked_fractions(singly=False)
+        is_large = leaked[0] - widely[0] > _LARGE_MATCH
+        if not (is_counts and is_large) or free_of_specimens(controls, specimens, leaked, np.inf)[0]:
+            leaked = widely
     if is_counts and leaked.max() > _SLIGHT_LEAK:
-        free = free_of_specimens(controls, specimens)
-        if (leaked[free] > _SLIGHT_LEAK).any() and _median_fraction(controls[:, free], specimens) > _MOSTLY:
+        free = free_of_specimens(controls, specimens, leaked)
+        believed = free | (leaked <= _SLIGHT_LEAK)
+        if (leaked[free] > _SLIGHT_LEAK).any() and _median_fraction(controls[:, believed], specimens) > _MOSTLY:
             leaked[free] = 0
     return leaked
 
@@ -237,12 +249,12 @@ def _check_fractions(result: Decontamination, study: Study, is_control: np.ndarr
     if not (study.is_counts and result.settings["screen_controls"] and is_suspect.any()) or is_suspect.all():
         return
     controls, specimens = (study.to_sparse()[:, chosen & has_reads] for chosen in (is_control, ~is_control))
-    free = free_of_specimens(controls, specimens)
-    # The suspect controls hold what the others lack, which shows that the leak is real.
-    if free.any() and not free[is_suspect].any():
+    free = free_of_specimens(controls, specimens, leaked[is_control & has_reads])
+    # A few controls that hold what most lack show that their leak is real.
+    if is_suspect.mean() < 0.5 and not free[is_suspect].any():
         return
     unscreened = _median_fraction(controls, specimens)
-    if unscreened > fraction + (0 if free.any() else _DISAGREEMENT):
+    if unscreened > fraction + _DISAGREEMENT:
         _warn(
             f"The median specimen is {fraction:.0%} contaminant if specimens leaked into "
             f"{listing(result.suspect_controls)}, as is assumed, but {unscreened:.0%} if they did not. If you know "

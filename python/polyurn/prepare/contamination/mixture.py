@@ -19,6 +19,7 @@ The constants are judgements, chosen like those of `controls`.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,9 @@ _RESIDENCE_PENALTY = 3
 # Denoisers drop the smallest counts, so this quantile of the counts may have gone unseen, up to so many reads.
 _UNSEEN_QUANTILE, _MOST_UNSEEN_READS = 0.1, 10
 # The greatest fraction of a specimen's contaminant reads that is put down to features which no control holds.
-_MOST_NEW = 0.6
+_MOST_NEW = 2 / 3
+# Controls differ so much that a contaminant may be this many times commoner in the specimens than the controls predict.
+_CONTROL_ERROR = 10
 # The pooled variance of log abundances is shrunk toward 1, and each feature's toward the pooled one, with these
 # degrees of freedom. A specimen is no control, which adds a variance of its own.
 _POOLED_PRIOR_DF, _FEATURE_PRIOR_DF, _SPECIMEN_VARIANCE = 10, 4, 0.1
@@ -50,7 +53,7 @@ _REGULAR, _FEWEST_REGULAR = 0.7, 3
 _MARGIN = 3
 # A specimen's other contaminants are taken to be at least this fraction of the controls.
 _LEAST_MEASURED = 0.1
-_ROUNDS = 12
+_ROUNDS, _REFITS = 12, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,18 +75,40 @@ def fit_mixture(specimens: Sparse, controls: Controls, in_controls: np.ndarray) 
     known, new = places[rows] >= 0, ~in_controls[rows]
     if not known.any():
         return Mixture(genuine, np.zeros(len(depths)), np.zeros(len(depths)))
-    genuine[known], known_reads = _among_known(places[rows[known]], columns[known], counts[known], depths, controls)
-    if len(controls.depths) < 2:
-        return Mixture(genuine, known_reads, known_reads)
-
+    fit = functools.partial(_among_known, places[rows[known]], columns[known], counts[known], depths, controls)
     rows, columns, counts = rows[new], columns[new], counts[new]
-    # A feature that no control holds goes only if every specimen that has it can explain it.
-    singly = genuine_among_new(rows, columns, counts, depths, known_reads, controls)
-    genuine[new] = group_maxima(singly, rows, specimens.shape[0])[rows]
-    # Good and Turing: as much of a new control would be of unseen features as each control has of its own.
-    unseen = min(controls.mean[(controls.abundances > 0).sum(axis=1) == 1].sum(), _MOST_NEW)
-    new_reads = np.minimum(known_reads * unseen / (1 - unseen), np.bincount(columns, counts, len(depths)))
-    return Mixture(genuine, known_reads + new_reads, known_reads)
+    new_reads = np.bincount(columns, counts, len(depths))
+
+    def with_new(reads: Floats, covered: Floats) -> Floats:
+        return np.asarray(reads + np.minimum(reads / _known_fractions(covered, controls) - reads, new_reads))
+
+    genuine[known], known_reads, covered = fit(1)
+    # The more contaminated the specimens are, the commoner in them a mere contaminant can be. Such features count
+    # towards the amount, but their counts stay, as a resident would look the same.
+    least = with_new(known_reads, covered)
+    reads = np.maximum(depths - new_reads, least)
+    for _ in range(_REFITS):
+        most_ratio = _CONTROL_ERROR * float(np.median(reads / depths))
+        reads = with_new(*fit(most_ratio)[1:]) if most_ratio > 1 else least
+
+    if len(controls.depths) > 1:
+        # A feature that no control holds goes only if every specimen that has it can explain it.
+        singly = genuine_among_new(rows, columns, counts, depths, known_reads, controls)
+        genuine[new] = group_maxima(singly, rows, specimens.shape[0])[rows]
+    return Mixture(genuine, reads, known_reads)
+
+
+def _known_fractions(covered: Floats, controls: Controls) -> Floats:
+    """The part of each specimen's contaminant reads that belongs to features of the controls.
+
+    A control and a specimen's contaminants are two draws from one source, so each covers about as much of the other.
+    With several controls that is averaged with Good and Turing's estimate, which is what each shares with the others.
+    """
+    fractions = np.clip(covered, 1 - _MOST_NEW, 1)
+    if len(controls.depths) > 1:
+        own = controls.mean[(controls.abundances > 0).sum(axis=1) == 1].sum()
+        fractions = (fractions + 1 - min(own, _MOST_NEW)) / 2
+    return np.asarray(fractions)
 
 
 def _typical_abundances(controls: Controls) -> tuple[Floats, Floats]:
@@ -105,14 +130,19 @@ def _contaminant_density(counts: Floats, expected: Floats, variance: Floats, pre
 
 
 def _among_known(
-    features: Indices, specimens: Indices, counts: Floats, depths: Floats, controls: Controls
-) -> tuple[Floats, Floats]:
-    """For the cells of features of the controls: each one's P(genuine), and each specimen's contaminant reads."""
-    presence = (controls.abundances > 0) @ controls.weights
+    features: Indices, specimens: Indices, counts: Floats, depths: Floats, controls: Controls, most_ratio: float
+) -> tuple[Floats, Floats, Floats]:
+    """Each cell's P(genuine), each specimen's contaminant reads, and the fraction of a control that those cover.
+
+    The cells are those of features of the controls. A feature that is over `most_ratio` times as common in the
+    specimens as in the controls cannot be a contaminant alone.
+    """
+    presence, ratios = (controls.abundances > 0) @ controls.weights, controls.specimen_mean / controls.mean
+    is_resident = ratios > most_ratio
     typical, variance = (values[features] for values in _typical_abundances(controls))
+    # Of a contaminant that is commoner in the specimens, the controls drew too little.
+    typical *= np.where(is_resident, 1, np.maximum(ratios, 1))[features]
     mean, depth = controls.mean[features] / controls.mean.sum(), depths[specimens]
-    # A feature that is as common in the specimens as in the controls cannot be a contaminant alone.
-    is_resident = controls.specimen_mean > controls.mean
     penalty = np.where(is_resident[features], 1, _RESIDENCE_PENALTY)
     unseen = min(np.quantile(counts, _UNSEEN_QUANTILE), _MOST_UNSEEN_READS)
 
@@ -146,4 +176,6 @@ def _among_known(
 
     # Where a contaminant also lives in the specimen, some of its reads are still contaminant.
     hidden = np.minimum(other_reads / measured * mean, counts)
-    return genuine, in_specimen((1 - genuine) * counts + genuine * hidden)
+    judged = np.maximum(1 - in_specimen(genuine * mean), _LEAST_MEASURED)
+    covered = in_specimen((1 - genuine) * mean / presence[features]) / judged
+    return genuine, in_specimen((1 - genuine) * counts + genuine * hidden), covered
