@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from polyurn.design import Design
 from polyurn.stats.sandwich import WorkingModel
+from polyurn.stats.serial import Autoregression
 from scipy import stats
 
 METHODS = ["poisson_lognormal", "linear", "presence"]
@@ -70,6 +71,45 @@ def test_few_series_are_answered_with_their_serial_correlation_whatever_their_or
     reordered = pu.Study(study.counts.select("feature", *random.permutation(study.sample_ids)), study.samples)
     again = pu.differential_abundance(reordered, "late", method="linear", unit="subject")
     np.testing.assert_allclose(by_feature(again.table)["p_value"], by_feature(fit.table)["p_value"], rtol=1e-6)
+
+
+def wandering(seed, correlations, effects=0):
+    """Three series of 16 days."""
+    random, (subject, day) = np.random.default_rng(seed), np.indices((3, 16)).reshape(2, -1)
+    noise = random.normal(0, 0.6, (len(correlations), 3, 16))
+    for step in range(1, 16):
+        noise[..., step] = correlations * noise[..., step - 1] + np.sqrt(1 - correlations**2) * noise[..., step]
+    logs = (noise + effects).reshape(len(noise), -1)
+    return simulate(logs, sigma=0.01, mean=6, subject=subject.astype(str), day=day, late=day >= 10)
+
+
+def test_a_trend_in_few_series_whose_features_differ_in_their_autocorrelation():
+    correlations = np.linspace(0, 0.85, 200)[:, None]
+    runs = [rejections(wandering(seed, correlations), "~ I(day)", "linear", unit="subject") for seed in range(40)]
+    assert 0.035 < np.mean([rate for rate, _ in runs]) < 0.065
+    assert sum(fit.table["q_value"].min() <= 0.1 for _, fit in runs) <= stats.binom.ppf(0.99, 40, 0.1)
+
+
+def test_an_effect_that_differs_between_few_series_is_not_taken_for_wandering():
+    effects = np.zeros((300, 3, 16))
+    effects[:60, :, 10:] = -np.array([0.3, 1, 2])[:, None]
+    table = by_feature(
+        rejections(wandering(0, np.full((300, 1), 0.3), effects), "late", "linear", unit="subject")[1].table
+    )
+    falls = table.filter(pl.col("q_value") <= 0.1, pl.col("log2_fold_change") < 0)["feature"]
+    assert falls.is_in([f"f{row}" for row in range(60)]).sum() >= 45
+
+
+@pytest.mark.parametrize("correlation", [0, 0.8])
+def test_an_autoregression_against_its_dense_covariance(correlation):
+    random, series = np.random.default_rng(0), np.repeat([0, 1, 2], [5, 1, 7])
+    times, weights = random.permutation(13), random.normal(size=(13, 2))
+    order = np.lexsort((times, series))
+    places, process = np.argsort(order), Autoregression(series, order, correlation)
+    covariance = (series[:, None] == series) * correlation ** np.abs(places[:, None] - places)
+    np.testing.assert_allclose(process.variances(weights), np.diag(weights.T @ covariance @ weights))
+    whitened = process.whitened(process.whitened(covariance.astype(float)).T)
+    np.testing.assert_allclose(whitened, (1 - correlation**2) * np.eye(13), atol=1e-12)
 
 
 @pytest.mark.parametrize("variance_ratio", [0, 2.5])

@@ -23,7 +23,7 @@ from polyurn.abundance.strata import Strata
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
 from polyurn.base.arrays import Floats, Indices, means_by, sums_by
 from polyurn.design import Design, RandomTerm
-from polyurn.design.hypotheses import basis
+from polyurn.design.hypotheses import basis, outside
 from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
 from polyurn.stats.reml import Grouping, RemlFit
@@ -151,19 +151,17 @@ class Dependence:
         return DesignEffect(shrunken, prior_df + own_df, sphericity), fractions
 
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
-        """The factor on the variance inside units, and its degrees of freedom.
-
-        Each unit's own effect stays in the residuals. Without it they would hide slow wandering.
-        """
+        """The factor on the variance inside units, and its degrees of freedom."""
         assert problem.units is not None
-        units, matrix = problem.units[self.order], problem.matrix[self.order]
-        intercepts = basis(np.eye(units.max() + 1)[units])
-        fitted, residuals = np.hstack([intercepts, basis(matrix, intercepts)]), self.residuals[:, self.order]
-        residuals = residuals - residuals @ fitted @ fitted.T
-        weights = basis(influences_on(problem.matrix, rows)[self.order], intercepts)
-        serial = serial_variance(residuals, fitted, weights, units, trend_basis(self.abundances))
-        plain = (residuals**2).sum(axis=1) / (len(units) - fitted.shape[1])
-        return np.maximum(serial.variances / (plain + 1e-300), 1), serial.df + MOST_PRIOR_DF
+        members = np.eye(problem.units.max() + 1)[problem.units]
+        intercepts = basis(members)
+        fitted = np.hstack([intercepts, basis(problem.matrix, intercepts)])
+        weights = basis(influences_on(problem.matrix, rows), intercepts)
+        differences = basis(np.hstack([members * column[:, None] for column in weights.T]), fitted)
+        residuals = outside(fitted, self.residuals.T)
+        serial = serial_variance(residuals, fitted, weights, differences, problem.units, self.order)
+        plain = (residuals**2).sum(axis=0) / (len(fitted) - fitted.shape[1])
+        return np.maximum(serial.variances / (plain + 1e-12), 1), serial.df
 
 
 def needs_design_effects(design: Design) -> bool:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from polyurn.base.arrays import Floats, ranks
+from polyurn.stats.shrinkage import mixture_weights, softmax
 
 if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 _EFFECTS = 81
-_EM_STEPS = 100
 # Features with nearly the same standard error share one chance, which saves time.
 _PRECISION_BINS = 40
 _NORMAL_GRID = np.linspace(-12, 12, 97)
@@ -32,7 +32,7 @@ def precision_adjusted_test(
     Given that part, the count is taken to be binomial, which overstates the variance of a sum of unequal chances.
     """
     from scipy.optimize import brentq
-    from scipy.special import ndtr, softmax
+    from scipy.special import ndtr
     from scipy.stats import binom, rankdata
 
     counts, sizes = members @ chosen, np.diff(members.indptr)
@@ -57,21 +57,15 @@ def precision_adjusted_test(
     common, own_sd = np.sqrt(shared) * _NORMAL_GRID, np.sqrt(1 - shared)
     fractions = term_bins @ np.column_stack([chances(cutoff, one, own_sd) for one in common]) / sizes[:, None]
     tails = binom.sf(counts[:, None] - 1, sizes[:, None], np.minimum(fractions, 1))
-    return term_bins @ chances(cutoff), tails @ softmax(-(_NORMAL_GRID**2) / 2)
+    return term_bins @ chances(cutoff), tails @ softmax(-(_NORMAL_GRID[None] ** 2) / 2)[0]
 
 
 def _effect_distribution(estimates: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """A grid of true effects and their weights, by maximum likelihood (Kiefer and Wolfowitz 1956)."""
-    from scipy.special import softmax
-
+    """A grid of true effects and their weights, by maximum likelihood."""
     # The grid is finest near 0, where most effects lie.
     step = np.median(errors) / 4
     effects = step * np.sinh(np.linspace(-1, 1, _EFFECTS) * np.arcsinh(np.abs(estimates).max() / step))
-    likelihoods = softmax(-(((estimates[:, None] - effects) / errors[:, None]) ** 2) / 2, axis=1)
-    weights = np.full(_EFFECTS, 1 / _EFFECTS)
-    for _ in range(_EM_STEPS):
-        weights *= (1 / (likelihoods @ weights)) @ likelihoods / len(estimates)
-    return effects, weights
+    return effects, mixture_weights(softmax(-(((estimates[:, None] - effects) / errors[:, None]) ** 2) / 2))
 
 
 def _picked_by_effect(chosen: np.ndarray, estimates: Floats, errors: Floats, signs: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ _HIGHEST_DEGREE = 4
 # This is added to the sum of squares around a trend, so that the prior stays wide where features are few. It is a
 # judgement: two imagined features that lie 2 from the trend on the log scale.
 _IMAGINED_SQUARES = 8
-_EM_STEPS = 12
+_EM_STEPS, _MIXTURE_STEPS = 12, 100
 # A variance counts as at least this fraction of the median one, so that a constant feature has a finite log.
 _LEAST_VARIANCE = 1e-4
 
@@ -42,6 +42,18 @@ def normal_prior(ln_likelihoods: Floats, grid: Floats, basis: Floats, least_sd: 
         variance = (expected_squares.sum() + _IMAGINED_SQUARES) / len(means)
         ln_prior = (grid - trend[:, None]) ** 2 / (-2 * max(variance, least_sd**2))
     return ln_prior
+
+
+def mixture_weights(likelihoods: Floats, imagined: Floats | float = 0) -> Floats:
+    """From features × grid: the prior on that grid that is most likely (Kiefer and Wolfowitz 1956).
+
+    `imagined` features are added to each point, or taken from it if negative.
+    """
+    weights = np.full(likelihoods.shape[1], 1 / likelihoods.shape[1])
+    for _ in range(_MIXTURE_STEPS):
+        features = np.maximum(weights * ((1 / (likelihoods @ weights)) @ likelihoods) + imagined, 0)
+        weights = features / features.sum()
+    return weights
 
 
 def variance_prior(variances: Floats, df: float, basis: Floats, most_prior_df: float) -> tuple[Floats, float]:
