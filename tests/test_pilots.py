@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import polyurn as pu
 import pytest
-from builders import simulate
+from builders import simulate, study_of
 from polyurn.cli import main
 from polyurn.planning.abundance import _Pilot
 from polyurn.planning.layout import Layout
@@ -51,8 +51,11 @@ def test_a_pilot_with_no_effect_gives_no_size():
         assert ("cannot exclude no effect" in result.headline()) == (result.settings["pilot_p_value"] > 0.05)
         community = pu.community_power(pilot, "group", sizes=[10, 5000])
         if community.settings["pilot_p_values"]["bray_curtis"] > 0.05:
+            without_size = community
             assert community.sizes == {"bray_curtis": None}
             assert "State the effect with r2=" in community.summary()
+    for result in (max(results, key=lambda one: one.settings["pilot_p_value"]), without_size):
+        assert "cannot exclude no effect" in result.plot().axes[0].get_title()
 
 
 def test_pilots_cover_the_power_that_their_parameters_have():
@@ -175,3 +178,37 @@ def test_the_shell_plans_for_pairs(tmp_path, capsys):
     options = "--group time --unit subject --sizes 2,8 --fold-changes 4 --repeats 2 --threads 1"
     main(["abundance-power", str(tmp_path / "pilot"), *options.split()])
     assert "Subject units a group" in capsys.readouterr().out
+
+
+def test_a_sample_that_holds_only_rare_features_does_not_stop_the_plan():
+    counts = simulate(np.zeros((40, 8))).to_numpy().copy()
+    counts[0], counts[:, 0] = 0, 0
+    counts[0, 0] = 5
+    assert pu.abundance_power(study_of(counts), sizes=[4], fold_changes=[4], method="linear", repeats=2).table.height
+
+
+def test_stated_fold_changes_have_the_power_that_their_parameters_have():
+    folds = np.array([1.4, 1, 1, 1])
+    alphas = [ALPHAS[0], ALPHAS[0] * folds * ALPHAS[0].sum() / (ALPHAS[0] @ folds)]
+    truth = pu.dirichlet_power(alphas=alphas, depth=2000, sizes=[25], simulations=1000, threads=1).table["power"][0]
+    pilot = dirichlet_pilot(ALPHAS[[0, 0]], 100, 0)
+    result = pu.dirichlet_power(pilot, fold_changes={pilot.feature_ids[0]: 1.4}, sizes=[25, 100])
+    assert result.table["power"][0] == pytest.approx(truth, abs=0.12)
+    assert result.size == 100
+
+
+def test_stated_fold_changes_gain_by_pairs_and_little_by_visits():
+    pilot, options = visited(30, 2, 0), {"fold_changes": dict.fromkeys(["f0", "f1", "f2", "f3"], 3), "sizes": [12]}
+    pairs, visits = (pu.dirichlet_power(pilot, group, unit="subject", **options) for group in ("time", None))
+    single = pu.dirichlet_power(pilot.filter_samples(pl.col("time") == "a"), **options)
+    assert pairs.table["power"][0] > visits.table["power"][0] + 0.3
+    assert visits.table["power"][0] == pytest.approx(single.table["power"][0], abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("fold_changes", "message"),
+    [({"f999": 2}, "not a class"), ({"f0": 0}, "fold change of 'f0'"), ({"f0": 1}, "as they are"), ([2], "must name")],
+)
+def test_fold_changes_that_cannot_be_used_are_refused(fold_changes, message):
+    with pytest.raises(pu.InputError, match=message):
+        pu.dirichlet_power(visited(6, 2, 0), fold_changes=fold_changes)

@@ -121,8 +121,6 @@ class _Pilot:
         columns, units = source.layout.samples_of(like[order])
         counts, new = source.study.to_sparse()[:, columns].toarray(), order[units] >= len(pool)
         counts[:, new] = self.further[place].draw(source.sample_sizes[columns[new]], units[new], repeat, random)
-        # A sample with no reads would be sequenced again; one read stands for that.
-        counts[counts.sum(axis=1).argmax(), ~counts.any(axis=0)] = 1
         return source.experiment(sparse(counts), columns, units, fold_change, random)
 
 

@@ -79,7 +79,9 @@ class CommunityPower(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.power import power_curve
 
-        return power_curve(self.table, self.settings["target"], None, ax, counted(self.settings))
+        settings = self.settings
+        may_be_null = min(settings.get("pilot_p_values", {}).values(), default=0) > PILOT_LEVEL
+        return power_curve(self.table, settings["target"], None, ax, counted(settings), may_be_null=may_be_null)
 
 
 @analysis

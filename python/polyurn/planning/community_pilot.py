@@ -16,7 +16,7 @@ from polyurn.data.study import Study
 from polyurn.data.tree import Tree
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.planning.layout import Layout
-from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, EffectInterval
+from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, EffectInterval, check_pilot_of_noise
 from polyurn.planning.strain_model import StrainModel
 
 # The strains of a pilot's samples are dealt so many times, and the results averaged.
@@ -70,8 +70,11 @@ class CommunityPilot:
         return np.asarray(self.study.to_sparse() @ weights).T
 
     def stated(self, r2: float, metric: Metric, run: Run) -> EffectInterval:
+        check_pilot_of_noise(self.layout)
         distances = as_distances(self.study, metric, None, run).to_numpy()
-        return EffectInterval.of_r2(r2, distances, self.layout, np.random.default_rng(run.seed))
+        return EffectInterval.of_signal_to_noise(
+            r2 / (1 - r2), 0, distances, self.layout, np.random.default_rng(run.seed)
+        )
 
     def estimated(self, analysis: Analysis, model: StrainModel, run: Run) -> tuple[EffectInterval, float]:
         """The pilot's own effect, and its p-value."""

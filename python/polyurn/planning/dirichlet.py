@@ -11,10 +11,10 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.base.arrays import Floats
+from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import InputError
 from polyurn.base.executors import Workers, spread
-from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
+from polyurn.base.options import Bounds, Option, ShellForm, as_mapping, as_numbers
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.composition.classes import (
     MIN_PROPORTION,
@@ -27,7 +27,8 @@ from polyurn.composition.classes import (
     groups_of,
 )
 from polyurn.composition.comparison import dirichlet_test
-from polyurn.design.variables import Variable
+from polyurn.data.study import Study
+from polyurn.planning.changed_classes import beside_changed_copy, stated_effect
 from polyurn.planning.curves import (
     PILOT_LEVEL,
     Level,
@@ -84,7 +85,7 @@ class DirichletPower(Result):
     def headline(self) -> str:
         aim = f"{self.settings['target']:.0%} power at the {self.settings['level'] * 100:g}% level"
         if (p_value := self.settings.get("pilot_p_value", 0)) > PILOT_LEVEL:
-            return no_effect_text(p_value, "alphas= (--alphas)")
+            return no_effect_text(p_value, "fold_changes= (--fold-changes)")
         if self.size is None:
             size, power = self.table.row(-1)[:2]
             return f"No size tried gives {aim}: {size} {counted(self.settings)} a group give {power:.0%}"
@@ -98,7 +99,9 @@ class DirichletPower(Result):
         """The power curve with its intervals."""
         from polyurn.plot.power import power_curve
 
-        return power_curve(self.table, self.settings["target"], self.size, ax, counted(self.settings))
+        settings = self.settings
+        may_be_null = settings.get("pilot_p_value", 0) > PILOT_LEVEL
+        return power_curve(self.table, settings["target"], self.size, ax, counted(settings), may_be_null=may_be_null)
 
 
 @analysis
@@ -107,6 +110,16 @@ def dirichlet_power(
     group: Annotated[str | None, Option(names_labels=True)] = None,
     *,
     unit: PilotUnit = None,
+    fold_changes: Annotated[
+        Mapping[str, float] | None,
+        Option(
+            shell=ShellForm(
+                Sequence[str] | None,
+                "--fold-changes Bacteroidetes=0.5",
+                lambda texts: {name: float(fold) for name, fold in as_mapping(texts).items()},
+            )
+        ),
+    ] = None,
     alphas: Annotated[
         Mapping[str, ArrayLike] | ArrayLike | None,
         Option(
@@ -138,6 +151,8 @@ def dirichlet_power(
     Args:
         data: The pilot study, as for the test.
         group: The pilot's column of groups.
+        fold_changes: The effect to plan for, in place of the pilot's: classes, and by how much each is multiplied in
+            one group. The pilot then gives only the noise, and needs no groups.
         alphas: In place of a pilot, the Dirichlet parameters of each group.
         depth: The reads in each sample. By default a pilot's own depths; without either, proportions are simulated.
         sizes: The samples a group to try. By default a search up to 256 finds the smallest that reaches the target.
@@ -146,38 +161,49 @@ def dirichlet_power(
     4 samples in each of 2 groups give 80% power at the 5% level
     """
     if (data is None) == (alphas is None):
-        raise InputError("Give either a pilot study and its column of groups, or alphas= (--alphas).")
+        raise InputError(
+            "Give either a pilot study, with its column of groups or fold_changes= (--fold-changes), "
+            "or alphas= (--alphas)."
+        )
     if data is None and unit is not None:
-        raise InputError("unit= names a column of a pilot study.")
+        raise InputError("unit= names a column of a pilot study. With one, state the effect with fold_changes=.")
+    if data is None and fold_changes is not None:
+        raise InputError("fold_changes= names classes of a pilot study.")
     if unit is not None and depth is not None:
         raise InputError("With unit=, the plan is for the pilot's own depths, so leave out depth=.")
     given = None if sizes is None else checked_sizes(sizes)
     if data is not None:
         study = as_study(data, group, unit)
-        groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
-        layout, fits = Layout.of(study, groups.codes, unit), _fits(classes, groups)
-        test = dirichlet_test(
-            study,
-            groups.name,
-            unit=unit,
-            model=model,
-            zeros=zeros,
-            min_proportion=min_proportion,
-            permutations=PILOT_PERMUTATIONS,
-            simulations=0,
-            pairwise=False,
-            seed=seed,
-            threads=threads,
-            progress=progress,
-        )
-        effect = EffectInterval.of_test(test.statistic, test.null, layout)
+        if fold_changes is None:
+            groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
+            layout, fits = Layout.of(study, groups.codes, unit), _fits(classes, groups.codes, groups.levels)
+            test = dirichlet_test(
+                study,
+                groups.name,
+                unit=unit,
+                model=model,
+                zeros=zeros,
+                min_proportion=min_proportion,
+                permutations=PILOT_PERMUTATIONS,
+                simulations=0,
+                pairwise=False,
+                seed=seed,
+                threads=threads,
+                progress=progress,
+            )
+            effect, tested = EffectInterval.of_test(test.statistic, test.null, layout), {"pilot_p_value": test.p_value}
+        else:
+            layout = Layout.of(study, _groups_if_any(study, group, unit), unit)
+            classes = Classes.of(beside_changed_copy(study, fold_changes, seed), model, zeros, min_proportion)
+            fits = _fits(classes, np.repeat([0, 1], study.shape[1]), ("unchanged", "changed"))
+            fits = np.repeat(fits, [layout.groups - 1, 1], axis=0)
+            effect, tested = stated_effect(classes, layout, Run(seed, 1)), {}
         if depth is not None:
             effect = effect.scaled(_gain_at(depth, None if classes.zeros else study.depths, fits))
         table = effect.table(given or _telling_sizes(effect, level, target), level)
-        settings = settings_of(
-            "dirichlet_power", pilot=True, pilot_p_value=test.p_value, min_proportion=classes.min_proportion
-        )
-        return DirichletPower(table, settings, enough_in(table, target) if test.p_value <= PILOT_LEVEL else None, fits)
+        settings = settings_of("dirichlet_power", pilot=True, **tested, min_proportion=classes.min_proportion)
+        size = enough_in(table, target) if tested.get("pilot_p_value", 0) <= PILOT_LEVEL else None
+        return DirichletPower(table, settings, size, fits)
 
     parameters, depths = _checked_parameters(alphas), [] if depth is None else [float(depth)]
     if not depths and not parameters.all():
@@ -250,10 +276,18 @@ def _gain_at(depth: int, pilot_depths: Floats | None, alphas: Floats) -> float:
     return float(in_pilot / (1 + precision / depth))
 
 
-def _fits(classes: Classes, groups: Variable) -> Floats:
+def _groups_if_any(study: Study, group: str | None, unit: str | None) -> Indices:
+    """The only column of labels holds the groups, as for the test, unless it holds the units."""
+    columns = study.samples.columns[1:]
+    if group is None and (len(columns) != 1 or columns == [unit]):
+        return np.zeros(study.shape[1], dtype=np.intp)
+    return groups_of(study, group).codes
+
+
+def _fits(classes: Classes, codes: Indices, levels: Sequence[str]) -> Floats:
     fits = []
-    for code, level in enumerate(groups.levels):
-        own = classes.of_samples(groups.codes == code)
+    for code, level in enumerate(levels):
+        own = classes.of_samples(codes == code)
         own.require_variation(f"group {level!r}")
         fits.append(_core.dirichlet_fit(own.for_core(), Run(threads=1))["alpha"])
     return np.array(fits)

@@ -10,7 +10,7 @@ from polyurn.abundance.differential import differential_abundance
 from polyurn.base.arrays import Floats, cell_rows, ranks, sparse
 from polyurn.base.running import Run
 from polyurn.data.ids import positions
-from polyurn.planning.resampling import Source
+from polyurn.planning.resampling import Source, with_no_empty_sample
 
 
 def without_pilot_effect(source: Source, run: Run) -> Source:
@@ -18,7 +18,8 @@ def without_pilot_effect(source: Source, run: Run) -> Source:
     counts = source.study.to_sparse()
     excess = _changes_beyond_chance(source, run)[cell_rows(counts)] * (2 * source.layout.labels[counts.indices] - 1)
     kept = np.random.default_rng(run.seed).binomial(counts.data.astype(np.int64), 2 ** -np.maximum(excess, 0))
-    return replace(source, study=source.study.derive(sparse((kept, counts.indices, counts.indptr), counts.shape)))
+    thinned = source.study.derive(sparse((kept, counts.indices, counts.indptr), counts.shape))
+    return replace(source, study=with_no_empty_sample(thinned))
 
 
 def _changes_beyond_chance(source: Source, run: Run) -> Floats:

@@ -22,6 +22,7 @@ from polyurn.planning.layout import Layout
 PILOT_PERMUTATIONS = 999
 # The probability of an F below the pilot's under the estimate, and under the two limits of the 95% interval.
 _PROBABILITIES = (0.5, 0.975, 0.025)
+_SIDES = np.array([0, -1, 1])
 _MOST_DIMENSIONS = 10_000
 # Far beyond these the power is 1, and the noncentral distribution is slow to compute.
 _GREATEST_F, _GREATEST_NONCENTRALITY = 1e3, 1e6
@@ -76,10 +77,17 @@ class EffectInterval:
         return cls(layout, tuple(Effect(dimensions, limit / layout.units_at(layout.size)) for limit in limits))
 
     @classmethod
-    def of_r2(cls, r2: float, distances: Floats, layout: Layout, random: np.random.Generator) -> Self:
-        """A stated effect. The pilot gives only the dimensions, and so only their uncertainty."""
+    def of_signal_to_noise(
+        cls, ratio: float, margin: float, distances: Floats, layout: Layout, random: np.random.Generator
+    ) -> Self:
+        """A stated effect, as R² / (1 − R²) with half of the 95% interval of its log. The pilot gives the dimensions.
+
+        Power follows the ratio times √ν, and the errors of the two are taken as independent.
+        """
         limits = _dimensions_within(layout.squares_between_units(distances), layout.unit_labels, random)
-        return cls(layout, tuple(Effect(limit, limit * r2 / (1 - r2)) for limit in limits))
+        of_dimensions = np.log(limits / limits[0]) / 2
+        ratios = ratio * np.exp(_SIDES * np.hypot(margin, of_dimensions) - of_dimensions)
+        return cls(layout, tuple(Effect(limit, limit * own) for limit, own in zip(limits, ratios, strict=True)))
 
     @classmethod
     def mean_of(cls, intervals: Sequence[Self]) -> Self:
@@ -96,6 +104,11 @@ class EffectInterval:
         return interval_table(sizes, powers[0], powers.min(axis=0), powers.max(axis=0))
 
 
+def check_pilot_of_noise(layout: Layout) -> None:
+    if len(layout.unit_labels) < _FEWEST_FOR_DIMENSIONS:
+        raise InputError(f"To plan for a stated effect, the pilot needs {_FEWEST_FOR_DIMENSIONS} samples, or units.")
+
+
 def _noncentrality(between: float, within: float, statistic: float, probability: float) -> float:
     """The one under which F lies below `statistic` with this probability, or 0 if even chance gives less."""
     if special.fdtr(between, within, statistic) <= probability:
@@ -109,14 +122,13 @@ def _noncentrality(between: float, within: float, statistic: float, probability:
     return float(optimize.brentq(excess, 0, _GREATEST_NONCENTRALITY))
 
 
-def _dimensions_within(squares: Floats, labels: Indices, random: np.random.Generator) -> list[float]:
+def _dimensions_within(squares: Floats, labels: Indices, random: np.random.Generator) -> Floats:
     """ν = (tr Σ)² / tr Σ² for the covariance Σ inside the groups, and the limits of its jackknife interval.
 
     For two pairs of like samples, ‖a − b‖² averages 2 tr Σ, and ⟨a − b, c − d⟩² averages 4 tr Σ².
     """
     pairs = np.argwhere(np.triu(labels[:, None] == labels, 1))
-    if (samples := len(labels)) < _FEWEST_FOR_DIMENSIONS:
-        raise InputError(f"To plan for a stated r2, the pilot needs {_FEWEST_FOR_DIMENSIONS} samples, or units.")
+    samples = len(labels)
     quadruples = random.choice(pairs, (_QUADRUPLES, 2)).reshape(-1, 4)
     quadruples = quadruples[np.diff(np.sort(quadruples)).all(axis=1)]
     a, b, c, d = quadruples.T
@@ -128,5 +140,5 @@ def _dimensions_within(squares: Floats, labels: Indices, random: np.random.Gener
 
     left_out = [ln_dimensions(terms[(quadruples != sample).all(axis=1)].sum(axis=0)) for sample in range(samples)]
     margin = special.stdtrit(samples - 1, 0.975) * np.sqrt((samples - 1) * np.var(left_out))
-    limits = np.exp(ln_dimensions(terms.sum(axis=0)) + np.array([0, -1, 1]) * np.hypot(margin, _DIRECTION_MARGIN))
-    return list(np.clip(limits, 1, _MOST_DIMENSIONS))
+    limits = np.exp(ln_dimensions(terms.sum(axis=0)) + _SIDES * np.hypot(margin, _DIRECTION_MARGIN))
+    return np.asarray(np.clip(limits, 1, _MOST_DIMENSIONS))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, sparse
 from polyurn.base.errors import InputError
 from polyurn.base.options import Bounds, Option
 from polyurn.data.ids import positions, take_rows
@@ -159,7 +159,16 @@ class Source:
             study = study.thin(
                 1 / fold_change, features=features[rows], samples=group.tolist(), seed=int(random.integers(2**63))
             )
-        return Experiment(study, changed)
+        return Experiment(with_no_empty_sample(study), changed)
+
+
+def with_no_empty_sample(study: Study) -> Study:
+    """A sample with no reads left would be sequenced again. One read of the commonest feature stands for that."""
+    if study.depths.all():
+        return study
+    counts = study.to_numpy().copy()
+    counts[counts.sum(axis=1).argmax(), study.depths == 0] = 1
+    return study.derive(sparse(counts))
 
 
 def p_values_by(method: Contestant, options: Mapping[str, Any], study: Study, seed: int, threads: int) -> Floats:
