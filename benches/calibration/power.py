@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import polyurn as pu
+from polyurn.stats.multiplicity import DISCOVERY
 
 from calibration.designs import Random, Trial
 from calibration.rows import LEVEL, Figures, Outcomes
@@ -17,25 +18,27 @@ from calibration.sources import Real, Source
 _LARGE, _PLANNED, _CLASSES = 160, 20, 8
 # `abundance_power` refuses a table with hardly any common features.
 _FEWEST_COMMON = 15
-_CALLS = {
-    "abundance": ("abundance_power", "linear"),
-    "community": ("community_power", ""),
-    "stated": ("community_power", "stated R²"),
-    "dirichlet": ("dirichlet_power", ""),
-}
+# The features that a large study's effect changes, from the commonest.
+_CHANGED = slice(0, 20, 3)
 _QUIET = {"threads": 1, "progress": False}
 
 
 class Effort(NamedTuple):
-    """The quick version's truth comes from so few experiments that it is allowed two standard errors, its `slack`."""
+    """The large studies, and the experiments drawn from each to find the power of a test of whole communities."""
 
     studies: int
     experiments: int
-    slack: float
 
 
 def _effort(source: Source) -> Effort:
-    return Effort(12, 200, 0) if isinstance(source, Real) else Effort(1, 60, 0.12)
+    return Effort(12, 500) if isinstance(source, Real) else Effort(1, 200)
+
+
+class Truth(NamedTuple):
+    """The power that experiments drawn from a large study have, and the standard error of their mean."""
+
+    power: float
+    error: float
 
 
 class Plan(NamedTuple):
@@ -43,6 +46,21 @@ class Plan(NamedTuple):
 
     call: str
     units: str = ""
+    is_stated: bool = False
+    method: str = "linear"
+
+    @property
+    def unit(self) -> str | None:
+        return "subject" if self.units else None
+
+    @property
+    def fold_change(self) -> int:
+        """For `abundance_power`. In the series a fourfold change has hardly any power, which any interval covers."""
+        return 32 if self.units else 4
+
+
+def _true_fold(number: int) -> float:
+    return 1 / (2 + number % 4)
 
 
 @functools.cache
@@ -52,12 +70,11 @@ def _large_study(kind: type[Source], number: int, plan: Plan) -> np.ndarray:
     while (np.median(counts, axis=(1, 2)) > 0).sum() < _FEWEST_COMMON:
         counts = kind().series(_LARGE // 2, 2, random) if plan.units else kind().independent(_LARGE, random)[..., None]
     counts = counts[np.argsort(-(counts / counts.sum(axis=0)).mean(axis=(1, 2)))]
+    if plan.call == "dirichlet":
+        counts = np.vstack([counts[: _CLASSES - 1], counts[_CLASSES - 1 :].sum(axis=0, keepdims=True)])
     changed = counts.copy()
-    changed[:20:3] = random.binomial(counts[:20:3], 1 / (2 + number % 4))
-    both = np.stack([counts, changed], axis=3)
-    if plan.call != "dirichlet":
-        return both
-    return np.vstack([both[: _CLASSES - 1], both[_CLASSES - 1 :].sum(axis=0, keepdims=True)])
+    changed[_CHANGED] = random.binomial(counts[_CHANGED], _true_fold(number))
+    return np.stack([counts, changed], axis=3)
 
 
 def _study(counts: np.ndarray, codes: np.ndarray, subjects: np.ndarray) -> pu.Study:
@@ -69,37 +86,47 @@ def _subsample(large: np.ndarray, plan: Plan, size: int, random: Random, changed
     visits = large.shape[2]
     subjects = random.choice(large.shape[1], size if plan.units == "pairs" else 2 * size, replace=False)
     times = np.tile(np.arange(visits), len(subjects))
-    # Either visit of a pair may be the treated one, so that time is no effect.
-    codes = (times + np.repeat(np.arange(size), 2)) % 2 if plan.units == "pairs" else np.repeat([0, 1], size * visits)
+    # Chance picks the treated visit of each pair, so that time is no effect.
+    treated = np.repeat(random.integers(2, size=size), 2)
+    codes = (times + treated) % 2 if plan.units == "pairs" else np.repeat([0, 1], size * visits)
     subjects = np.repeat(subjects, visits)
     return _study(large[:, subjects, times, codes * changed], codes, subjects)
 
 
 def _p_value(study: pu.Study, plan: Plan) -> float:
-    unit = "subject" if plan.units else None
     if plan.call == "dirichlet":
-        return pu.dirichlet_test(study, "group", unit=unit, permutations=99, simulations=0, **_QUIET).p_value
-    return pu.permanova(study, "group", unit=unit, permutations=199, **_QUIET).table["p_value"][0]
+        return pu.dirichlet_test(study, "group", unit=plan.unit, permutations=99, simulations=0, **_QUIET).p_value
+    return pu.permanova(study, "group", unit=plan.unit, permutations=199, **_QUIET).table["p_value"][0]
 
 
-def _abundance_power(study: pu.Study, repeats: int, seed: int) -> pl.DataFrame:
-    options = {"sizes": [_PLANNED], "fold_changes": [4], "method": "linear", "repeats": repeats, "seed": seed}
-    return pu.abundance_power(study, **options, **_QUIET).table
+def _fraction_found(study: pu.Study, plan: Plan, random: Random) -> float:
+    """One experiment as `abundance_power` describes it, made without that call's code."""
+    study = study.filter_features(min_prevalence=0.25, min_mean=3)
+    changed = random.choice(study.feature_ids, max(round(study.shape[0] / 10), 1), replace=False)
+    lowered = random.choice(["a", "b"], len(changed))
+    for group in "ab":
+        samples, seed = study.samples.filter(group=group)["sample"], int(random.integers(2**31))
+        study = study.thin(
+            1 / plan.fold_change, features=changed[lowered == group].tolist(), samples=samples, seed=seed
+        )
+    study = study.filter_samples(min_depth=1)
+    table = pu.differential_abundance(study, "group", unit=plan.unit, method=plan.method, **_QUIET).table
+    return np.isin(changed, table.filter(pl.col("q_value") <= DISCOVERY)["feature"]).mean()
 
 
 @functools.cache
-def _true_power(kind: type[Source], number: int, plan: Plan) -> float:
-    large, random, experiments = (
-        _large_study(kind, number, plan),
-        np.random.default_rng(number),
-        _effort(kind()).experiments,
-    )
+def _true_power(kind: type[Source], number: int, plan: Plan) -> Truth:
+    large, random = _large_study(kind, number, plan), np.random.default_rng(number)
+    experiments = _effort(kind()).experiments
     if plan.call == "abundance":
-        study = _subsample(large, plan, _LARGE // 2, random, changed=False)
-        return _abundance_power(study, experiments // 2, 0)["power"][0]
-    p_values = np.array([_p_value(_subsample(large, plan, _PLANNED, random), plan) for _ in range(experiments)])
-    # A power below the level is the noise of subsampling.
-    return max(np.mean(p_values <= LEVEL), LEVEL)
+        # Each experiment changes many features, so fewer are needed.
+        studies = (_subsample(large, plan, _PLANNED, random, changed=False) for _ in range(experiments // 10))
+        outcomes, least = np.array([_fraction_found(study, plan, random) for study in studies]), 0.0
+    else:
+        p_values = [_p_value(_subsample(large, plan, _PLANNED, random), plan) for _ in range(experiments)]
+        # A power below the level is the noise of subsampling.
+        outcomes, least = np.array(p_values) <= LEVEL, LEVEL
+    return Truth(max(outcomes.mean(), least), outcomes.std(ddof=1) / np.sqrt(len(outcomes)))
 
 
 @functools.cache
@@ -118,26 +145,34 @@ def _true_r2(kind: type[Source], number: int, plan: Plan) -> float:
     return contrast @ products @ contrast / np.diag(centroids @ products @ centroids.T).mean()
 
 
-def _planned(plan: Plan, size: int, source: Source, random: Random) -> tuple[float, pl.DataFrame]:
+def _planned(plan: Plan, size: int, source: Source, random: Random) -> tuple[Truth, pl.DataFrame]:
     """The true power, and what a pilot of this size says about it."""
     kind, number, seed = type(source), int(random.integers(_effort(source).studies)), int(random.integers(2**31))
-    tested = plan._replace(call="community") if plan.call == "stated" else plan
+    tested = plan._replace(is_stated=False)
     large, truth = _large_study(kind, number, tested), _true_power(kind, number, tested)
+    options = {"unit": plan.unit, "sizes": [_PLANNED], "seed": seed, "progress": False}
+    is_paired = plan.units == "pairs"
     if plan.call == "abundance":
-        return truth, _abundance_power(_subsample(large, plan, size // 2, random, changed=False), 10, seed)
+        # Pairs need their groups, and hold the effect that the plan must not take for noise.
+        pilot = _subsample(large, plan, size if is_paired else size // 2, random, changed=is_paired)
+        options |= {"fold_changes": [plan.fold_change], "method": plan.method, "threads": 1}
+        return truth, pu.abundance_power(pilot, "group" if is_paired else None, **options).table
     pilot = _subsample(large, plan, size, random)
-    options = {"unit": "subject" if plan.units else None, "sizes": [_PLANNED], "seed": seed, "progress": False}
     if plan.call == "dirichlet":
-        return truth, pu.dirichlet_power(pilot, "group", threads=1, **options).table
-    r2 = _true_r2(kind, number, tested) if plan.call == "stated" else None
+        changed = {f"f{row}" for row in range(_CLASSES)[_CHANGED]}.intersection(pilot.feature_ids)
+        folds = dict.fromkeys(sorted(changed), _true_fold(number)) if plan.is_stated else None
+        return truth, pu.dirichlet_power(pilot, "group", fold_changes=folds, threads=1, **options).table
+    r2 = _true_r2(kind, number, tested) if plan.is_stated else None
     return truth, pu.community_power(pilot, "group", r2=r2, **options).table
 
 
 def _covers(plan: Plan, size: int, source: Source, random: Random) -> Figures:
     truth, table = _planned(plan, size, source, random)
     # Subsampling cannot tell a power of 0.999 from one of 1.
-    lower, upper, slack = round(table["lower"][0], 2), round(table["upper"][0], 2), _effort(source).slack
-    return Figures(coverage=lower - slack <= round(truth, 2) <= upper + slack)
+    lower, upper = round(table["lower"][0], 2), round(table["upper"][0], 2)
+    # The pilots of a single study share the error of its truth, which no number of runs averages out.
+    slack = 2 * truth.error if _effort(source).studies == 1 else 0
+    return Figures(coverage=lower - slack <= round(truth.power, 2) <= upper + slack)
 
 
 def _gives_a_size(plan: Plan, source: Source, random: Random) -> Figures:
@@ -150,16 +185,25 @@ def _gives_a_size(plan: Plan, source: Source, random: Random) -> Figures:
 
 
 def _row(plan: Plan, size: int) -> Outcomes:
-    name, variant = _CALLS[plan.call]
-    counted = {"": "a group", "pairs": "pairs", "visits": "subjects a group, seen twice"}[plan.units]
-    design = f"a pilot of {size} {'samples' if plan.call == 'abundance' else counted}, planning for {_PLANNED}"
-    return Outcomes(name, variant, design, functools.partial(_covers, plan, size))
+    if plan.call == "abundance":
+        variant = "linear" if plan.method == "linear" else ""
+        counted = {"": "samples", "pairs": "pairs", "visits": "subjects, seen twice"}[plan.units]
+    else:
+        variant = {"community": "stated R²", "dirichlet": "stated fold changes"}[plan.call] if plan.is_stated else ""
+        counted = {"": "a group", "pairs": "pairs", "visits": "subjects a group, seen twice"}[plan.units]
+    design = f"a pilot of {size} {counted}, planning for {_PLANNED}"
+    return Outcomes(f"{plan.call}_power", variant, design, functools.partial(_covers, plan, size))
 
 
 ROWS = [
-    _row(Plan("abundance"), 6),
-    *(_row(Plan(call), size) for call in ("community", "stated", "dirichlet") for size in (6, 20)),
-    *(_row(Plan(call, units), 12) for call in ("community", "stated", "dirichlet") for units in ("pairs", "visits")),
+    *(_row(Plan("abundance", units), 6) for units in ("", "pairs", "visits")),
+    *(_row(Plan("abundance", units, method="poisson_lognormal"), 6) for units in ("", "pairs")),
+    *(
+        _row(Plan(call, units, is_stated), size)
+        for call in ("community", "dirichlet")
+        for is_stated in (False, True)
+        for units, size in (("", 6), ("", 20), ("pairs", 12), ("visits", 12))
+    ),
     *(
         Outcomes(
             f"{call}_power", "gives a size", "a pilot with no effect", functools.partial(_gives_a_size, Plan(call))
