@@ -61,10 +61,10 @@ class Widening:
         unexplained = betaincinv(self.model_df / 2, rank / 2, np.exp(np.maximum(unwidened[changed], -700)))
         statistics[changed] = self.model_df * (1 / np.maximum(unexplained, 1e-300) - 1)
         if self.linear is not None:
-            # A rare feature's logs understate its design effect. So for the fraction 1 − 1/ρ of the variance that
-            # the design adds, no more evidence counts than the logs themselves give.
+            # The design effect is that of the logs, whose estimate weighs the samples otherwise. So for the fraction
+            # of the variance that the design adds or takes away, no more evidence counts than the logs give.
             linear = np.maximum(wald_statistics(*shift.removed_from(self.rows, *self.linear[:2])), rank)
-            statistics *= (linear / np.maximum(statistics, linear)) ** np.maximum(1 - 1 / factors, 0)
+            statistics *= (linear / np.maximum(statistics, linear)) ** (1 - np.minimum(factors, 1 / factors))
         widened = ln_corrected_f_tails(statistics / factors, rank, np.minimum(df, self.model_df), sphericity)
         return np.where(changed, widened, unwidened)
 
