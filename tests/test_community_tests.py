@@ -81,7 +81,10 @@ def test_a_unit_without_replicates_is_warned_of_once():
 def test_the_roots_graph_test_is_that_of_the_paper(data):
     paired = roots().filter_samples(pl.col("pair").is_not_null())
     # The paper's "Jaccard" weights by abundance, which gives the tree of Bray-Curtis.
-    assert pu.graph_test(pu.distance(paired, relative=False), "pna").p_value == pytest.approx(0.872, abs=0.045)
+    test = pu.graph_test(pu.distance(paired, relative=False), "pna")
+    # The paper counts every tie against significance.
+    assert (test.null >= test.statistic).mean() == pytest.approx(0.872, abs=0.045)
+    assert (test.null > test.statistic).mean() < test.p_value < (test.null >= test.statistic).mean()
 
 
 def test_labels_dealt_to_whole_subjects_are_rejected_at_the_level(data):

@@ -7,6 +7,7 @@ import polars as pl
 import polyurn as pu
 import pytest
 from builders import study_of
+from polars.testing import assert_frame_equal
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
@@ -59,7 +60,14 @@ def test_the_flips_of_a_term_of_two_columns_match_their_definition():
     flipped = [
         residuals(np.array(one)[subject, None] * tested, *others) for one in itertools.product([1, -1], repeat=7)
     ]
-    null = np.array([np.square(one.T @ points).sum() / np.square(one).sum() for one in flipped])
+    parts = [(subject == one)[:, None] * tested for one in range(7)]
+    variances = np.array(
+        [
+            np.square(one.T @ residuals(points, *others)).sum() / np.square(residuals(one, *others)).sum()
+            for one in parts
+        ]
+    )
+    null = np.array([np.square(one.T @ points).sum() / (variances[subject] @ np.square(one)).sum() for one in flipped])
     test = pu.permanova(euclidean(points, phase=phase, x=x, subject=subject), "~ C(phase) + x", unit="subject")
     assert test.table.select("p_value", "permuted", "permutations", "test").row(0) == (
         (null >= null[0] - 1e-9).mean(),
@@ -67,6 +75,63 @@ def test_the_flips_of_a_term_of_two_columns_match_their_definition():
         128,
         "sign flips",
     )
+    assert np.sort(test.null["phase"]) == pytest.approx(np.sort(null) * test.table["statistic"][0] / null[0], 1e-4)
+
+
+def test_the_rotations_of_a_phase_match_their_definition_in_any_order_of_the_table():
+    random, (subject, day) = np.random.default_rng(0), np.indices((2, 12)).reshape(2, -1)
+    points, late = random.normal(size=(24, 3)), day >= 8
+    correlations = (subject == subject[:, None]) * (1 - 3 / 12) ** np.abs(day - day[:, None])
+    shifts = itertools.product(range(12), repeat=2)
+    rotated = [residuals(1.0 * ((day + np.array(one)[subject]) % 12 >= 8), np.eye(2)[subject]) for one in shifts]
+    null = np.array([np.square(one @ points).sum() / (one @ correlations @ one) for one in rotated])
+    for order in (np.arange(24), random.permutation(24)):
+        distances = euclidean(points[order], late=late[order], day=day[order], subject=subject[order])
+        test = pu.permanova(distances, "late", unit="subject")
+        assert test.table.select("p_value", "permuted", "test").row(0) == (
+            (null >= null[0] - 1e-9).mean(),
+            "as series within each subject in the order of 'day', for these 2 subject units only",
+            "rotations",
+        )
+        assert np.sort(test.null["late"]) == pytest.approx(np.sort(null) * test.table["statistic"][0] / null[0])
+
+
+def test_the_dirichlet_test_names_a_class_that_changes_late_in_a_phase_of_three_series():
+    random, (subject, day) = np.random.default_rng(0), np.indices((3, 20)).reshape(2, -1)
+    logs = random.normal(0, 0.2, (8, 60)) + np.outer([2] + [0] * 7, (day >= 9) & (day < 14))
+    study = study_of(np.exp(logs) / np.exp(logs).sum(axis=0), drug=(day >= 8) & (day < 14), subject=subject, day=day)
+    test = pu.dirichlet_test(study, "drug", unit="subject", simulations=0)
+    assert test.table["test"][0] == "rotations"
+    assert test.p_value < 0.02
+    assert test.drivers.filter(pl.col("p_adjusted") <= 0.05)["feature"].to_list() == ["f0"]
+
+
+def test_diversity_in_unequal_groups_permutes_welch_s_test():
+    study = study_of(np.random.default_rng(0).integers(1, 200, (12, 10)), group=np.arange(10) < 3)
+    test = pu.diversity_test(study, "group", metrics="shannon", rarefy=False)
+    expected = stats.permutation_test(
+        np.split(test.diversity.table["shannon"].to_numpy(), [3]),
+        lambda *groups: stats.ttest_ind(*groups, equal_var=False).pvalue,
+        alternative="less",
+    )
+    assert first_p(test) == pytest.approx(expected.pvalue)
+
+
+@pytest.mark.parametrize("test", [pu.graph_test, pu.dispersion_test, pu.dirichlet_test])
+@pytest.mark.parametrize(("mice", "expected"), [((3, 3), "permutations"), ((6, 2), "sign flips")])
+def test_cages_trade_places_only_if_the_groups_have_them_equally_large(test, mice, expected):
+    cage = np.repeat(range(12), np.repeat(mice, 6))
+    study = study_of(np.random.default_rng(0).integers(50, 200, (8, len(cage))), diet=cage < 6, cage=cage)
+    assert test(study, "diet", unit="cage", **QUICK).table["test"][0] == expected
+
+
+def test_the_graph_test_breaks_ties_by_the_length_of_the_pure_edges():
+    test = pu.graph_test(euclidean([0, 1, 3, 7, 15, 31], group=list("aaabbb")), "group")
+    assert test.p_value == 0.1
+    # Each has three pure edges, and they are shorter in the first.
+    close, far = (pu.graph_test(euclidean([0, 1, 3, 7, 15, 31], g=list(one)), "g") for one in ("aaabba", "abbaaa"))
+    assert close.statistic == far.statistic == 3
+    assert close.p_value < far.p_value
 
 
 def test_the_diversity_of_pairs_gets_scipy_s_test_of_their_differences():
@@ -162,6 +227,14 @@ def test_the_dispersion_test_finds_the_centroids_again():
     assert first_p(test) == (null >= null[0] - 1e-9).mean()
 
 
+def test_single_precision_changes_no_p_value_of_the_dispersion_test():
+    random, group = np.random.default_rng(0), np.arange(9) < 4
+    distances = euclidean(random.normal(size=(9, 2)) + 1e3 * group[:, None], group=group)
+    splits = [np.argsort(~np.isin(range(9), chosen), kind="stable") for chosen in itertools.combinations(range(9), 4)]
+    given = pu.dispersion_test(distances, "group", permutations=splits[1:])
+    assert first_p(given) == first_p(pu.dispersion_test(distances, "group"))
+
+
 def test_the_dispersion_test_holds_its_level_in_many_small_groups():
     random, group = np.random.default_rng(0), [f"g{k // 3}" for k in range(60)]
     tests = (
@@ -187,6 +260,56 @@ def test_a_nested_term_gets_its_sum_of_squares_and_the_rows_add_up(by):
         pu.permanova(euclidean(points, a=cage < 4, b=cage >= 4), "~ a + b")
 
 
+def test_a_slash_nests_as_a_sum_does():
+    points, cage = np.random.default_rng(0).normal(size=(24, 3)), np.arange(24) // 3
+    distances = euclidean(points, donor=cage < 4, cage=[f"c{one}" for one in cage])
+    slash, plus = (pu.permanova(distances, f"~ donor {sign} cage").table for sign in "/+")
+    assert_frame_equal(slash.drop("term")[:1], plus.drop("term")[:1])
+    assert_frame_equal(slash.select("df", "statistic"), plus.select("df", "statistic"))
+
+
+@pytest.mark.parametrize("by", ["margin", "terms"])
+@pytest.mark.parametrize("permutations", [99, [np.arange(20)[::-1]]])
+def test_an_interaction_with_an_empty_cell_is_tested_on_what_remains(by, permutations):
+    points, (a, b) = np.random.default_rng(0).normal(size=(20, 3)), np.divmod(np.arange(20) // 4, 2)
+    distances = euclidean(points, a=[f"a{one}" for one in a], b=b > 0)
+    table = pu.permanova(distances, "~ a * b", by=by, permutations=permutations).table
+    additive, cells = (
+        np.square(residuals(points, *columns)).sum() for columns in ([np.eye(3)[a], b], [np.eye(5)[2 * a + b]])
+    )
+    assert table["df"].to_list() == [2, 1, 1, 15, 19]
+    assert table["statistic"][2] == pytest.approx((additive - cells) / (cells / 15))
+    assert table["p_value"][:3].null_count() == 0
+
+
+def test_an_interaction_with_nothing_left_gets_nulls_and_a_note_and_the_others_finish():
+    a, b = np.divmod(np.arange(12) // 4, 2)
+    study = study_of(np.random.default_rng(0).integers(1, 200, (12, 12)), a=a > 0, b=b > 0, x=np.arange(12) % 4 / 3)
+    diversity = pu.diversity_test(study, "~ a * b + x", metrics="shannon", **QUICK)
+    for test in (pu.permanova(study, "~ a * b + x", **QUICK), diversity):
+        assert test.table["p_value"][:4].is_null().to_list() == [False, False, False, True]
+        assert "a:b cannot be tested" in repr(test)
+    assert diversity.effects["estimate"].is_null().to_list() == [False, False, False, True]
+    assert "needs an empty cell" in diversity.summary()
+
+
+@pytest.mark.parametrize("by", ["margin", "terms"])
+def test_an_interaction_that_another_term_repeats_is_an_error_that_names_both(by):
+    a, b = np.divmod(np.arange(16) // 4, 2)
+    distances = euclidean(np.random.default_rng(0).normal(size=16), a=a > 0, b=b > 0, plate=a == b)
+    with pytest.raises(pu.DesignError, match=r"(?=.*'a:b')(?=.*'plate').*cannot be told apart"):
+        pu.permanova(distances, "~ a * b + plate", by=by)
+
+
+@pytest.mark.parametrize(
+    "test", [pu.permanova, pu.diversity_test, pu.graph_test, pu.dispersion_test, pu.dirichlet_test]
+)
+def test_a_result_says_how_ids_that_repeat_under_every_level_were_read(test):
+    counts = np.random.default_rng(0).integers(50, 200, (8, 12))
+    study = study_of(counts, diet=np.arange(12) < 6, mouse=list("ABCDEF") * 2)
+    assert "Each id of 'mouse' stands under every level of diet" in test(study, "diet", unit="mouse", **QUICK).summary()
+
+
 @pytest.fixture
 def uneven():
     depths = np.array([30, *range(1000, 1007), *range(5000, 5008)])
@@ -203,6 +326,18 @@ def test_a_test_rarefies_when_depth_follows_its_term(uneven, test):
         test(pu.distance(uneven), "group", **QUICK)
     test(pu.distance(uneven), "group", rarefy=False, **QUICK)
     test(pu.distance(uneven, rarefy=1000), "group", **QUICK)
+
+
+@pytest.mark.parametrize("test", [pu.permanova, pu.diversity_test])
+def test_proportions_that_were_made_from_counts_are_rarefied_as_those_are(test):
+    random = np.random.default_rng(0)
+    counts = random.multinomial([*range(1000, 1008), *range(5000, 5008)], random.dirichlet(np.full(300, 0.3))).T
+    columns = {"group": ["a"] * 8 + ["b"] * 8, "other": ["a", "b"] * 8}
+    proportions = study_of(counts / counts.sum(axis=0), **columns)
+    expected = test(study_of(counts, **columns), "group", **QUICK)
+    assert_frame_equal(test(proportions, "group", **QUICK).table, expected.table)
+    assert "rarefactions" not in repr(test(proportions, "other", **QUICK))
+    assert "rarefactions" not in repr(test(proportions, "group", rarefy=False, **QUICK))
 
 
 def test_the_depth_spares_the_samples_that_a_design_needs(uneven):

@@ -3,7 +3,7 @@
 With G the Gower-centred matrix of −d²/2, the sum of squares along a unit vector v is v'Gv; for a measurement y it is
 (v'y)². A term's SS adds those of an orthonormal basis of its columns, taken after the columns that it is adjusted for:
 
-    F = (SS / the term's columns) / ((tr G − the whole model's SS) / (samples − coefficients))
+    F = (SS / the term's rank) / ((tr G − the whole model's SS) / (samples − the model's rank))
 """
 
 import functools
@@ -16,13 +16,16 @@ import polars as pl
 
 from polyurn import _core
 from polyurn.base.arrays import Floats, Indices, means_by
-from polyurn.base.errors import InputError
+from polyurn.base.errors import DesignError, InputError, listing
 from polyurn.base.running import Run
+from polyurn.community.unequal_groups import adjusted_f2
 from polyurn.design import Design, Term
-from polyurn.design.flips import flip_test
-from polyurn.design.hypotheses import By, Hypothesis, adjusted_for
+from polyurn.design.hypotheses import By, Hypothesis, adjusted_for, basis
+from polyurn.design.matrix import Sampled
+from polyurn.design.options import Formula, Unit
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, is_given
-from polyurn.design.responses import InnerProducts, LinearMap, Response, Sources, centered, chunks
+from polyurn.design.residual_tests import residual_test
+from polyurn.design.responses import Coordinates, InnerProducts, LinearMap, Response, Sources, centered, chunks
 from polyurn.design.schemes import Scheme
 
 COLUMNS = pl.Schema(
@@ -38,6 +41,8 @@ COLUMNS = pl.Schema(
         "test": pl.String,
     }
 )
+
+_NOTHING_LEFT = "too few combinations of its levels have samples"
 
 # A generous bound on what single precision gets wrong, relative to the largest sum of squares and to the total.
 _ERROR_OF_LARGEST, _ERROR_OF_TOTAL = 2e-5, 2e-7
@@ -95,53 +100,89 @@ class Partition:
     by: By
 
     @functools.cached_property
+    def _layout(self) -> tuple[Floats, list[range]]:
+        """`vectors`, and for each term the places of its own among them."""
+        terms = self.design.terms
+        blocks, owners = [self._added(term, range(term.columns.start)) for term in terms], list(range(len(terms)))
+        for place, term in enumerate(terms):
+            if (before := adjusted_for(self.design, term, self.by)) != list(range(term.columns.start)):
+                owners[place] = len(blocks)
+                blocks.append(self._added(term, before))
+        starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+        return np.hstack(blocks).T, [range(starts[owner], starts[owner + 1]) for owner in owners]
+
+    @property
     def vectors(self) -> Floats:
         """Orthonormal rows: those of the whole model, then any that terms need of their own."""
-        matrix = self.design.matrix
-        blocks = [np.linalg.qr(matrix)[0][:, 1:]]
-        for term, before in self._out_of_order.items():
-            blocks.append(np.linalg.qr(matrix[:, [*before, *term.columns]])[0][:, len(before) :])
-        return np.hstack(blocks).T
+        return self._layout[0]
 
-    @functools.cached_property
-    def _out_of_order(self) -> dict[Term, list[int]]:
-        """The terms that are not adjusted for just those before them, with the columns that they are adjusted for."""
-        adjusted = {term: adjusted_for(self.design, term, self.by) for term in self.design.terms}
-        return {term: before for term, before in adjusted.items() if before != list(range(term.columns.start))}
+    @property
+    def df(self) -> list[int]:
+        """Of each term. An interaction loses one for each combination of its levels that has no samples."""
+        return [len(places) for places in self._layout[1]]
+
+    @property
+    def model_df(self) -> int:
+        return len(self.design.names) - len(self.design.aliased) - 1
+
+    @property
+    def residual_df(self) -> int:
+        return len(self.design.matrix) - self.model_df - 1
+
+    def refuse_confounding(self) -> None:
+        """Empty cells may leave a term no degrees of freedom. If other terms do, the design is at fault."""
+        for term in (term for term, df in zip(self.design.terms, self.df, strict=True) if not df):
+            margins = [0, *(column for one in self.design.terms if term.contains(one) for column in one.columns)]
+            if df := len(self._added(term, margins).T):
+                others = [one for one in self.design.terms if not (one is term or term.contains(one))]
+                rivals = [one for one in others if len(self._added(term, [*margins, *one.columns]).T) < df] or others
+                raise DesignError(
+                    f"{term.name!r} is a function of {listing([one.name for one in rivals])}, so their effects cannot "
+                    "be told apart. Leave one of these terms out of the formula."
+                )
+
+    def _added(self, term: Term, before: Sequence[int]) -> Floats:
+        return basis(self.design.matrix[:, term.columns], basis(self.design.matrix[:, before]))
 
     def sums(self, squares: Floats) -> tuple[Floats, Floats]:
         """From the squares along `vectors`: each term's sum, and the whole model's."""
-        start = modelled = len(self.design.names) - 1
-        sums = []
-        for term in self.design.terms:
-            first = term.columns.start - 1
-            if term in self._out_of_order:
-                first, start = start, start + len(term.columns)
-            sums.append(squares[..., first : first + len(term.columns)].sum(axis=-1))
-        return np.stack(sums, axis=-1), squares[..., :modelled].sum(axis=-1, keepdims=True)
+        sums = [squares[..., places.start : places.stop].sum(axis=-1) for places in self._layout[1]]
+        return np.stack(sums, axis=-1), squares[..., : self.model_df].sum(axis=-1, keepdims=True)
 
     def statistics(self, squares: Floats, total: float, error: float = 0) -> Floats:
         """Each term's F, or its bound if the sums of squares may be off by `error`."""
         sums, modelled = self.sums(squares)
-        samples, width = self.design.matrix.shape
-        residual = np.maximum(total - modelled - error, 1e-12 * total) / (samples - width)
-        return np.asarray((sums + error) / [len(term.columns) for term in self.design.terms] / residual)
+        residual = np.maximum(total - modelled - error, 1e-12 * total) / self.residual_df
+        return np.asarray((sums + error) / np.maximum(self.df, 1) / residual)
 
     def anova(self, response: Response, nulls: Sequence[Null]) -> Anova:
         """The table, given each term's test."""
-        squares, total, (samples, width) = response.exact(self.vectors), response.total, self.design.matrix.shape
+        squares, total = response.exact(self.vectors), response.total
         observed, (sums, modelled) = self.statistics(squares, total), self.sums(squares)
         rows: list[dict[str, Any]] = []
         scaled, residual = {}, total - float(modelled[0])
-        for term, own, statistic, null in zip(self.design.terms, sums, observed, nulls, strict=True):
-            scaled[term.name] = null.scaled_to(statistic)
-            row = {"term": term.name, "df": len(term.columns), "sum_of_squares": own, "statistic": statistic}
-            rows.append(row | null.columns())
-        rows.append({"term": "Residual", "df": samples - width, "sum_of_squares": residual})
-        rows.append({"term": "Total", "df": samples - 1, "sum_of_squares": total})
+        for term, df, own, statistic, null in zip(self.design.terms, self.df, sums, observed, nulls, strict=True):
+            row = {"term": term.name, "df": df, "sum_of_squares": own, "permuted": f"not at all: {_NOTHING_LEFT}"}
+            if df:
+                scaled[term.name] = null.scaled_to(statistic)
+                row |= {"statistic": statistic, **null.columns()}
+            rows.append(row)
+        rows.append({"term": "Residual", "df": self.residual_df, "sum_of_squares": residual})
+        rows.append({"term": "Total", "df": len(self.design.matrix) - 1, "sum_of_squares": total})
         rows = [row | {"r2": row["sum_of_squares"] / total} for row in rows]
         table = pl.DataFrame({name: [row.get(name) for row in rows] for name in COLUMNS}, COLUMNS)
-        return Anova(table, scaled, samples - width, residual)
+        return Anova(table, scaled, self.residual_df, residual)
+
+
+def design_of_formula(formula: Formula, unit: Unit) -> Callable[[Sampled], Design]:
+    """A term may be nested in another, or lack some combinations of its levels."""
+    return functools.partial(Design.of, formula, unit=unit, nested=True, empty_cells=True)
+
+
+def on_untested_terms(table: pl.DataFrame) -> list[str]:
+    """A line of a headline for each term that has no degrees of freedom."""
+    terms = (row["term"] for row in table.rows(named=True) if not row["df"])
+    return [f"{term} cannot be tested, as {_NOTHING_LEFT}" for term in dict.fromkeys(terms)]
 
 
 def tested_rows(table: pl.DataFrame) -> list[dict[str, Any]]:
@@ -160,6 +201,7 @@ def anova(
     """Tests each term in the way that is valid for it, given the other terms and the design's units."""
     require_differences(response)
     partition = Partition(design, by)
+    partition.refuse_confounding()
     if is_given(permutations):
         plan = PermutationPlan.of(np.arange(len(design.matrix)), design.random, permutations)
         return partition.anova(response, _as_given(response, partition, plan, run))
@@ -171,9 +213,9 @@ def _test(response: Response, scheme: Scheme, permutations: Permutations, run: R
     design = scheme.hypothesis.design
     if len(design.terms) == len(design.variables) == 1 and design.variables[0].levels and not scheme.inside:
         labels = np.unique(design.variables[0].codes, return_inverse=True)[1]
-        if plan := scheme.plan(labels, permutations):
+        if plan := scheme.studentized_plan(labels, permutations):
             return _one_factor(response, plan, run)
-    return flip_test(scheme, response, permutations, run)
+    return residual_test(scheme, response, permutations, run)
 
 
 def _as_given(response: Response, partition: Partition, plan: PermutationPlan, run: Run) -> list[Null]:
@@ -208,6 +250,10 @@ def _one_factor(response: Response, plan: PermutationPlan, run: Run) -> Null:
     response, labels = as_independent(response, plan)
     sizes, total, samples = np.bincount(labels), response.total, len(labels)
     rearrangements = PermutationPlan.of(labels, (), plan.count).rearrangements(replace(run, report=None))
+    if isinstance(response, Coordinates) and response.values.shape[1] == 1 and 1 < sizes.min() < sizes.max() and total:
+        f_of = functools.partial(adjusted_f2, response.values.ravel())
+        permuted = np.concatenate([f_of(labels[chunk]) for chunk in chunks(rearrangements.sources, samples)])
+        return Null(float(f_of(labels[None])[0]), permuted, rearrangements.exact, plan.describe())
     # A group of one has no variance of its own, so then all share one.
     pooled = np.full(len(sizes), (len(sizes) - 1) / max(samples - len(sizes), 1))
     weights = (1 - sizes / samples) / (sizes - 1) if sizes.min() > 1 else pooled

@@ -16,12 +16,15 @@ from polyurn.data.study import Study, holds_distances
 from polyurn.design import Design
 from polyurn.design.hypotheses import depth_follows
 from polyurn.design.permutations import Permutations, is_given
+from polyurn.prepare.detection import as_counts, detection_limits
 
 DesignOf: TypeAlias = Callable[[Study | Distances], Design]
 
 # A sample below this fraction of the median depth has likely failed, and rarefying to it would cost all others their
 # reads. The fraction is a judgement.
 _SHALLOW = 0.1
+# Proportions were made from counts if this fraction of them lie this close to a whole number of reads.
+_MOSTLY, _NEARLY_WHOLE = 0.9, 0.05
 
 
 def usual_depth(depths: Floats, design: Design) -> int:
@@ -33,6 +36,19 @@ def usual_depth(depths: Floats, design: Design) -> int:
 
 def terms_that_depth_follows(depths: Floats, design: Design) -> list[str]:
     return [term.name for term in design.terms if depth_follows(depths, design, term)]
+
+
+def with_reads_if_needed(study: Study, design: Design) -> Study:
+    """Proportions that were plainly made from counts are turned back into those, if their depths follow a term."""
+    if (limits := detection_limits(study)) is None:
+        return study
+    table, depths = study.to_sparse(), np.rint(study.depths / limits)
+    reads = table.data / limits[table.indices]
+    are_whole = np.mean(np.abs(reads - np.rint(reads)) < _NEARLY_WHOLE) >= _MOSTLY
+    # Rounded percentages are whole multiples too, but of a unit that most samples share.
+    if are_whole and 2 * len(np.unique(depths)) > len(depths) and terms_that_depth_follows(depths, design):
+        return as_counts(study, limits)
+    return study
 
 
 def depth_and_design(
@@ -63,6 +79,7 @@ def distances_and_design(
     """What a test works on. By default counts are rarefied if the distance or the design calls for it."""
     if rarefy is None and isinstance(data, Study) and metric != "precomputed" and not holds_distances(data):
         design = design_of(data)
+        data = with_reads_if_needed(data, design)
         if not needs_rarefying(data, metric, design):
             return as_distances(data, metric, False, run), design
         depth, design = depth_and_design(data, design, design_of, permutations)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
 from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import DesignError
@@ -21,10 +22,10 @@ from polyurn.data.ids import take_rows
 from polyurn.data.study import Study
 from polyurn.design import Design, Variable
 from polyurn.design.factors import design_among
-from polyurn.design.flips import flip_test
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, count_for_pairs
-from polyurn.design.responses import Coordinates, InnerProducts, centered, chunks
+from polyurn.design.residual_tests import residual_test
+from polyurn.design.responses import Coordinates, InnerProducts, centered
 from polyurn.design.schemes import Scheme
 from polyurn.design.variables import as_groups, complete_column
 from polyurn.results.analysis import analysis
@@ -32,6 +33,11 @@ from polyurn.results.analysis import analysis
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+# A generous bound on what single precision gets wrong in a squared distance, relative to the largest inner product.
+_SINGLE_ERROR = 1e-5
+# Permutations are taken so many at once that their arrays stay in the cache, but enough for a fast matrix product.
+_CACHED_NUMBERS, _FEWEST_ROWS = 100_000, 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +105,7 @@ def dispersion_test(
 
         pairs = pairwise_tests(design.variables if pairwise else [], among)
     groups = as_groups(complete_column(distances.samples, group), compared=True)
-    deviations = np.sqrt(_squares_from_centroids(products, groups.codes[None], bias_adjust)[0])
+    deviations = np.sqrt(_squares_from_centroids(products, _members(groups.codes[None], np.float64), bias_adjust)[0])
     by_sample = {"sample": distances.sample_ids, "group": np.array(groups.levels)[groups.codes], "distance": deviations}
     return DispersionTest(
         **result_fields("dispersion_test", found, distances),
@@ -107,61 +113,76 @@ def dispersion_test(
         distances=pl.DataFrame(by_sample),
         _title=f"Dispersion test of {distances.describe()}",
         _groups=groups,
+        _described=tuple(design.describe()),
     )
 
 
 def _anova(products: Floats, scheme: Scheme, bias_adjust: bool, permutations: Permutations, run: Run) -> Anova:
     design = scheme.hypothesis.design
     labels = np.unique(design.variables[0].codes, return_inverse=True)[1]
-    squares = _squares_from_centroids(products, labels[None], bias_adjust).T
+    squares = _squares_from_centroids(products, _members(labels[None], np.float64), bias_adjust).T
     response = Coordinates(np.sqrt(squares))
     require_differences(response)
     if plan := scheme.plan(labels, permutations):
         null = _permuted(products, plan, bias_adjust, run)
     else:
-        null = flip_test(scheme, Coordinates(squares), permutations, run)
+        null = residual_test(scheme, Coordinates(squares), permutations, run)
     return Partition(design, "terms").anova(response, [null])
 
 
-def _squares_from_centroids(products: Floats, labelings: Indices, bias_adjust: bool) -> Floats:
+def _members(labelings: Indices, precision: DTypeLike) -> Floats:
+    """Groups × rows of labels × samples, with a 1 where the sample is in the group."""
+    groups = np.arange(labelings.max() + 1, dtype=labelings.dtype)
+    return np.asarray(labelings == groups[:, None, None], dtype=precision)
+
+
+def _squares_from_centroids(products: Floats, members: Floats, bias_adjust: bool) -> Floats:
     """For each row of labels, each sample's squared distance from the centroid of those with its label."""
-    sums, rest = np.empty(labelings.shape), products.sum(axis=0)
-    for label in range(1, labelings.max() + 1):
-        members = labelings == label
-        with_members = members.astype(np.float64) @ products
-        np.copyto(sums, with_members, where=members)
-        rest = rest - with_members
+    sums, sizes = np.empty_like(members), members.sum(axis=2, keepdims=True)
+    np.matmul(members[1:].reshape(-1, len(products)), products, out=sums[1:].reshape(-1, len(products)))
     # The first group's sums are what the others leave.
-    np.copyto(sums, rest, where=labelings == 0)
-    sizes, means = _group_means(sums, labelings)
-    squares = (np.diag(products) + (means - 2 * sums) / sizes) * (sizes / np.maximum(sizes - bias_adjust, 1))
+    sums[0] = products.sum(axis=0) - sums[1:].sum(axis=0)
+    centroids = np.einsum("grs,grs->gr", sums, members)[..., None] / sizes**2
+    # In place, as these passes take most of the time in a small study.
+    sums *= -2 / sizes
+    sums += centroids
+    sums += products.diagonal().copy()
+    sums *= sizes / np.maximum(sizes - bias_adjust, 1)
+    squares = np.einsum("grs,grs->rs", sums, members)
     # A distance that is not Euclidean can put a sample at an imaginary distance. That, like rounding, counts as none.
     return np.where(squares > 1e-14 * np.trace(products), squares, 0)
 
 
-def _group_means(values: Floats, labelings: Indices) -> tuple[Indices, Floats]:
-    """For each row of labels, the size and the mean of each sample's group."""
-    groups = labelings + (labelings.max() + 1) * np.arange(len(labelings))[:, None]
-    sizes = np.bincount(groups.ravel())[groups]
-    return sizes, np.bincount(groups.ravel(), values.ravel())[groups] / sizes
-
-
 def _permuted(products: Floats, plan: PermutationPlan, bias_adjust: bool, run: Run) -> Null:
-    labels, rearrangements = np.array(plan.labels), plan.rearrangements(replace(run, report=None))
-    products = _brought_together(InnerProducts(products), plan)
+    """The F of the squares, but for a constant. Unlike the distances, they hardly feel a centroid's own error."""
+    labels, rearrangements = np.array(plan.labels, dtype=np.uint16), plan.rearrangements(replace(run, report=None))
+    products = InnerProducts(_brought_together(InnerProducts(products), plan)).mapped(centered).matrix
+    products /= np.abs(products).max()
+    # A study that allows every permutation is too small for single precision to save anything.
+    quick = products if rearrangements.exact else products.astype(np.float32)
 
-    def statistics(labelings: Indices) -> Floats:
-        """The F of the squares, but for a constant. Unlike the distances, they hardly feel a centroid's own error."""
-        squares = _squares_from_centroids(products, labelings, bias_adjust)
-        between, total = _group_means(squares, labelings)[1].var(axis=1), squares.var(axis=1)
-        return np.asarray(between / np.maximum(total - between, 1e-12 * total + 1e-300))
+    def deviations(labelings: np.ndarray, products: np.ndarray) -> tuple[Floats, Floats]:
+        """The standard deviations of the squares, between groups and within them."""
+        members = _members(labelings, products.dtype)
+        squares = _squares_from_centroids(products, members, bias_adjust)
+        squares -= squares.mean(axis=1, keepdims=True)
+        means = np.einsum("grs,rs->gr", members, squares) / members.sum(axis=2)
+        fitted = np.einsum("grs,gr->rs", members, means)
+        between, within = (np.einsum("rs,rs->r", one, one) / len(labels) for one in (fitted, squares - fitted))
+        return np.sqrt(between, dtype=float), np.sqrt(np.maximum(within, 1e-12 * between + 1e-30), dtype=float)
 
-    null, parts = [], chunks(rearrangements.sources, 8 * len(labels))
-    for done, sources in enumerate(parts, 1):
-        null.append(statistics(labels[sources]))
+    observed = float(np.divide(*deviations(labels[None], products))[0])
+    step, null = max(max(_CACHED_NUMBERS // len(labels), _FEWEST_ROWS) // (int(labels.max()) + 1), 1), []
+    for start in range(0, len(rearrangements.sources), step):
+        labelings = labels[rearrangements.sources[start : start + step]]
+        between, within = deviations(labelings, quick)
+        # Single precision cannot tell a tie from a near tie, so those are taken again in double.
+        if (near := np.abs(between - observed * within) <= _SINGLE_ERROR * (1 + observed)).any():
+            between[near], within[near] = deviations(labelings[near], products)
+        null.append(np.square(between / within))
         if run.report:
-            run.report("permuting", done, len(parts))
-    return Null(float(statistics(labels[None])[0]), np.concatenate(null), rearrangements.exact, plan.describe())
+            run.report("permuting", start + len(labelings), len(rearrangements.sources))
+    return Null(observed**2, np.concatenate(null), rearrangements.exact, plan.describe())
 
 
 def _brought_together(response: InnerProducts, plan: PermutationPlan) -> Floats:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypeAlias
@@ -15,12 +14,13 @@ from polyurn.base.errors import InputError, check_choice
 from polyurn.base.options import Bounds, Option, ShellForm, as_words
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.community.anova import COLUMNS, anova, tested_rows
-from polyurn.community.depths import depth_and_design
+from polyurn.community.anova import COLUMNS, Partition, anova, design_of_formula, on_untested_terms, tested_rows
+from polyurn.community.depths import depth_and_design, with_reads_if_needed
 from polyurn.community.metrics import as_proportions
 from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design, Variable
+from polyurn.design.hypotheses import nested_factor
 from polyurn.design.options import Formula, Unit
 from polyurn.design.permutations import Permutations, how_tested
 from polyurn.design.responses import Coordinates
@@ -91,7 +91,8 @@ class DiversityTest(Result):
 
     Attributes:
         table: For each `metric` and `term`, the columns of PERMANOVA's table, with its residual and total rows.
-        effects: Each coefficient's `estimate`, on the metric's scale.
+        effects: Each coefficient's `estimate`, on the metric's scale; null if it needs a combination of levels that
+            has no samples.
         diversity: The values that were tested.
     """
 
@@ -106,10 +107,13 @@ class DiversityTest(Result):
             for row in tested_rows(self.table)
         ]
         title = f"Diversity of {self.diversity.table.height:,} samples{how_rarefied(self.settings)}"
-        return "\n  ".join([title, *aligned([["", "F", "p", "tested by"], *rows])])
+        return "\n  ".join([title, *aligned([["", "F", "p", "tested by"], *rows]), *on_untested_terms(self.table)])
 
     def summary(self) -> str:
-        rows = [[f"{metric}: {term}", f"{estimate:+.3g}"] for metric, term, estimate in self.effects.rows()]
+        rows = [
+            [f"{metric}: {term}", "needs an empty cell" if estimate is None else f"{estimate:+.3g}"]
+            for metric, term, estimate in self.effects.rows()
+        ]
         title = "Effects" if len(rows) <= 20 else f"Effects (20 of {len(rows)})"
         effects = aligned([[title, "estimate"], *rows[-20:]])
         return "\n".join([self.headline(), "", *effects, "", *self._described]).rstrip()
@@ -218,12 +222,14 @@ def diversity_test(
         rarefy: The depth to compare at, leaving out shallower samples. By default, for counts, the least depth that
             is at least a tenth of the median.
     """
-    design_of = functools.partial(Design.of, formula, unit=unit, nested=True)
-    if require_study(study).is_counts and rarefy is None:
-        rarefy, design = depth_and_design(study, design_of(study), design_of, permutations)
+    design_of = design_of_formula(formula, unit)
+    if rarefy is None:
+        design = design_of(require_study(study))
+        study, rarefy = with_reads_if_needed(study, design), False
+        if study.is_counts:
+            rarefy, design = depth_and_design(study, design, design_of, permutations)
     else:
-        rarefy = False if rarefy is None else rarefy
-        design = design_of(at_depth(study, rarefy, "Diversity")[0])
+        design = design_of(at_depth(require_study(study), rarefy, "Diversity")[0])
     measured = diversity(study, metrics, rarefy=rarefy, repeats=repeats, seed=seed, threads=threads)
     rows, effects = [], []
     with running(seed, threads, progress) as run:
@@ -235,7 +241,10 @@ def diversity_test(
                 effects += [(name, *pair) for pair in _effects(values, design)]
             elif metrics is None:
                 untested = (0, 0, 0, 1, "not needed: all equal", 0, None)
-                tests = [(term.name, len(term.columns), *untested) for term in design.terms]
+                tests = [
+                    (term.name, df, *untested)
+                    for term, df in zip(design.terms, Partition(design, "margin").df, strict=True)
+                ]
             else:
                 raise InputError(f"Every sample has the {name} {values[0]:g}, so there is nothing to test.")
             rows += [(name, *test) for test in tests]
@@ -249,12 +258,13 @@ def diversity_test(
     )
 
 
-def _effects(values: Floats, design: Design) -> list[tuple[str, float]]:
+def _effects(values: Floats, design: Design) -> list[tuple[str, float | None]]:
     """A nested factor is left out, as with it the outer term would compare only two of its levels."""
-    terms = [term for term in design.terms if not any(map(term.is_nested_in, design.terms))]
-    columns = [column for term in terms for column in term.columns]
-    coefficients = np.linalg.lstsq(design.matrix[:, [0, *columns]], values)[0][1:]
-    return [(design.names[column], float(one)) for column, one in zip(columns, coefficients, strict=True)]
+    terms = [term for term in design.terms if not any(nested_factor(term, outer) for outer in design.terms)]
+    columns = [0, *(column for term in terms for column in term.columns)]
+    outer = Design(design.matrix[:, columns], tuple(design.names[column] for column in columns), ())
+    coefficients = zip(outer.names, np.linalg.lstsq(outer.matrix, values)[0], np.eye(len(columns)), strict=True)
+    return [(name, float(one) if outer.can_estimate(weights) else None) for name, one, weights in coefficients][1:]
 
 
 def _expected_richness(table: Sparse, depths: np.ndarray, depth: int) -> Floats:

@@ -21,10 +21,10 @@ from polyurn.data.ids import sample_column
 from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.factors import design_of_groups
-from polyurn.design.flips import flip_test
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, Permutations, how_tested
 from polyurn.design.random_terms import random_terms
+from polyurn.design.residual_tests import residual_test
 from polyurn.design.responses import InnerProducts, chunks
 from polyurn.design.schemes import Scheme
 from polyurn.design.variables import as_groups, complete_column
@@ -92,6 +92,9 @@ class GraphTest(Result):
         finding = f"{self.statistic:,} of {row['edges']:,} edges join samples of one {row['term']}"
         test = f"against {row['expected']:.1f} by chance: p = {self.p_value:.3g} ({how_tested(row)})"
         return f"{finding}, {test}\n  {self.network.headline()}"
+
+    def summary(self) -> str:
+        return "\n".join([self.headline(), "", *self.settings.get("described", [])]).rstrip()
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "edges": self.network.table}
@@ -183,6 +186,9 @@ def graph_test(
 ) -> GraphTest:
     """Test whether similar samples share their group more often than by chance (Friedman and Rafsky 1979).
 
+    The statistic is the number of edges that join samples of one group. Of two labellings with as many, that with the
+    shorter such edges is the more extreme.
+
     Args:
         graph: As for the network; by default a minimum spanning tree.
     """
@@ -200,35 +206,50 @@ def graph_test(
         joined = network(distances, graph, threshold=threshold, neighbors=neighbors, color=group, seed=seed)
         if not joined.table.height:
             raise InputError("The graph has no edges. Raise the threshold.")
-        null = _null(joined._ends, Scheme.of_factor(design, distances.samples), permutations, run)
+        null = _null(joined, Scheme.of_factor(design, distances.samples), permutations, run)
     first, second = design.variables[0].codes[joined._ends]
-    row = {"term": group, "edges": len(first), "statistic": round(null.observed), "expected": null.statistics.mean()}
+    counts = np.rint(null.statistics)
+    row = {"term": group, "edges": len(first), "statistic": round(null.observed), "expected": counts.mean()}
     marked = pl.DataFrame([*joined.table.get_columns(), pl.Series("pure", first == second)])
     resolved = {"graph": joined.settings["graph"], "color": group, "permutations": len(null.statistics)}
     return GraphTest(
         pl.DataFrame({name: [value] for name, value in (row | null.columns()).items()}),
-        settings_of("graph_test", **resolved, **distances._as_settings()),
+        settings_of("graph_test", **resolved, described=design.describe(), **distances._as_settings()),
         replace(joined, table=marked),
-        null.statistics,
+        counts,
     )
 
 
-def _null(ends: Indices, scheme: Scheme, permutations: Permutations, run: Run) -> Null:
-    """The number of pure edges, and what it would be by chance."""
-    labels, (first, second) = scheme.hypothesis.design.variables[0].codes.astype(np.uint16), ends
-    pure = int((labels[first] == labels[second]).sum())
+def _null(joined: Network, scheme: Scheme, permutations: Permutations, run: Run) -> Null:
+    """The weight of the pure edges, which rounds to their number, and what it would be by chance."""
+    labels, (first, second) = scheme.hypothesis.design.variables[0].codes.astype(np.uint16), joined._ends
+    # Counts tie so often that a test of them alone rejects 1 to 3% of true nulls at 5%.
+    lengths = joined.table["distance"].to_numpy()
+    weights = 1 - lengths / (4 * lengths.sum() + 1e-300)
+    pure = float((labels[first] == labels[second]) @ weights)
     if plan := scheme.plan(labels.astype(np.intp), permutations):
         rearrangements = plan.rearrangements(run)
         permuted = (labels[chunk] for chunk in chunks(rearrangements.sources, max(len(first), len(labels))))
-        counts = np.concatenate([(rows[:, first] == rows[:, second]).sum(axis=1) for rows in permuted])
-        return Null(pure, counts.astype(np.float64), rearrangements.exact, plan.describe())
-    # G is the adjacency matrix, with the degrees on its diagonal to make it a covariance.
-    products = np.diag(np.bincount(ends.ravel(), minlength=len(labels))).astype(np.float64)
-    products[first, second] = products[second, first] = 1
-    null, df = flip_test(scheme, InnerProducts(products), permutations, run), int(labels.max())
+        sums = np.concatenate([(rows[:, first] == rows[:, second]) @ weights for rows in permuted])
+        return Null(pure, sums, rearrangements.exact, plan.describe())
+    products = np.zeros((len(labels), len(labels)))
+    products[first, second] = products[second, first] = weights
+    if scheme.has_phases:
+        _subtract_mean_by_lag(products, scheme)
+    else:
+        # With the degrees on its diagonal, the adjacency matrix is a covariance.
+        np.fill_diagonal(products, products.sum(axis=0))
+    null, df = residual_test(scheme, InnerProducts(products), permutations, run), int(labels.max())
     # Among groups of n samples, one more pure edge adds 2 / n to the sum of squares.
     edges = (null.statistics - null.observed) * df * len(labels) / (df + 1) / 2
     return replace(null, observed=pure, statistics=np.maximum(pure + edges, 0))
+
+
+def _subtract_mean_by_lag(adjacency: Floats, scheme: Scheme) -> None:
+    """Samples that are close in time are often joined, and mostly share a phase. Only edges beyond those count."""
+    for series in scheme.series:
+        lags, cells = np.abs(np.subtract.outer(*[np.arange(len(series))] * 2)), np.ix_(series, series)
+        adjacency[cells] -= (np.bincount(lags.ravel(), adjacency[cells].ravel()) / np.bincount(lags.ravel()))[lags]
 
 
 def _spanning_tree(matrix: Floats, order: Indices) -> Indices:

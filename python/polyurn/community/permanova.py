@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,13 +13,13 @@ from polyurn.base.arrays import Floats
 from polyurn.base.errors import DesignError, DesignWarning, not_among, warn
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.community.anova import Anova, Dissimilarity, anova, tested_rows
+from polyurn.community.anova import Anova, Dissimilarity, anova, design_of_formula, on_untested_terms, tested_rows
 from polyurn.community.depths import distances_and_design
 from polyurn.community.distances import Distances, StudyOrDistances
 from polyurn.community.options import MetricOrMatrix
 from polyurn.community.rarefying import Rarefy
 from polyurn.data.ids import take_rows
-from polyurn.design import Design, Variable
+from polyurn.design import Variable
 from polyurn.design.factors import design_among, pairs_of_levels
 from polyurn.design.hypotheses import By
 from polyurn.design.options import Formula, Unit
@@ -42,7 +41,8 @@ class Permanova(Result):
 
     Attributes:
         table: For each `term`: `df`, `sum_of_squares`, `r2`, `statistic`, `p_value`, what was `permuted`, and
-            whether the `test` was by permutations or by sign flips. The last two rows are the residual and the total.
+            whether the `test` was by permutations, sign flips or rotations. The last two rows are the residual and the
+            total.
         pairwise: On request, the test of each pair of a factor's levels, with Holm's adjustment within the factor.
         null: Each term's permuted statistics, scaled so that the observed one is its F.
     """
@@ -71,7 +71,8 @@ class Permanova(Result):
             for term, null in self.null.items()
             if (null >= null.max() * (1 - 1e-9)).mean() > _LEVEL
         ]
-        return "\n  ".join([self._title, *aligned([["", "df", "R²", "F", "p", "tested by"], *rows]), *stuck])
+        tests = aligned([["", "df", "R²", "F", "p", "tested by"], *rows])
+        return "\n  ".join([self._title, *tests, *on_untested_terms(self.table), *stuck])
 
     def summary(self) -> str:
         rows = [
@@ -91,7 +92,7 @@ class Permanova(Result):
         terms = list(self.null)
         if (term := term or terms[-1]) not in terms:
             raise DesignError(not_among(term, terms, "a term of the test"))
-        row = self.table.row(terms.index(term), named=True)
+        row = tested_rows(self.table)[terms.index(term)]
         return null_distribution(self.null[term], row["statistic"], row["p_value"], f"F of {term}", ax)
 
 
@@ -128,7 +129,7 @@ def permanova(
     ['batch', 'group', 'Residual', 'Total']
     """
     with running(seed, threads, progress) as run:
-        design_of = functools.partial(Design.of, formula, unit=unit, nested=True)
+        design_of = design_of_formula(formula, unit)
         distances, design = distances_and_design(data, design_of, metric, rarefy, permutations, run)
         found = anova(Dissimilarity.of(distances.to_numpy(), run), design, distances.samples, by, permutations, run)
 
@@ -161,9 +162,8 @@ def pairwise_tests(factors: list[Variable], among: Callable[[np.ndarray], Anova]
     for factor in factors:
         tests = {}
         for name, chosen in pairs_of_levels(factor):
-            table = among(chosen).table
-            if factor.name in (terms := table["term"].to_list()):
-                tests[name] = table.row(terms.index(factor.name), named=True)
+            if factor.name in (tested := {row["term"]: row for row in tested_rows(among(chosen).table)}):
+                tests[name] = tested[factor.name]
             else:
                 warn(f"{name} is left out: other terms already tell its samples apart.", DesignWarning)
         for (name, row), adjusted in zip(tests.items(), holm([row["p_value"] for row in tests.values()]), strict=True):

@@ -118,7 +118,7 @@ def dirichlet_test(
         "permuted": null.permuted,
         "test": null.test,
     }
-    resolved = {"permutations": count, "equal_depth": bool(thinned)}
+    resolved = {"permutations": count, "equal_depth": bool(thinned), "described": design.describe()}
     return DirichletTest(
         pl.DataFrame({name: value if isinstance(value, pl.Series) else [value] for name, value in row.items()}),
         settings_of("dirichlet_test", group=groups.name, **classes.settings(), **resolved),

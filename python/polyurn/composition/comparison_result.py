@@ -120,7 +120,7 @@ class DirichletTest(Result):
                 "",
                 *aligned([[f"Pairs ({pairs.height} of {self.pairwise.height})", "D", "p", "adjusted p"], *rows]),
             ]
-        return "\n".join(lines)
+        return "\n".join([*lines, "", *self.settings.get("described", [])]).rstrip()
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {"table": self.table, "drivers": self.drivers, "pairwise": self.pairwise, "pooled": self.pooled}

@@ -8,19 +8,21 @@ from polyurn import _core
 from polyurn.base.arrays import Floats
 from polyurn.base.running import Run
 from polyurn.composition.classes import Classes
-from polyurn.design.flips import Flips, flip_test
+from polyurn.design.flips import Flips
 from polyurn.design.permutations import Null
+from polyurn.design.residual_tests import residual_test, ways_to_test
 from polyurn.design.responses import Coordinates, InnerProducts, centered
+from polyurn.design.rotations import Rotations
 from polyurn.design.schemes import Scheme
 
 _TIE = 1e-9
 
 
 def score_test(classes: Classes, scheme: Scheme, count: int, run: Run) -> Null:
-    """Flips the signs of the scores."""
+    """Flips the signs of the scores, or rotates the labels against them."""
     scores = weighted_scores(classes, run)
     response = InnerProducts(scores @ scores.T) if scores.shape[1] > len(scores) else Coordinates(scores)
-    return flip_test(scheme, response, count, run)
+    return residual_test(scheme, response, count, run)
 
 
 def weighted_scores(classes: Classes, run: Run) -> Floats:
@@ -43,25 +45,21 @@ def weighted_scores(classes: Classes, run: Run) -> Floats:
 
 def flipped_drivers(ratios: Floats, scheme: Scheme, count: int, run: Run) -> Floats:
     """Each class's p-value, and that adjusted by the step-down method of Westfall and Young (1993)."""
-    ways = Flips.all_of(scheme, Coordinates(ratios))
-    return np.asarray(np.max([_step_down(ratios, flips, count, run) for flips in ways], axis=0))
+    ways = ways_to_test(scheme, Coordinates(ratios))
+    return np.asarray(np.max([_step_down(ratios, way, count, run) for way in ways], axis=0))
 
 
-def _step_down(ratios: Floats, flips: Flips, count: int, run: Run) -> Floats:
-    if not flips.tested.size:
+def _step_down(ratios: Floats, way: Flips | Rotations, count: int, run: Run) -> Floats:
+    if not way.tested.size:
         return np.ones((2, ratios.shape[1]))
-    scores = flips.scores(flips.residuals(ratios))
-    # No flip changes the sum of a class's squared scores, so dividing by it puts all classes on one scale.
-    scores /= np.sqrt(np.square(scores).sum(axis=(0, 1))) + 1e-10
-    observed = np.square(scores.sum(axis=0)).mean(axis=0)
+    observed, chunks = way.by_column(ratios, count, run)
     order = np.argsort(observed, kind="stable")
-    rising, bounds = scores[..., order], observed[order] * (1 - _TIE)
-    # A random set of flips counts the observed one too.
-    done = int(not flips.is_exact(count))
+    bounds = observed[order] * (1 - _TIE)
+    # A random set of flips or rotations counts the observed one too.
+    done = int(not way.is_exact(count))
     extreme = np.full((2, len(order)), done)
-    for signs, scales in flips.signs(count, scores[0].size, run):
-        null = np.square(np.tensordot(signs, rising, 1)).sum(axis=1) * scales[:, None]
+    for null in (chunk[:, order] for chunk in chunks):
         extreme += [(one >= bounds).sum(axis=0) for one in (null, np.maximum.accumulate(null, axis=1))]
-        done += len(signs)
+        done += len(null)
     extreme[1] = np.maximum.accumulate(extreme[1, ::-1])[::-1]
     return np.asarray(extreme[:, np.argsort(order)] / done)

@@ -3,28 +3,41 @@
 Let X be orthonormal columns for the term, after the columns that it is adjusted for, and R take residuals from those.
 With one sign for each independent unit on the diagonal of E, and V = REX, the statistic is the mean square
 
-    tr(V'GV) / tr(V'V)
+    tr(V'GV) / tr(V'SV)
 
-and the observed one has every sign +1. Both traces are quadratic forms in the signs.
+where the diagonal of S has each unit's variance over that of all. The observed one has every sign +1. Both traces are
+quadratic forms in the signs.
+
+A flip that does not balance the term puts more weight on some units than on others. With S = I, the units' variances
+then spread the null distribution of many features, and interactions in 16 real series were rejected in under 4% of
+runs at 5%. One measurement says too little of a unit's variance, and its tests keep S = I.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.base.running import Run
 from polyurn.design.hypotheses import basis, outside, unit_basis
-from polyurn.design.permutations import Null, Permutations, checked_count
+from polyurn.design.permutations import Null
 from polyurn.design.random_terms import RandomTerm
 from polyurn.design.responses import NUMBERS_AT_ONCE, Coordinates, LinearMap, Response
 from polyurn.design.schemes import Scheme
-from polyurn.design.series import Series
 
 # A generous bound on what single precision gets wrong in a quadratic form, relative to the norm of its matrix.
 _SINGLE_ERROR = 1e-4
+
+
+class _Numerator(NamedTuple):
+    """The `observed` statistic, each unit's `own` squared score, and the `statistics` of signs and their scales."""
+
+    observed: float
+    own: Floats | None
+    statistics: Callable[[Floats, Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +58,8 @@ class Flips:
     how: str
 
     @classmethod
-    def all_of(cls, scheme: Scheme, response: Response) -> list[Self]:
-        """Crossed units give several ways, and a term must stand out in each."""
-        if scheme.too_few and not scheme.flipped:
-            return [cls._of(scheme, Series.of(response, scheme).whitened, None)]
+    def of_units(cls, scheme: Scheme) -> list[Self]:
+        """One for each kind of unit that the term is judged against, or else one that flips the samples."""
         # Units that are compared with one another count alike, however many samples each has.
         whole = scheme.whole.codes if scheme.whole else np.arange(len(scheme.hypothesis.tested))
         scales = np.bincount(whole)[whole, None] ** -0.5
@@ -56,11 +67,11 @@ class Flips:
         def weighted(values: Floats) -> Floats:
             return np.asarray(scales * values)
 
-        flips = [cls._of(scheme, weighted, one) for one in scheme.flipped]
-        return flips or [cls._of(scheme, weighted, None)]
+        flips = [cls.of(scheme, weighted, one) for one in scheme.flipped]
+        return flips or [cls.of(scheme, weighted, None)]
 
     @classmethod
-    def _of(cls, scheme: Scheme, transform: LinearMap, flipped: RandomTerm | None) -> Self:
+    def of(cls, scheme: Scheme, transform: LinearMap, flipped: RandomTerm | None) -> Self:
         hypothesis, ones = scheme.hypothesis, np.ones((len(scheme.hypothesis.tested), 1))
         units = flipped.codes if flipped else np.arange(len(ones))
         # Intercepts that lie inside the flipped units may be many, so they are kept sparse.
@@ -91,41 +102,76 @@ class Flips:
         """Units × the term's columns × the columns of `values`."""
         return np.stack([sums_by(self.units, column[:, None] * values) for column in self.tested.T], axis=1)
 
-    def signs(self, count: int, width: int, run: Run) -> Iterator[tuple[Floats, Floats]]:
-        """Chunks of the flips' signs, with 1 / tr(V'V) for each. `width` is how many numbers a flip takes to judge."""
+    def signs(
+        self, count: int, width: int, run: Run, variances: Floats | None = None
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Chunks of the flips' signs, with 1 / tr(V'SV) for each. `width` is how many numbers a flip takes to judge."""
         units, exact, random = self.unit_count, self.is_exact(count), np.random.default_rng(run.seed)
-        count = 2**units if exact else count
-        overlaps = self.scores(self.adjusted).reshape(units, -1)
-        if overlaps.shape[1] > units:
-            overlaps = np.linalg.qr(overlaps.T)[1].T
+        count, lengths_of = 2**units if exact else count, self._lengths(variances)
         step = max(1, NUMBERS_AT_ONCE // max(width, units))
         for start in range(0, count, step):
             rows = np.arange(start, min(start + step, count))
             heads = rows[:, None] >> np.arange(units) & 1 if exact else random.random((len(rows), units)) < 0.5
             signs = np.where(heads, -1.0, 1.0)
-            lengths = self.tested.shape[1] - np.square(signs @ overlaps).sum(axis=1)
+            lengths = lengths_of(signs)
             # A flip can turn the term into one that is adjusted for, and then it explains nothing.
             yield signs, np.divide(1, lengths, out=np.zeros(len(rows)), where=lengths > 1e-9)
             if run.report:
                 run.report("flipping signs", int(rows[-1]) + 1, count)
+
+    @functools.cached_property
+    def _overlaps(self) -> Floats:
+        return self.scores(self.adjusted)
+
+    def _lengths(self, variances: Floats | None) -> Callable[[Floats], Floats]:
+        """tr(V'SV) for each row of signs. With Q the adjusted columns, V is EX − QQ'EX."""
+        variances = np.ones(self.unit_count) if variances is None else variances
+        own, overlaps = variances[self.units, None], self._overlaps.reshape(self.unit_count, -1)
+        whole = float((own * np.square(self.tested)).sum())
+        lost = 2 * variances[:, None, None] * self._overlaps - self._overlaps @ (
+            self.adjusted.T @ (own * self.adjusted)
+        )
+        lost = lost.reshape(overlaps.shape)
+        if overlaps.shape[1] > self.unit_count:
+            overlaps, lost = overlaps @ lost.T, np.eye(self.unit_count)
+        return lambda signs: whole - np.einsum("ij,ij->i", signs @ overlaps, signs @ lost)
+
+    def _variances(self, squares: Floats) -> Floats | None:
+        """S, from each unit's squared score. It is scaled so that tr(X'SX) is the term's degrees of freedom."""
+        weights = np.bincount(self.units, np.square(self.tested).sum(axis=1))
+        # Fitting the adjusted columns takes this much out of a unit's score.
+        expected = weights - np.square(self._overlaps).sum(axis=(1, 2))
+        variances = np.maximum(squares, 0) / np.maximum(expected, 1e-6 * weights)
+        return variances * weights.sum() / total if (total := variances @ weights) > 0 else None
 
     def null(self, response: Response, count: int, run: Run) -> Null:
         if not self.tested.size:
             return Null(0, np.zeros(1), True, "not at all: the units' own differences hide it", "sign flips")
         residuals = response.mapped(self.residuals)
         if isinstance(residuals, Coordinates):
-            observed, squares = self._of_coordinates(residuals.values)
+            observed, own, squares = self._of_coordinates(residuals.values)
         else:
-            observed, squares = self._of_products(residuals.matrix)
-        null = np.concatenate([squares(signs, scales) for signs, scales in self.signs(count, 1, run)])
+            observed, own, squares = self._of_products(residuals.matrix)
+        variances = None if own is None else self._variances(own)
+        null = np.concatenate([squares(signs, scales) for signs, scales in self.signs(count, 1, run, variances)])
         return Null(observed, null, self.is_exact(count), self.how, "sign flips")
 
-    def _of_coordinates(self, values: Floats) -> tuple[float, Callable[[Floats, Floats], Floats]]:
+    def by_column(self, values: Floats, count: int, run: Run) -> tuple[Floats, Iterator[Floats]]:
+        """The statistic of each column, on a scale that all share, and chunks of flips × columns."""
+        scores = self.scores(self.residuals(values))
+        # No flip changes the sum of a column's squared scores, so dividing by it puts all columns on one scale.
+        scores /= np.sqrt(np.square(scores).sum(axis=(0, 1))) + 1e-10
+        chunks = self.signs(count, scores[0].size, run)
+        null = (np.square(np.tensordot(signs, scores, 1)).sum(axis=1) * scales[:, None] for signs, scales in chunks)
+        return np.square(scores.sum(axis=0)).mean(axis=0), null
+
+    def _of_coordinates(self, values: Floats) -> _Numerator:
         scores = self.scores(values).reshape(self.unit_count, -1)
         observed = float(np.square(scores.sum(axis=0)).sum()) / self.tested.shape[1]
-        return observed, lambda signs, scales: np.square(signs @ scores).sum(axis=1) * scales
+        own = np.square(scores).sum(axis=1) if values.shape[1] > 1 else None
+        return _Numerator(observed, own, lambda signs, scales: np.square(signs @ scores).sum(axis=1) * scales)
 
-    def _of_products(self, products: Floats) -> tuple[float, Callable[[Floats, Floats], Floats]]:
+    def _of_products(self, products: Floats) -> _Numerator:
         form = sums_by(self.units, sums_by(self.units, self.tested @ self.tested.T * products).T)
         observed, error = float(form.sum()) / self.tested.shape[1], _SINGLE_ERROR * np.linalg.norm(form)
         single = form.astype(np.float32)
@@ -137,9 +183,4 @@ class Flips:
             found[near] = np.einsum("ij,ij->i", signs[near] @ form, signs[near]) * scales[near]
             return np.asarray(found)
 
-        return observed, mean_squares
-
-
-def flip_test(scheme: Scheme, response: Response, permutations: Permutations, run: Run) -> Null:
-    nulls = [flips.null(response, checked_count(permutations), run) for flips in Flips.all_of(scheme, response)]
-    return max(nulls, key=lambda null: null.p_value)
+        return _Numerator(observed, np.diag(form), mean_squares)

@@ -74,13 +74,13 @@ class Rearrangements:
 
 @dataclass(frozen=True, eq=False)
 class Null:
-    """A test's `observed` statistic among those of its permutations or flips. `exact` says that they are all."""
+    """A test's `observed` statistic among those of its rearrangements. `exact` says that they are all."""
 
     observed: float
     statistics: Floats
     exact: bool
     permuted: str
-    test: Literal["permutations", "sign flips"] = "permutations"
+    test: Literal["permutations", "sign flips", "rotations"] = "permutations"
 
     @property
     def p_value(self) -> float:

@@ -14,6 +14,9 @@ from polyurn.design.permutations import PermutationPlan, Permutations, is_given
 from polyurn.design.random_terms import MANY_UNITS, RandomTerm
 from polyurn.design.time_order import TimeOrder, time_order
 
+# A judgement, which keeps permutations for cages that have lost a mouse or two.
+_NOTABLE_SIZE_RATIO = 1.3
+
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
@@ -52,6 +55,12 @@ class Scheme:
 
     def plan(self, labels: Indices, permutations: Permutations) -> PermutationPlan | None:
         """For a lone factor, the permutations of its labels, if any leave the null distribution as it is."""
+        if self.whole and not is_given(permutations) and _sizes_follow(self.whole, labels):
+            return None
+        return self.studentized_plan(labels, permutations)
+
+    def studentized_plan(self, labels: Indices, permutations: Permutations) -> PermutationPlan | None:
+        """The same for a statistic that takes units by their means, and allows for groups that differ in variance."""
         if is_given(permutations) or not (self.whole or self.inside):
             return PermutationPlan.of(labels, self.hypothesis.random if is_given(permutations) else (), permutations)
         if self.whole and not self.inside and not self.hypothesis.units_that_vary(self.whole).any():
@@ -80,10 +89,35 @@ class Scheme:
     def time_order(self) -> TimeOrder:
         return time_order(self.hypothesis.samples, self.hypothesis.design, self.innermost.codes)
 
+    @property
+    def series(self) -> list[Indices]:
+        """The samples of each innermost unit, in the order of time."""
+        return np.split(self.time_order.order, np.cumsum(np.bincount(self.innermost.codes))[:-1])
+
+    @property
+    def is_of_series(self) -> bool:
+        """Whether the term is judged against the variation inside a few units."""
+        return bool(self.too_few) and not self.flipped
+
+    @functools.cached_property
+    def has_phases(self) -> bool:
+        """Whether the term is made of factors whose levels last a while, in a few series whose times are known."""
+        variables = self.hypothesis.variables
+        if not (self.is_of_series and np.isin(variables, (0, 1)).all() and self.time_order.has_times):
+            return False
+        lasts = [(variables[one[1:]] == variables[one[:-1]]).all(axis=1) for one in self.series]
+        return bool(np.concatenate(lasts).mean() > 0.5)
+
     def _can_judge(self, units: RandomTerm) -> bool:
         """Pairs, however few, have no replicates inside them to be judged against instead."""
         enough = self.hypothesis.units_that_vary(units).sum() >= MANY_UNITS
         return _are_pairs(units) or (_may_have_slopes(units) and bool(enough))
+
+
+def _sizes_follow(units: RandomTerm, labels: Indices) -> bool:
+    """Whether one group's units have notably more samples than another's, so that they cannot trade places."""
+    sizes = np.bincount(labels) / np.bincount(labels, 1 / np.bincount(units.codes)[units.codes])
+    return bool(sizes.max() > _NOTABLE_SIZE_RATIO * sizes.min())
 
 
 def _are_pairs(units: RandomTerm) -> bool:

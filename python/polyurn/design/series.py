@@ -13,9 +13,13 @@ from polyurn.design.schemes import Scheme
 # A judgement. Whitening at a correlation of 1 would leave nothing of a level.
 _GREATEST_CORRELATION = 0.95
 # Real series are a slow drift under noise, so they remember more than the correlation r of neighbours shows. They are
-# whitened at 1 − (1 − r) to this power. In three real series of 20, PERMANOVA rejected 12% of true nulls at a power of
+# given 1 − (1 − r) to this power. In three real series of 20, PERMANOVA rejected 12% of true nulls at a power of
 # 1, 5% at 1.5 and 2% at 2.
 _MEMORY = 1.5
+# A drift as slow as the series looks like a step between its phases, and leaves no trace once they are fitted. So a
+# series of L samples has at least the correlation 1 − this / L. In three real series of 24, cut in half, PERMANOVA's
+# rotations rejected 16% of true nulls without that, 10% at 5 and 8% at 3.5.
+_SHORTEST_MEMORIES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +41,35 @@ class Series:
         seen = residuals.products(earlier, later).mean() / variance if df and variance > 0 else 0
         # Fitting makes neighbours' residuals less alike, the more so the more they were (Kendall 1954).
         bias = (model[earlier] * model[later]).sum(axis=1).mean() * len(units) / max(df, 1)
-        return cls(units, order, float(np.clip(seen + bias * (1 + 3 * max(seen, 0)), 0, _GREATEST_CORRELATION)))
+        neighbors = float(np.clip(seen + bias * (1 + 3 * max(seen, 0)), 0, _GREATEST_CORRELATION))
+        least = 1 - _SHORTEST_MEMORIES / np.bincount(units)[units].mean() if scheme.has_phases else 0
+        return cls(units, order, max(1 - (1 - neighbors) ** _MEMORY, least))
+
+    @property
+    def lengths(self) -> Indices:
+        return np.bincount(self.units)
+
+    def rotated(self, shifts: Indices) -> Indices:
+        """From rotations × units: samples × rotations, with the sample that lies so many places on in its series."""
+        starts = (np.cumsum(self.lengths) - self.lengths)[self.units, None]
+        places = np.argsort(self.order)[:, None] - starts + shifts.T[self.units]
+        return np.asarray(self.order[starts + places % self.lengths[self.units, None]])
+
+    def variances(self, weights: Floats) -> Floats:
+        """For each column of weights, the variance of that sum of samples which each have the variance 1."""
+        (earlier, later), effects = _neighbors(self.units, self.order), weights.copy()
+        # A sample's innovation reaches all later ones too.
+        for one, following in zip(earlier[::-1], later[::-1], strict=True):
+            effects[one] += self.correlation * effects[following]
+        innovations = np.ones(len(weights))
+        innovations[later] = 1 - self.correlation**2
+        return np.asarray(innovations @ np.square(effects))
 
     def whitened(self, values: Floats) -> Floats:
         """The transform of Prais and Winsten (1954)."""
-        correlation = 1 - (1 - self.correlation) ** _MEMORY
         earlier, later = _neighbors(self.units, self.order)
-        whitened = values * np.sqrt(1 - correlation**2)
-        whitened[later] = values[later] - correlation * values[earlier]
+        whitened = values * np.sqrt(1 - self.correlation**2)
+        whitened[later] = values[later] - self.correlation * values[earlier]
         return np.asarray(whitened)
 
 

@@ -13,6 +13,7 @@ from polyurn.design.matrix import Design
 from polyurn.design.random_terms import varies_within
 
 _TIME = re.compile(r"(?<![a-z])(time(point)?|date|(minute|hour|day|week|month|visit)s?|age)(?![a-z])", re.IGNORECASE)
+_AS_LISTED = "the table"
 
 
 class TimeOrder(NamedTuple):
@@ -20,6 +21,10 @@ class TimeOrder(NamedTuple):
 
     order: Indices
     source: str
+
+    @property
+    def has_times(self) -> bool:
+        return self.source != _AS_LISTED
 
 
 def time_order(samples: pl.DataFrame, design: Design, units: Indices) -> TimeOrder:
@@ -35,6 +40,6 @@ def time_order(samples: pl.DataFrame, design: Design, units: Indices) -> TimeOrd
         candidates = {one.name: one.values[:, 0] for one in design.variables if one.values.shape[1] == 1}
     varying = {name: times for name, times in candidates.items() if varies_within(times, units)}
     if not varying:
-        return TimeOrder(np.argsort(units, kind="stable"), "the table")
+        return TimeOrder(np.argsort(units, kind="stable"), _AS_LISTED)
     name = max(varying, key=lambda name: (len(np.unique(varying[name])), np.ptp(varying[name])))
     return TimeOrder(np.lexsort((np.array(samples.to_series().to_list()), varying[name], units)), repr(name))
