@@ -59,6 +59,18 @@ def test_outer_and_crossed_units_count(method, outer):
     assert 0.015 < rejections(study, f"~ diet + (1 | {outer}) + (1 | mouse)", method)[0] < 0.085
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("formula", "slope_sd"), [("group", 0), ("~ group * I(day)", 0), ("~ group * I(day)", 0.6)])
+def test_subjects_whose_samples_are_spread_over_plates(method, formula, slope_sd):
+    (subject, day), random = np.indices((16, 4)).reshape(2, -1), np.random.default_rng(3)
+    plate = random.integers(8, size=64)
+    effects = random.normal(0, 1.2, (400, 16))[:, subject] + random.normal(0, 0.5, (400, 8))[:, plate]
+    effects += random.normal(0, slope_sd, (400, 16))[:, subject] * (day - 1.5)
+    columns = {"subject": subject.astype(str), "plate": plate.astype(str), "day": day, "group": subject % 2 == 0}
+    study = simulate(effects, mean=0 if method == "presence" else 4, **columns)
+    assert 0.01 < rejections(study, formula, method, unit=["plate", "subject"])[0] < 0.085
+
+
 def test_few_series_are_answered_with_their_serial_correlation_whatever_their_order_in_the_table():
     random, (subject, day) = np.random.default_rng(2), np.indices((3, 30)).reshape(2, -1)
     effects = random.normal(0, 0.6, (400, 3, 30))

@@ -7,9 +7,11 @@ multiplied by that of the linear estimate under the real structure, over that un
     ρ = a cluster-robust variance / the model's variance,
 
 which is shrunk across the features. The clusters are the outermost units that the hypothesis must be judged against.
-Units that are crossed with those, or too few to be clusters, add their excess over 1, for the fraction of the variance
-that they speak for. Inside the series of too few units, ρ allows for serial correlation instead. Where the
-formula writes its random terms out, the numerator is the variance that those give.
+Outer units that are too few to be clusters add their excess over 1, for the fraction of the variance that they speak
+for. Inside the series of too few units, ρ allows for serial correlation instead.
+
+Where the formula writes its random terms out, the numerator is the variance that their REML fit gives. So it is for
+crossed units, which leave no clusters independent, and each kind then adds by how much its units differ in the effect.
 """
 
 from collections.abc import Iterator
@@ -45,6 +47,15 @@ class DesignEffect(NamedTuple):
     df: Floats
     sphericity: Floats
 
+    def plus(self, other: "DesignEffect", excess: Floats, rest: Floats) -> "DesignEffect":
+        """With an `excess`, which is the amount by which the `other` effect exceeds the `rest` of it.
+
+        The degrees of freedom of the sum are Satterthwaite's.
+        """
+        total = self.factor + excess
+        df = total**2 / (self.factor**2 / self.df + (excess + rest * (excess > 0)) ** 2 / other.df)
+        return DesignEffect(total, np.minimum(df, self.df), np.minimum(self.sphericity, other.sphericity))
+
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
@@ -55,7 +66,7 @@ class Dependence:
         bins: Each feature's place in `_VARIANCE_RATIOS`.
         residuals: Features × samples, from the estimates that the method makes.
         order: Sorts the samples by unit and time.
-        written_out: The model with the formula's own random terms, where those are more than the one intercept.
+        full: The model with every random term, where those are crossed, or written out as more than one intercept.
     """
 
     model: MixedModel
@@ -64,7 +75,7 @@ class Dependence:
     residuals: Floats
     abundances: Floats
     order: Indices
-    written_out: RemlFit | None
+    full: RemlFit | None
 
     @classmethod
     def of(cls, problem: Problem, responses: Floats, model: MixedModel, *, has_intercepts: bool = True) -> Self:
@@ -76,16 +87,16 @@ class Dependence:
         for features, working in _working_models(problem, bins, has_intercepts):
             residuals[features] = working.residuals(responses[features])
         order = time_order(problem.study.samples, problem.design, units).order
-        written_out = None
-        if groupings := _written_out(problem.design):
-            written_out = RemlFit.of(responses, problem.matrix, groupings)
-        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order, written_out)
+        full, terms = None, _with_replicates(problem.design)
+        if is_written_out(problem.design) or any(_crossed_with(term, problem.design) for term in terms):
+            full = RemlFit.of(responses, problem.matrix, [Grouping(term.codes, term.columns) for term in terms])
+        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order, full)
 
     def design_effect(self, problem: Problem, rows: Floats) -> DesignEffect | None:
         """None if the method's own variance stands."""
-        if self.written_out:
-            return self._as_written_out(self.written_out, problem, rows)
         strata = Strata.of(problem.design, problem.matrix, rows)
+        if self.full:
+            return self._by_the_full_model(self.full, problem, rows, strata)
         if self.has_intercepts and not any(strata):
             return None
         own, base, base_df = self._by_the_model(problem, rows)
@@ -97,16 +108,12 @@ class Dependence:
         if not (self.has_intercepts or clusters) and lies_between_units(problem.matrix, rows, innermost.codes):
             clusters = [innermost]
 
-        robust = [self._by_clusters(problem, rows, own, term, whole=True)[0] for term in clusters]
-        effect = robust[0] if robust else DesignEffect(base, base_df, np.ones(len(base)))
-        parts = [(other, np.ones(len(base))) for other in robust[1:]]
-        parts += [self._by_clusters(problem, rows, own, term, whole=False) for term in strata.few]
-        # The degrees of freedom of the sum are Satterthwaite's.
-        for part, fraction in parts:
-            excess = fraction * np.maximum(part.factor - base, 0)
-            total = effect.factor + excess
-            df = total**2 / (effect.factor**2 / effect.df + (excess + fraction * base * (excess > 0)) ** 2 / part.df)
-            effect = DesignEffect(total, np.minimum(df, effect.df), np.minimum(effect.sphericity, part.sphericity))
+        effect = DesignEffect(base, base_df, np.ones(len(base)))
+        if clusters:
+            effect = self._by_clusters(problem, rows, own, clusters[0], whole=True)[0]
+        for term in strata.few:
+            part, fraction = self._by_clusters(problem, rows, own, term, whole=False)
+            effect = effect.plus(part, fraction * np.maximum(part.factor - base, 0), fraction * base)
         return effect
 
     def _by_the_model(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats, Floats]:
@@ -121,12 +128,41 @@ class Dependence:
         excess = (sums_by(problem.units, influences_on(problem.matrix, rows)) ** 2).sum() / len(rows) - 1
         return totals[:, None, None] * (weights.T @ weights), 1 + excess * model.unit_correlations, contrast.df
 
-    def _as_written_out(self, fit: RemlFit, problem: Problem, rows: Floats) -> DesignEffect:
-        own, factors = self._by_the_model(problem, rows)[0], np.empty(len(self.bins))
+    def _by_the_full_model(self, fit: RemlFit, problem: Problem, rows: Floats, strata: Strata) -> DesignEffect:
+        own, features = self._by_the_model(problem, rows)[0], len(self.bins)
+        inside = [term for term in strata.clusters if not lies_between_units(problem.matrix, rows, term.codes)]
+        # For each kind of unit: the ρ that noise of variance 1 inside those units gives.
+        factors, per_noise = np.empty(features), np.empty((len(inside), features))
         for chosen, working in _working_models(problem, self.bins, self.has_intercepts):
             weights, variances = _standardized(working, rows, own[chosen])
             factors[chosen] = fit.variance_of(weights)[chosen] / variances
-        return DesignEffect(factors, fit.contrast(rows).df, np.ones(len(factors)))
+            for place, term in enumerate(inside):
+                per_noise[place, chosen] = (_inside(term, weights) ** 2).sum() / len(rows) / variances
+        effect = DesignEffect(factors, fit.contrast(rows).df, np.ones(features))
+        for term, scale in zip(inside, per_noise, strict=True):
+            differing, noise = self._differences_inside(fit, problem, rows, term)
+            effect = effect.plus(differing, noise * scale * np.maximum(differing.factor - 1, 0), noise * scale)
+        if strata.is_serial:
+            serial, serial_df = self._serial(problem, rows)
+            effect = effect._replace(factor=effect.factor * serial, df=np.minimum(effect.df, serial_df))
+        return effect
+
+    def _differences_inside(
+        self, fit: RemlFit, problem: Problem, rows: Floats, term: RandomTerm
+    ) -> tuple[DesignEffect, Floats]:
+        """How much more these units differ in the effect than their noise explains, and the variance of that noise.
+
+        The effects of the units that cross them are fitted first, or they would pass for such differences.
+        """
+        crossing = [np.eye(other.unit_count)[other.codes] for other in _crossed_with(term, problem.design)]
+        weights, members = _inside(term, influences_on(problem.matrix, rows)), np.eye(term.unit_count)[term.codes]
+        by_unit = (members[:, :, None] * weights[:, None]).reshape(len(members), -1)
+        by_unit = outside(basis(np.hstack([problem.matrix, *crossing])), by_unit)
+        products, expected = by_unit.T @ by_unit, fit.variance_of(by_unit) * term.unit_count + 1e-300
+        scores = (self.residuals @ by_unit).reshape(len(self.bins), term.unit_count, len(rows))
+        ratios = scores.swapaxes(1, 2) @ scores / expected[:, None, None]
+        df = max(np.trace(products) ** 2 / ((products**2).sum() + 1e-300) / len(rows), 1)
+        return self._shrunken(ratios, df, _sphericity(ratios, df)), expected * len(rows) / (np.trace(products) + 1e-12)
 
     def _by_clusters(
         self, problem: Problem, rows: Floats, own: Floats, term: RandomTerm, *, whole: bool
@@ -143,12 +179,15 @@ class Dependence:
             scales = variances * np.maximum(fractions[chosen], 1e-12)
             ratios[chosen], dfs[chosen] = sandwich.covariances / scales[:, None, None], sandwich.df
 
-        factors, df = np.trace(ratios, axis1=1, axis2=2) / rank, float(np.median(dfs))
-        sphericity = _sphericity(ratios, df) if whole else np.ones(features)
-        own_df = dfs * rank * sphericity
+        sphericity = _sphericity(ratios, float(np.median(dfs))) if whole else np.ones(features)
+        return self._shrunken(ratios, dfs, sphericity), fractions
+
+    def _shrunken(self, ratios: Floats, df: float | Floats, sphericity: Floats) -> DesignEffect:
+        """From each feature's ratios of variances, as contrasts × contrasts that each have `df` degrees of freedom."""
+        rank = ratios.shape[1]
+        factors, own_df = np.trace(ratios, axis1=1, axis2=2) / rank, df * rank * sphericity
         prior, prior_df = variance_prior(factors, float(np.median(own_df)), trend_basis(self.abundances), MOST_PRIOR_DF)
-        shrunken = (prior_df * prior + own_df * factors) / (prior_df + own_df)
-        return DesignEffect(shrunken, prior_df + own_df, sphericity), fractions
+        return DesignEffect((prior_df * prior + own_df * factors) / (prior_df + own_df), prior_df + own_df, sphericity)
 
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
         """The factor on the variance inside units, and its degrees of freedom."""
@@ -166,8 +205,27 @@ class Dependence:
 
 def needs_design_effects(design: Design) -> bool:
     """Whether any hypothesis could need more than one random intercept."""
-    terms = [term for term in design.random if term.has_replicates and not term.is_written_out]
-    return bool(_written_out(design)) or len(terms) > 1 or any(np.bincount(term.codes).max() > 2 for term in terms)
+    terms = _with_replicates(design)
+    has_series = any(np.bincount(term.codes).max() > 2 for term in terms if not term.is_written_out)
+    return is_written_out(design) or len(terms) > 1 or has_series
+
+
+def is_written_out(design: Design) -> bool:
+    """Whether the formula has random terms beyond one intercept, which every method fits itself."""
+    terms = [term for term in _with_replicates(design) if term.is_written_out]
+    return len(terms) > 1 or any(term.slopes for term in terms)
+
+
+def _with_replicates(design: Design) -> list[RandomTerm]:
+    return [term for term in design.random if term.has_replicates]
+
+
+def _crossed_with(term: RandomTerm, design: Design) -> list[RandomTerm]:
+    return [other for other in _with_replicates(design) if not (term.is_nested_in(other) or other.is_nested_in(term))]
+
+
+def _inside(term: RandomTerm, weights: Floats) -> Floats:
+    return weights - means_by(term.codes, weights)[term.codes]
 
 
 def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> Iterator[tuple[Indices, WorkingModel]]:
@@ -185,13 +243,6 @@ def _standardized(working: WorkingModel, rows: Floats, covariances: Floats) -> t
     weights = working.weights(rows)
     whitening = np.linalg.inv(np.linalg.cholesky(working.covariance_of(weights)))
     return weights @ whitening.T, np.einsum("ij,fjk,ik->f", whitening, covariances, whitening) / len(rows)
-
-
-def _written_out(design: Design) -> list[Grouping]:
-    """The formula's random terms, unless they are one intercept, which every method fits itself."""
-    terms = [term for term in design.random if term.is_written_out and term.has_replicates]
-    is_general = len(terms) > 1 or any(term.slopes for term in terms)
-    return [Grouping(term.codes, term.columns) for term in terms] if is_general else []
 
 
 def _sphericity(covariances: Floats, df: float) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyurn.abundance.dependence import Dependence, DesignEffect, needs_design_effects
+from polyurn.abundance.dependence import Dependence, DesignEffect, is_written_out, needs_design_effects
 from polyurn.abundance.estimates import Answers, Estimates, FTest, Shift
 from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
@@ -95,8 +95,8 @@ class LinearFit(Fit):
         if self.unit_residuals and lies_between_units(residuals.matrix, own_rows, self.unit_residuals.clusters):
             residuals = self.unit_residuals
         ones = np.ones(len(plain.df))
-        if self.dependence and self.dependence.written_out:
-            plain = self.dependence.written_out.contrast(rows)
+        if self.dependence and self.dependence.full and is_written_out(problem.design):
+            plain = self.dependence.full.contrast(rows)
             inflation = DesignEffect(ones, plain.df, ones)
         elif self.dependence and (design_effect := self.dependence.design_effect(problem, rows)):
             inflation = design_effect
