@@ -137,7 +137,7 @@ class Dependence:
             weights, variances = _standardized(working, rows, own[chosen])
             factors[chosen] = fit.variance_of(weights)[chosen] / variances
             for place, term in enumerate(inside):
-                per_noise[place, chosen] = (_inside(term, weights) ** 2).sum() / len(rows) / variances
+                per_noise[place, chosen] = (term.deviations(weights) ** 2).sum() / len(rows) / variances
         effect = DesignEffect(factors, fit.contrast(rows).df, np.ones(features))
         for term, scale in zip(inside, per_noise, strict=True):
             differing, noise = self._differences_inside(fit, problem, rows, term)
@@ -155,7 +155,7 @@ class Dependence:
         The effects of the units that cross them are fitted first, or they would pass for such differences.
         """
         crossing = [np.eye(other.unit_count)[other.codes] for other in _crossed_with(term, problem.design)]
-        weights, members = _inside(term, influences_on(problem.matrix, rows)), np.eye(term.unit_count)[term.codes]
+        weights, members = term.deviations(influences_on(problem.matrix, rows)), np.eye(term.unit_count)[term.codes]
         by_unit = (members[:, :, None] * weights[:, None]).reshape(len(members), -1)
         by_unit = outside(basis(np.hstack([problem.matrix, *crossing])), by_unit)
         products, expected = by_unit.T @ by_unit, fit.variance_of(by_unit) * term.unit_count + 1e-300
@@ -222,10 +222,6 @@ def _with_replicates(design: Design) -> list[RandomTerm]:
 
 def _crossed_with(term: RandomTerm, design: Design) -> list[RandomTerm]:
     return [other for other in _with_replicates(design) if not (term.is_nested_in(other) or other.is_nested_in(term))]
-
-
-def _inside(term: RandomTerm, weights: Floats) -> Floats:
-    return weights - means_by(term.codes, weights)[term.codes]
 
 
 def _working_models(problem: Problem, bins: Indices, has_intercepts: bool) -> Iterator[tuple[Indices, WorkingModel]]:

@@ -7,14 +7,18 @@ import numpy as np
 
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
-from polyurn.base.arrays import Floats, means_by, sums_by
+from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
 from polyurn.design.random_terms import MANY_UNITS
 from polyurn.design.time_order import time_order
+from polyurn.stats.sandwich import WorkingModel
 
 # Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
 _LEAST_SERIAL_DF = 3
+# Where units differ by this multiple of the noise's variance, as subjects do, a mixed model rests an estimate on the few
+# comparisons inside them. Those matter once they give this fraction of its variance. Both are judgements.
+_USUAL_VARIANCE_RATIO, _NEGLIGIBLE_FRACTION = 2.5, 0.05
 
 
 class Strata(NamedTuple):
@@ -32,15 +36,14 @@ class Strata(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, matrix: Floats, rows: Floats) -> Self:
-        innermost, influences = design.innermost, influences_on(matrix, rows)
+        innermost = design.innermost
         clusters, few, is_serial = [], [], False
         for term in (term for term in design.random if term.has_replicates and not term.is_written_out):
             if lies_between_units(matrix, rows, term.codes):
-                if term is not innermost:
+                if term is not innermost or _rests_on_many_series(term, matrix, rows):
                     clusters.append(term)
                 continue
-            inside = sums_by(term.codes, (influences - means_by(term.codes, influences)[term.codes]) ** 2).sum(axis=1)
-            sizes = np.bincount(term.codes)[inside > 1e-9]
+            sizes = _sizes_of_informing(term, matrix, rows)
             # A pair has no replicates: how the pairs differ is the model's own residual.
             if len(sizes) >= MANY_UNITS and (sizes.max() > 2 or term is not innermost):
                 clusters.append(term)
@@ -58,6 +61,23 @@ class Strata(NamedTuple):
         return cls(outermost, [term for term in few if not is_covered(term)], is_serial)
 
 
+def _sizes_of_informing(term: RandomTerm, matrix: Floats, rows: Floats) -> Indices:
+    """The sizes of the units inside which the hypothesis compares samples."""
+    inside = sums_by(term.codes, term.deviations(influences_on(matrix, rows)) ** 2).sum(axis=1)
+    return np.bincount(term.codes)[inside > 1e-9]
+
+
+def _rests_on_many_series(term: RandomTerm, matrix: Floats, rows: Floats) -> bool:
+    """Whether a hypothesis that lies mostly between units, such as a state that some subjects enter, needs clusters."""
+    if term.unit_count < MANY_UNITS or np.bincount(term.codes).max() <= 2:
+        return False
+    working = WorkingModel(matrix, term.codes, _USUAL_VARIANCE_RATIO)
+    weights = working.weights(rows)
+    inside = term.deviations(weights)
+    fractions = np.linalg.solve(working.covariance_of(weights), inside.T @ inside)
+    return bool(np.trace(fractions) > _NEGLIGIBLE_FRACTION * len(rows))
+
+
 def dependence_notes(problem: Problem) -> Iterator[str]:
     """What each term is judged against, where that is more than the one random intercept."""
     design = problem.design
@@ -66,13 +86,18 @@ def dependence_notes(problem: Problem) -> Iterator[str]:
     for term in design.terms:
         if not (columns := [column for column in term.columns if column not in design.aliased]):
             continue
-        strata = Strata.of(design, problem.matrix, problem.basis[columns])
+        rows = problem.basis[columns]
+        strata = Strata.of(design, problem.matrix, rows)
         if strata.clusters:
             units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
             yield f"{term.name} is judged against how {units} differ"
         for one in strata.few:
-            yield f"{term.name} is answered for these {counted(one.unit_count, 'unit')} of {one.name!r} only"
+            yield f"{term.name} is answered for {_these_units(one, problem.matrix, rows)} only"
         if strata.is_serial:
-            units = f"{counted(design.innermost.unit_count, 'unit')} of {design.innermost.name!r}"
+            units = _these_units(design.innermost, problem.matrix, rows)
             source = time_order(problem.study.samples, design, problem.units).source
-            yield f"{term.name} is answered for these {units} only, with serial correlation in the order of {source}"
+            yield f"{term.name} is answered for {units} only, with serial correlation in the order of {source}"
+
+
+def _these_units(term: RandomTerm, matrix: Floats, rows: Floats) -> str:
+    return f"these {counted(len(_sizes_of_informing(term, matrix, rows)), 'unit')} of {term.name!r}"

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import DesignError, DesignWarning, warn
 from polyurn.data.ids import coded
 from polyurn.design.variables import complete_column
@@ -63,6 +63,10 @@ class RandomTerm:
     def is_nested_in(self, other: "RandomTerm") -> bool:
         """Whether each of these units lies inside one of the other's."""
         return not varies_within(other.codes, self.codes)
+
+    def deviations(self, values: Floats) -> Floats:
+        """Samples × columns, less each unit's mean."""
+        return values - means_by(self.codes, values)[self.codes]
 
     def of_samples(self, chosen: np.ndarray) -> Self:
         return replace(self, codes=coded(self.codes[chosen].tolist())[1], columns=self.columns[chosen])
