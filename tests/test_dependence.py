@@ -71,6 +71,15 @@ def test_subjects_whose_samples_are_spread_over_plates(method, formula, slope_sd
     assert 0.01 < rejections(study, formula, method, unit=["plate", "subject"])[0] < 0.085
 
 
+@pytest.mark.parametrize("method", ["poisson_lognormal", "linear"])
+def test_a_state_that_most_subjects_keep_and_a_few_enter(method):
+    (subject, day), random = np.indices((24, 8)).reshape(2, -1), np.random.default_rng(4)
+    effects = random.normal(0, 1.5, (400, 24))[:, subject] + random.normal(0, 0.2, (400, 24))[:, subject] * (day - 3.5)
+    study = simulate(effects, subject=subject.astype(str), state=(subject < 9) | (subject < 12) & (day > 3))
+    assert rejections(study, "state", method, unit="subject")[0] < 0.085
+    assert rejections(study, "~ state + (1 | subject)", method)[0] > 0.12
+
+
 def test_few_series_are_answered_with_their_serial_correlation_whatever_their_order_in_the_table():
     random, (subject, day) = np.random.default_rng(2), np.indices((3, 30)).reshape(2, -1)
     effects = random.normal(0, 0.6, (400, 3, 30))
@@ -85,19 +94,20 @@ def test_few_series_are_answered_with_their_serial_correlation_whatever_their_or
     np.testing.assert_allclose(by_feature(again.table)["p_value"], by_feature(fit.table)["p_value"], rtol=1e-6)
 
 
-def wandering(seed, correlations, effects=0):
+def wandering(seed, correlations, effects=0, sigma=0.01):
     """Three series of 16 days."""
     random, (subject, day) = np.random.default_rng(seed), np.indices((3, 16)).reshape(2, -1)
     noise = random.normal(0, 0.6, (len(correlations), 3, 16))
     for step in range(1, 16):
         noise[..., step] = correlations * noise[..., step - 1] + np.sqrt(1 - correlations**2) * noise[..., step]
     logs = (noise + effects).reshape(len(noise), -1)
-    return simulate(logs, sigma=0.01, mean=6, subject=subject.astype(str), day=day, late=day >= 10)
+    return simulate(logs, seed + 1000, sigma, mean=6, subject=subject.astype(str), day=day, late=day >= 10)
 
 
-def test_a_trend_in_few_series_whose_features_differ_in_their_autocorrelation():
-    correlations = np.linspace(0, 0.85, 200)[:, None]
-    runs = [rejections(wandering(seed, correlations), "~ I(day)", "linear", unit="subject") for seed in range(40)]
+@pytest.mark.parametrize(("least", "most", "sigma"), [(0, 0.85, 0.01), (0.7, 0.7, 0.5)], ids=["unlike", "noisy"])
+def test_a_trend_in_few_series_that_wander(least, most, sigma):
+    studies = (wandering(seed, np.linspace(least, most, 200)[:, None], sigma=sigma) for seed in range(40))
+    runs = [rejections(study, "~ I(day)", "linear", unit="subject") for study in studies]
     assert 0.035 < np.mean([rate for rate, _ in runs]) < 0.065
     assert sum(fit.table["q_value"].min() <= 0.1 for _, fit in runs) <= stats.binom.ppf(0.99, 40, 0.1)
 
@@ -112,16 +122,18 @@ def test_an_effect_that_differs_between_few_series_is_not_taken_for_wandering():
     assert falls.is_in([f"f{row}" for row in range(60)]).sum() >= 45
 
 
-@pytest.mark.parametrize("correlation", [0, 0.8])
-def test_an_autoregression_against_its_dense_covariance(correlation):
+@pytest.mark.parametrize(("correlation", "noise"), [(0, 0), (0.8, 0), (0.8, 0.4)])
+def test_an_autoregression_against_its_dense_covariance(correlation, noise):
     random, series = np.random.default_rng(0), np.repeat([0, 1, 2], [5, 1, 7])
     times, weights = random.permutation(13), random.normal(size=(13, 2))
     order = np.lexsort((times, series))
-    places, process = np.argsort(order), Autoregression(series, order, correlation)
+    places, process = np.argsort(order), Autoregression(series, order, correlation, noise)
     covariance = (series[:, None] == series) * correlation ** np.abs(places[:, None] - places)
+    covariance = (1 - noise) * covariance + noise * np.eye(13)
+    assert process.prediction_variances.prod() == pytest.approx(np.linalg.det(covariance))
     np.testing.assert_allclose(process.variances(weights), np.diag(weights.T @ covariance @ weights))
-    whitened = process.whitened(process.whitened(covariance.astype(float)).T)
-    np.testing.assert_allclose(whitened, (1 - correlation**2) * np.eye(13), atol=1e-12)
+    whitened = process.whitened(process.whitened(covariance).T)
+    np.testing.assert_allclose(whitened, np.eye(13), atol=1e-12)
 
 
 @pytest.mark.parametrize("variance_ratio", [0, 2.5])

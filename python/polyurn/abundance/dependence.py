@@ -30,7 +30,7 @@ from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
 from polyurn.stats.reml import Grouping, RemlFit
 from polyurn.stats.sandwich import WorkingModel
-from polyurn.stats.serial import serial_variance
+from polyurn.stats.serial import SeriesModel, serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
 
 # Each feature's λ is rounded to one of these, so that many features share their weights.
@@ -197,9 +197,8 @@ class Dependence:
         fitted = np.hstack([intercepts, basis(problem.matrix, intercepts)])
         weights = basis(influences_on(problem.matrix, rows), intercepts)
         differences = basis(np.hstack([members * column[:, None] for column in weights.T]), fitted)
-        residuals = outside(fitted, self.residuals.T)
-        serial = serial_variance(residuals, fitted, weights, differences, problem.units, self.order)
-        plain = (residuals**2).sum(axis=0) / (len(fitted) - fitted.shape[1])
+        model = SeriesModel(outside(fitted, self.residuals.T), fitted, weights, differences)
+        serial, plain = serial_variance(model, problem.units, self.order), (model.responses**2).sum(axis=0) / model.df
         return np.maximum(serial.variances / (plain + 1e-12), 1), serial.df
 
 

@@ -16,8 +16,8 @@ from polyurn.stats.sandwich import WorkingModel
 
 # Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
 _LEAST_SERIAL_DF = 3
-# Where units differ by this multiple of the noise's variance, as subjects do, a mixed model rests an estimate on the few
-# comparisons inside them. Those matter once they give this fraction of its variance. Both are judgements.
+# Where units differ by this multiple of the noise's variance, as subjects do, a mixed model rests an estimate on the
+# few comparisons inside them. Those matter once they give this fraction of its variance. Both are judgements.
 _USUAL_VARIANCE_RATIO, _NEGLIGIBLE_FRACTION = 2.5, 0.05
 
 
