@@ -16,6 +16,11 @@ def switches(present, unit=None, **columns):
     return pu.strain_switches(pu.Study(plain.counts, plain.samples, tree=f"({cherries});"), unit=unit).table
 
 
+def mid_p_value(both, first, second, samples):
+    null = stats.hypergeom(samples, first, second)
+    return null.cdf(both) - null.pmf(both) / 2
+
+
 def found(table):
     return table.filter(pl.col("q_value") <= 0.1)["feature"].to_list()
 
@@ -40,16 +45,27 @@ def test_copies_of_a_sample_count_as_about_one():
     assert found(table)[0] == "f0"
     for name, p_value in table.select("feature", "p_value").rows()[1:]:
         first, second = present[int(name[1:]) :][:2]
-        exact = stats.fisher_exact(stats.contingency.crosstab(first, second).count, alternative="less").pvalue
+        exact = mid_p_value((first & second).sum(), first.sum(), second.sum(), 40)
         assert p_value == pytest.approx(exact, rel=0.15)
 
 
-@pytest.mark.parametrize(
-    ("both", "first", "second"), [(0, 20, 20), (10, 50, 50), (5, 95, 10), (10, 10, 10), (7, 100, 7)]
-)
-def test_without_a_design_effect_the_test_is_close_to_fisher_s(both, first, second):
-    p_value = rao_scott_p_values(*np.array([[both], [first], [second]]), 100, np.ones(1))
-    assert np.log(p_value) == pytest.approx(stats.hypergeom.logcdf(both, 100, first, second), rel=0.1, abs=0.01)
+@pytest.mark.parametrize(("both", "first", "second"), [(0, 20, 20), (10, 50, 50), (5, 95, 10), (3, 30, 30), (0, 9, 12)])
+def test_without_a_design_effect_the_test_is_close_to_fisher_s_mid_p_value(both, first, second):
+    p_value = rao_scott_p_values(*np.array([[both], [first * second / 100], [first], [second]]), 100, np.ones(1))
+    assert np.log(p_value) == pytest.approx(np.log(mid_p_value(both, first, second, 100)), rel=0.1, abs=0.01)
+
+
+def test_unequal_depths_neither_hide_a_switch_nor_make_one():
+    random, side = np.random.default_rng(0), np.arange(200) % 2
+    means = np.geomspace(0.05, 20, 200) * np.ones((600, 1))
+    means[:2] *= np.where([side, 1 - side], 1, 0.15)
+    plain = study_of(random.poisson(means))
+    cherries = ",".join(f"(f{row}:0.01,f{row + 1}:0.01):1" for row in range(0, 600, 2))
+    table = pu.strain_switches(pu.Study(plain.counts, plain.samples, tree=f"({cherries});")).table
+    switch = table.row(0, named=True)
+    assert switch["feature"] == "f0"
+    assert switch["samples"] * switch["other_samples"] / 200 < switch["both"] < switch["expected"]
+    assert found(table[1:]) == []
 
 
 def test_units_may_be_nested_but_not_crossed():
@@ -85,3 +101,11 @@ def test_blocks_follow_composition_and_not_depth(as_proportions):
 def test_a_table_of_presences_keeps_its_rich_and_poor_samples():
     present = np.random.default_rng(0).random((100, 40)) < np.tile([0.8, 0.2], 20)
     assert pu.blocks(study_of(present.astype(int)), threshold=1).samples["block"].to_list() == [1, 2] * 20
+
+
+def test_a_rich_community_is_one_block_of_samples(real):
+    table = real("antibiotics").to_numpy()
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        counts = random.multinomial(random.choice(table.sum(axis=0), 40), table.sum(axis=1) / table.sum()).T
+        assert pu.blocks(study_of(counts[counts.any(axis=1)])).samples["block"].max() == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -96,7 +97,7 @@ def blocks(
     if not fitted.nnz:
         at = f" at {depth:,} reads a sample" if depth and study.is_counts else ""
         raise InputError(f"No value reaches the threshold of {threshold:g}{at}.")
-    best = _search(fitted, max_blocks, np.random.default_rng(seed))
+    best = _merge_samples(fitted, _search(fitted, max_blocks, np.random.default_rng(seed)))
     present, cells = _tally(fitted, best)
     best[1] = _with_shallow_samples(reads, is_deep, best[1])
     ranks = [np.argsort(-present.sum(axis=axis) / cells.sum(axis=axis)) for axis in (1, 0)]
@@ -174,6 +175,17 @@ def _grow(presence: Sparse, best: list[Indices], max_blocks: int, random: np.ran
         trials = sorted((_settle(sides, start, _TRIAL_ROUNDS) for start in starts), key=evidence, reverse=True)
         better = max([best, *(_settle(sides, trial, _FULL_ROUNDS) for trial in trials[:_FINALISTS])], key=evidence)
         if better is best:
+            return best
+        best = better
+
+
+def _merge_samples(presence: Sparse, best: list[Indices]) -> list[Indices]:
+    """Undoes splits of the samples that add no evidence, and seemed to only because the features settled further."""
+    while True:
+        features, samples = best
+        pairs = itertools.combinations(range(samples.max() + 1), 2)
+        merged = [[features, np.unique(np.where(samples == b, a, samples), return_inverse=True)[1]] for a, b in pairs]
+        if (better := max([best, *merged], key=lambda labels: _evidence(presence, labels))) is best:
             return best
         best = better
 

@@ -6,31 +6,40 @@ import numpy as np
 
 from polyurn.base.arrays import Floats, Indices
 
-
-def fisher_p_values(both: Indices, first: Indices, second: Indices, samples: int) -> Floats:
-    """The hypergeometric chance of so few samples with `both`, given the numbers with the `first` and the `second`."""
-    from scipy.stats import hypergeom
-
-    # Many pairs have the same three counts, and the distribution function is slow.
-    cases, places = np.unique(np.column_stack([both, first, second]), axis=0, return_inverse=True)
-    return np.asarray(np.minimum(hypergeom.cdf(cases[:, 0], samples, cases[:, 1], cases[:, 2]), 1)[places.ravel()])
+# With this much added to the count, and at least twice that, the G test is close to Fisher's mid-p-value.
+_CORRECTION = 1 / 6
 
 
-def rao_scott_p_values(both: Indices, first: Indices, second: Indices, samples: int, effects: Floats) -> Floats:
-    """The same chance once each 2 × 2 table is divided by its design effect (Rao and Scott 1981).
+def expected_together(present: np.ndarray, first: Indices, second: Indices, depths: Floats) -> Floats:
+    """The number of samples that would have both rows of a pair, if only their depths tied them together."""
+    sizes, samples, trend = present.sum(axis=1), len(depths), np.log(np.maximum(depths, 1))
+    trend -= trend.mean()
+    slopes = present @ trend / max(np.linalg.norm(trend), 1e-6)
+    a, b = sizes[first], sizes[second]
+    plain, least, most = a * b / samples, np.maximum(a + b - samples, 0), np.minimum(a, b)
+    # A straight line can predict more than the margins allow.
+    return np.asarray(np.clip(plain + slopes[first] * slopes[second], (plain + least) / 2, (plain + most) / 2))
 
-    The cells are then no whole numbers, so Fisher's test gives way to the G test with Yates's correction.
+
+def rao_scott_p_values(
+    both: Indices, expected: Floats, first: Indices, second: Indices, samples: int, effects: Floats
+) -> Floats:
+    """The chance of so few samples with `both`, given the numbers with the `first` and the `second`.
+
+    It is the one-sided G test of a 2 × 2 table that is divided by its design effect (Rao and Scott 1981).
     """
     from scipy.special import ndtr, xlogy
 
-    first_share, second_share = first / samples, second / samples
-    expected = np.array([a * b for a in (first_share, 1 - first_share) for b in (second_share, 1 - second_share)])
-    excess = (both + effects / 2) / samples - expected[0]
-    observed = expected + np.outer([1, -1, -1, 1], excess)
+    def cells(together: Floats) -> Floats:
+        return np.array([together, first - together, second - together, samples - first - second + together])
+
+    least, step = np.maximum(first + second - samples, 0), _CORRECTION * effects
+    corrected = np.maximum(both + step, least + 2 * step)
+    observed = cells(corrected)
     # The correction empties a cell if the two are together about as often as they can be.
     possible = (observed > 0).all(axis=0)
-    deviances = 2 * samples / effects * xlogy(observed, np.abs(observed) / np.maximum(expected, 1e-300)).sum(axis=0)
-    return np.where(possible, ndtr(np.sign(excess) * np.sqrt(np.maximum(deviances, 0))), 1)
+    deviances = 2 / effects * xlogy(observed, np.abs(observed) / np.maximum(cells(expected), 1e-200)).sum(axis=0)
+    return np.where(possible, ndtr(np.sign(corrected - expected) * np.sqrt(np.maximum(deviances, 0))), 1)
 
 
 def design_effects(present: np.ndarray, first: Indices, second: Indices, units: Indices, guides: np.ndarray) -> Floats:

@@ -12,7 +12,7 @@ from polyurn.base.arrays import Floats, Indices
 from polyurn.base.errors import DesignError, InputError, counted, listing
 from polyurn.base.options import Bounds, Option
 from polyurn.base.text import aligned
-from polyurn.community.cooccurrence import design_effects, fisher_p_values, rao_scott_p_values
+from polyurn.community.cooccurrence import design_effects, expected_together, rao_scott_p_values
 from polyurn.data.ids import take_rows
 from polyurn.data.labels import feature_labels
 from polyurn.data.study import Study, require_study
@@ -76,9 +76,9 @@ def strain_switches(
 ) -> StrainSwitches:
     """List close relatives on the tree that exclude each other across samples.
 
-    The p-value is the hypergeometric chance of so few samples with both, given the number with each. With `unit`,
-    samples count only as far as they are independent for that pair. These are candidates only: relatives that prefer
-    different habitats, or come from different runs, look the same.
+    The p-value is the chance of so few samples with both, given the number with each and the samples' depths. With
+    `unit`, samples count only as far as they are independent for that pair. These are candidates only: relatives that
+    prefer different habitats, or come from different runs, look the same.
 
     Args:
         study: A table with a tree.
@@ -95,11 +95,12 @@ def strain_switches(
     present = common.to_sparse().astype(bool).toarray()
     bits = np.packbits(present, axis=1)
     sizes, both = np.bitwise_count(bits).sum(axis=1), np.bitwise_count(bits[first] & bits[second]).sum(axis=1)
-    counts = (both.astype(np.intp), sizes[first].astype(np.intp), sizes[second].astype(np.intp), study.shape[1])
-    if units is None:
-        p_values = fisher_p_values(*counts)
-    else:
-        p_values = rao_scott_p_values(*counts, _design_effects(present, nodes, first, second, units))
+    # The totals of proportions, or of a table of presences, are no depths.
+    has_depths = study.is_counts and np.ptp(study.to_sparse().data) > 0
+    expected = expected_together(present, first, second, study.depths if has_depths else np.ones(study.shape[1]))
+    effects = np.ones(len(first)) if units is None else _design_effects(present, nodes, first, second, units)
+    margins = sizes[first].astype(np.intp), sizes[second].astype(np.intp)
+    p_values = rao_scott_p_values(both.astype(np.intp), expected, *margins, study.shape[1], effects)
     ids = np.array(common.feature_ids)
     table = {
         "feature": ids[first],
@@ -108,7 +109,7 @@ def strain_switches(
         "samples": sizes[first],
         "other_samples": sizes[second],
         "both": both,
-        "expected": sizes[first] * sizes[second] / study.shape[1],
+        "expected": expected,
         "p_value": p_values,
         "q_value": q_values(p_values),
     }
