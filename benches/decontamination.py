@@ -1,6 +1,6 @@
 """Decontamination: what is kept and removed where the truth is known, and speed.
 
-Usage: python benches/decontamination.py [real] [mixtures] [groups] [speed]
+Usage: python benches/decontamination.py [real] [mixtures] [heavy] [groups] [speed]
 """
 
 import sys
@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import polyurn as pu
-from calibration.others import decontaminate
+from calibration.others import CONTAMINATED, comparable, rejects, unevenly_contaminated
 from calibration.sources import Real
 from contaminated import IS_CONTROL, ORAL, REAGENT, STANDARD, Known, blanks, by_genus, mixed, muclite, specimens
 from reporting import best_time, print_table, run_r
 from studies import load
 
 METHODS = ("mixture", "barbi", "prevalence")
+SOURCES = ("oral", "roots", "antibiotics", "twins", "vaginal_preterm")
 
 
 def outcomes(cases: list[Known], **options: str) -> dict[str, str]:
@@ -63,7 +64,7 @@ def mixtures() -> None:
         "all 80%": (np.full(24, 0.8), [0.0] * 4),
         "none, the controls are specimens": (np.zeros(24), [1.0] * 3),
     }
-    sources = [specimens(name) for name in ("oral", "roots", "antibiotics", "twins", "vaginal_preterm")]
+    sources = [specimens(name) for name in SOURCES]
     rows = []
     for kit in ("muclite", "zymo"):
         blank = blanks(kit)
@@ -84,24 +85,46 @@ def mixtures() -> None:
     print_table(pl.DataFrame(rows))
 
 
-def groups(runs: int = 200) -> None:
-    """How often PERMANOVA tells apart groups that differ only in contamination, after cleaning by one blank."""
-    designs = {
-        "2% and 15%, overlapping": ((0.02, 0.15), 1),
-        "10% and 50%, overlapping": ((0.1, 0.5), 1.5),
-        "5% and 40%, hardly overlapping": ((0.05, 0.4), 0.8),
-        "5% and 40%, not overlapping": ((0.05, 0.4), 0.1),
-    }
+def heavy() -> None:
+    """What is reported of specimens that are 80% contaminant, by the number of blanks."""
+    sources, rows = [specimens(name) for name in SOURCES], []
+    for kit, count in [
+        ("muclite", 1),
+        ("muclite", 2),
+        ("muclite", 4),
+        ("muclite", 12),
+        *(("zymo", n) for n in (1, 2, 4)),
+    ]:
+        blank, found = blanks(kit), []
+        for seed, source in enumerate(sources * 8, 5000):
+            study = mixed(source, blank, np.full(24, 0.8), [0.0] * count, seed).study
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                found.append((pu.decontaminate(study, IS_CONTROL).samples["contaminated_share"].median(), bool(caught)))
+        shares, warned = np.transpose(found)
+        rows.append({
+            "blanks": f"{count} of {kit}",
+            "median fraction": np.median(shares),
+            "above half": f"{np.mean(shares > 0.5):.0%}",
+            "below half, with no warning": f"{np.mean((shares <= 0.5) & (warned == 0)):.0%}",
+        })  # fmt: skip
+    print_table(pl.DataFrame(rows))
 
-    def rejected(design: tuple, formula: str) -> str:
-        found = [decontaminate(Real(), np.random.default_rng(run), *design, formula).rejections for run in range(runs)]
-        return f"{np.mean(found):.1%}"
 
-    formulas = {"not adjusted": "~ group", "adjusted": "~ log_contamination + group"}
-    rows = [
-        {"contaminated": name, **{title: rejected(design, formula) for title, formula in formulas.items()}}
-        for name, design in designs.items()
-    ]
+def groups(runs: int = 100) -> None:
+    """How often PERMANOVA tells apart groups that differ in contamination, without and with a real effect."""
+
+    def rejections(study: pu.Study) -> list[bool]:
+        clean = pu.decontaminate(study, IS_CONTROL)
+        whole = clean.study.filter_samples(min_depth=1)
+        return [rejects(whole, "group"), rejects(whole, "~ log_contamination + group"), rejects(comparable(clean))]
+
+    rows = []
+    for name, design in CONTAMINATED.items():
+        if name.endswith(("both groups", "15% contaminant", "40%, not overlapping")):
+            pairs = (unevenly_contaminated(Real(), np.random.default_rng(run), **design) for run in range(runs))
+            null, power = np.mean([[rejections(study) for study in pair] for pair in pairs], axis=0)
+            cells = [f"{a:.0%} / {b:.0%}" for a, b in zip(null, power, strict=True)]
+            rows.append({"design": name, **dict(zip(("cleaned", "covariate", "comparable"), cells, strict=True))})
     print_table(pl.DataFrame(rows))
 
 
@@ -127,5 +150,5 @@ def speed() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pu.ControlWarning)
-    for part in sys.argv[1:] or ["real", "mixtures", "groups", "speed"]:
-        {"real": real, "mixtures": mixtures, "groups": groups, "speed": speed}[part]()
+    for part in sys.argv[1:] or ["real", "mixtures", "heavy", "groups", "speed"]:
+        {"real": real, "mixtures": mixtures, "heavy": heavy, "groups": groups, "speed": speed}[part]()

@@ -297,3 +297,39 @@ def test_a_lone_control_that_a_specimen_leaked_into_is_suspect(real):
     # This real leak has the standard's eight species, but few of its rare variants.
     zymo = real("zymo_dilution").filter_samples(~IS_CONTROL | (pl.col("sample") == "in1299.5"))
     assert pu.decontaminate(zymo, IS_CONTROL).suspect_controls == ["in1299.5"]
+
+
+def test_features_that_lost_reads_are_marked_in_later_tables():
+    counts = laboratory()
+    row = 40 + np.argsort(counts[40:, 12:].sum(axis=1))[7]
+    counts[row, 2:5] += 8000
+    clean = pu.decontaminate(with_controls(counts, group=list("ab" * 8)), IS_CONTROL)
+    table = pu.differential_abundance(clean.study, "group", method="linear").table
+    shares = dict(table.select("feature", "removed_share").rows())
+    assert (
+        shares["f0"] == 0 < shares[f"f{row}"] == pytest.approx(1 - left(clean, 55)[row].sum() / counts[row, :12].sum())
+    )
+
+
+def test_features_are_set_aside_only_for_a_term_that_contamination_follows():
+    counts = laboratory(shares=np.repeat([0.02, 0.3], 6))
+    counts[50:, 12:] = 0
+    clean = pu.decontaminate(with_controls(counts, biomass=list("aaaaaabbbbbb----"), sex=list("fm" * 8)), IS_CONTROL)
+    assert clean.comparable("sex").feature_ids == clean.study.feature_ids
+    assert {f"f{row}" for row in range(50, 55)} & set(clean.study.feature_ids)
+    assert all(int(feature[1:]) < 40 for feature in clean.comparable("~ sex + biomass").feature_ids)
+
+
+@quietly
+@pytest.mark.parametrize("heavy", [False, True])
+def test_groups_that_cannot_be_told_from_contamination_are_not_compared(heavy):
+    counts = laboratory(shares=np.repeat([0.3, 0.6] if heavy else [0.01, 0.4], 6))
+    if not heavy:
+        counts[:20, 6:], counts[20:40, :6] = 0, 0
+    clean = pu.decontaminate(with_controls(counts, group=list("aaaaaabbbbbb----")), IS_CONTROL)
+    with pytest.raises(pu.DesignError, match="'group' cannot be told from contamination"):
+        clean.comparable("group")
+    report = pu.report(clean._source, "group", controls=IS_CONTROL, permutations=99)
+    assert "cannot be told from contamination" in report.skipped["permanova"]
+    assert report.table.is_empty()
+    assert "No test could adjust" in report.html()

@@ -85,11 +85,12 @@ def test_controls_clean_the_specimens_and_unused_columns_stay_out_of_the_page(tm
     assert json.loads((tmp_path / "settings.json").read_text())["steps"]["decontaminate"]["method"] == "mixture"
 
 
-def unevenly_contaminated(fold):
-    """The groups differ only in contamination, by `fold`. The blanks show f60 to f69, and miss f70 to f74."""
+def unevenly_contaminated(fold, spread=0.7, effect=1):
+    """The groups differ in contamination by `fold`, and in f0 to f4 by `effect`. The blanks miss f70 to f74."""
     random = np.random.default_rng(0)
     own = np.pad(random.poisson(random.lognormal(5, 1, (60, 1)) * random.lognormal(0, 0.2, (60, 24))), [(0, 0), (0, 2)])
-    amounts = np.r_[random.lognormal(2, 0.7, 24) * np.repeat([1, fold], 12), 200, 200]
+    own[:5, 12:] //= effect
+    amounts = np.r_[random.lognormal(2, spread, 24) * np.repeat([1, fold], 12), 200, 200]
     kit = random.poisson(random.lognormal(0, 0.1, (15, 26)) * amounts)
     kit[10:, 24:] = 0
     study = study_of(np.vstack([own, kit]), group=["a"] * 12 + ["b"] * 12 + [None] * 2)
@@ -97,22 +98,34 @@ def unevenly_contaminated(fold):
     return pu.Study(study.counts, study.samples, genera)
 
 
-@pytest.mark.parametrize("formula", ["group", "~ group", ["group"]])
-def test_the_tests_adjust_for_contamination_that_follows_the_design(formula, no_images):
+@pytest.mark.parametrize(("formula", "spread"), [("group", 0.7), ("~ group", 0.01), (["group"], 0.01)])
+def test_the_tests_adjust_for_contamination_that_follows_the_design(formula, spread, no_images):
     options = {"controls": ["s24", "s25"], "method": "linear", **QUICK}
-    report = pu.report(unevenly_contaminated(8), formula, **options)
+    report = pu.report(unevenly_contaminated(8, spread), formula, **options)
     adjusted, plain = (
         report.results[step].table.filter(term="group") for step in ("permanova", "permanova_unadjusted")
     )
     assert plain["p_value"].item() <= 0.05 < adjusted["p_value"].item()
     assert report.table.filter(pl.col("term").str.starts_with("group"))["q_value"].min() > 0.1
-    assert "log_contamination" in report.methods
+    assert report.results["diversity_test"].table["p_value"].min() > 0.05
+    assert {f"f{row}" for row in range(70, 75)} <= set(report.study.taxonomy.filter("follows_contamination")["feature"])
+    assert "contamination followed the design" in report.methods
     assert "The tests adjust for" in report.html()
 
-    as_given = pu.report(unevenly_contaminated(8), formula, adjust_contamination=False, **options)
+    as_given = pu.report(unevenly_contaminated(8, spread), formula, adjust_contamination=False, **options)
     assert as_given.table["q_value"].min() <= 0.1
     assert "do not adjust" in repr(as_given)
     assert "contamination" not in pu.report(unevenly_contaminated(1), formula, **options).methods
+
+
+def test_a_real_effect_is_found_beside_contamination_that_does_not_overlap(tmp_path):
+    study, controls = unevenly_contaminated(8, 0.01, effect=10), ["s24", "s25"]
+    report = pu.report(study, "group", controls=controls, method="linear", **QUICK)
+    assert report.results["permanova"].table["p_value"][0] <= 0.01
+    assert set(report.table["feature"][:5]) == {f"f{row}" for row in range(5)}
+    comparable = pu.decontaminate(study, controls).comparable("group")
+    assert_frame_equal(report.results["permanova"].table, pu.permanova(comparable, "group", **QUICK).table)
+    assert repr(pu.load(report.save(tmp_path / "report.polyurn"))) == repr(report)
 
 
 def test_findings_that_lost_reads_are_marked():

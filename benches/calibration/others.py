@@ -1,10 +1,10 @@
-"""Rows for strain switches, blocks, decontamination, goodness of fit and enrichment."""
+"""Rows for strain switches, blocks, decontamination and goodness of fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import contaminated
-import enrichment
 import numpy as np
 import polars as pl
 import polyurn as pu
@@ -90,27 +90,54 @@ def _blanks(source: Source, random: Random) -> np.ndarray:
     return source.independent(12, random) // 10
 
 
-def decontaminate(
-    source: Source,
-    random: Random,
-    fractions: tuple[float, float],
-    spread: float,
-    formula: str = "~ log_contamination + group",
-) -> Figures:
-    """PERMANOVA of two groups of 12 that differ only in contamination, cleaned by one blank.
+def unevenly_contaminated(
+    source: Source, random: Random, fractions: tuple[float, float], spread: float, blanks: int = 1, size: int = 12
+) -> Iterator[pu.Study]:
+    """Two groups that differ only in contamination, with their blanks; and then the same with a real effect too.
 
-    `fractions` are the groups' medians, and `spread` is the standard deviation of the logit within each.
+    `fractions` are the groups' medians, and `spread` is the standard deviation of the logit within each. The effect
+    cuts 30% of the second group's own features to a tenth.
     """
-    side, specimens = np.repeat([0, 1], 12), source.independent(24, random)
+    side, specimens = np.repeat([0, 1], size), source.independent(2 * size, random)
     while (specimens.sum(axis=0) < 500).any():
-        specimens = source.independent(24, random)
-    shares = expit(logit(fractions)[side] + random.normal(0, spread, 24))
-    known = contaminated.mixed(specimens, _blanks(source, random), shares, [0.0], int(random.integers(2**32)))
-    cleaned = pu.decontaminate(known.study, contaminated.IS_CONTROL).study
-    grouped = pu.Study(cleaned.counts, cleaned.samples.with_columns(group=np.array(["a", "b"])[side]))
-    grouped = grouped.filter_samples(min_depth=1)
-    test = pu.permanova(grouped, formula, permutations=199, **QUIET)
-    return Figures(test.table.filter(term="group")["p_value"].item() <= LEVEL)
+        specimens = source.independent(2 * size, random)
+    shares = expit(logit(fractions)[side] + random.normal(0, spread, 2 * size))
+    known = contaminated.mixed(specimens, _blanks(source, random), shares, [0.0] * blanks, int(random.integers(2**32)))
+    columns = {
+        "kind": known.study.samples["kind"].to_numpy(),
+        "group": np.array([*"a" * size, *"b" * size, *"-" * blanks]),
+    }
+    seen = np.diff(known.study.to_sparse().indptr) > 0
+    counts, true = known.study.to_numpy()[seen], known.true[seen]
+    yield _study(counts, **columns)
+    changed = true * np.where(np.outer(random.random(len(counts)) < 0.3, side), 0.1, 1)
+    counts[:, : 2 * size] = known.contaminant[seen] + random.poisson(changed * true.sum(axis=0) / changed.sum(axis=0))
+    yield _study(counts, **columns)
+
+
+def comparable(clean: pu.Decontamination) -> pu.Study | None:
+    """None where the group cannot be told from contamination, which is no finding."""
+    try:
+        return clean.comparable("group")
+    except pu.DesignError:
+        return None
+
+
+def rejects(study: pu.Study | None, formula: str = "group") -> bool:
+    if study is None:
+        return False
+    return pu.permanova(study, formula, permutations=199, **QUIET).table.filter(term="group")["p_value"].item() <= LEVEL
+
+
+def decontaminate(source: Source, random: Random, **design: Any) -> Figures:
+    """Rejections are PERMANOVA's. Half of the runs get the linear method, for false lists, and a fifth an effect."""
+    studies = unevenly_contaminated(source, random, **design)
+    cleaned = (comparable(pu.decontaminate(study, contaminated.IS_CONTROL)) for study in studies)
+    null, draw, listed = next(cleaned), random.random(), None
+    if draw < 0.5:
+        fit = None if null is None else pu.differential_abundance(null, "group", method="linear", **QUIET)
+        listed = fit is not None and (fit.table["q_value"].to_numpy() <= DISCOVERY).any()
+    return Figures(rejects(null), listed, rejects(next(cleaned)) if draw > 0.8 else None)
 
 
 def goodness_of_fit(source: Source, random: Random) -> Figures:
@@ -126,16 +153,24 @@ def goodness_of_fit(source: Source, random: Random) -> Figures:
     return _null_figures(fit.table.filter(model=models[0]), np.mean(fit.values("poisson", "p_value") <= LEVEL))
 
 
-def enriched_terms(source: Source, random: Random) -> Figures:
-    """The 40 features of 400 with the least p-values under random labels, where each term is a correlated module."""
-    trial = enrichment.modules(random, count=20, size=20)
-    fit = enrichment.fit_of(trial.study)
-    return _null_figures(pu.enrichment(fit.of_term()["feature"][:40], trial.terms, universe=fit).table)
-
-
 def _rows(call: str, variant: str, outcome: Callable[..., Figures], designs: dict[str, dict]) -> list[Row]:
     return [Outcomes(call, variant, name, partial(outcome, **options)) for name, options in designs.items()]
 
+
+CONTAMINATED: dict[str, dict[str, Any]] = {
+    "one blank, 10% contaminant in both groups": {"fractions": (0.1, 0.1), "spread": 1},
+    "one blank, 1% against 4%": {"fractions": (0.01, 0.04), "spread": 0.5},
+    "one blank, 2% against 15% contaminant": {"fractions": (0.02, 0.15), "spread": 1},
+    "one blank, 10% against 50%, overlapping": {"fractions": (0.1, 0.5), "spread": 1.5},
+    "one blank, 5% against 40%, hardly overlapping": {"fractions": (0.05, 0.4), "spread": 0.8},
+    "one blank, 5% against 40%, not overlapping": {"fractions": (0.05, 0.4), "spread": 0.1},
+    "the same with four blanks": {"fractions": (0.05, 0.4), "spread": 0.1, "blanks": 4},
+    "the same with one blank, 30 + 30": {"fractions": (0.05, 0.4), "spread": 0.1, "size": 30},
+    "one blank, 2% against 15%, not overlapping": {"fractions": (0.02, 0.15), "spread": 0.1},
+    "one blank, 5% against 10%": {"fractions": (0.05, 0.1), "spread": 1},
+    "one blank, none against 30%": {"fractions": (1e-4, 0.3), "spread": 0.5},
+    "one blank, 30% against 60%, not overlapping": {"fractions": (0.3, 0.6), "spread": 0.1},
+}
 
 ROWS = [
     *_rows(
@@ -156,15 +191,6 @@ ROWS = [
         blocks,
         {"one composition, depths up to 30 times apart": {}, "the same as proportions": {"as_proportions": True}},
     ),
-    *_rows(
-        "decontaminate",
-        "then adjusted PERMANOVA",
-        decontaminate,
-        {
-            "one blank, 2% against 15% contaminant": {"fractions": (0.02, 0.15), "spread": 1},
-            "one blank, 10% against 50%, overlapping": {"fractions": (0.1, 0.5), "spread": 1.5},
-        },
-    ),
+    *_rows("decontaminate", "then tests of `comparable`", decontaminate, CONTAMINATED),
     Outcomes("goodness_of_fit", "", "30 samples, negative binomial features", goodness_of_fit),
-    Outcomes("enrichment", "", "20 simulated modules of 20, 6 + 6", enriched_terms),
 ]

@@ -1,36 +1,45 @@
 """Keeping what decontamination left behind, or took away, from passing for a finding."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import Floats
+from polyurn.community.diversity import DiversityTest
 from polyurn.data.ids import rows_for
 from polyurn.data.lineages import group_by_rank
 from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.options import Formula
-from polyurn.prepare.contamination.result import COVARIATE, Decontamination
+from polyurn.prepare.contamination.followers import COVARIATE
+from polyurn.prepare.contamination.result import REMOVED_SHARE, Decontamination
 
-# A judgement. Contaminated fractions that differ by less leave too few reads behind to be worth a real effect.
-_MATERIAL_DIFFERENCE = 0.02
-# The covariate takes one residual degree of freedom, and the tests need the others.
-_FEWEST_RESIDUAL_DF = 3
+# The column of the analysed study's taxonomy that marks the features which the tests set aside.
+SET_ASIDE = "follows_contamination"
 
 
-def contaminated_range(cleaned: Decontamination, study: Study, columns: Floats) -> tuple[float, float] | None:
-    """The least and the greatest contaminated fraction that a design's columns predict, if they differ materially."""
+def contaminated_range(cleaned: Decontamination, study: Study, design: Design) -> tuple[float, float]:
+    """The least and the greatest contaminated fraction that a design predicts."""
     fractions = rows_for(study.sample_ids, cleaned.samples)["contaminated_share"].to_numpy()
+    columns = design.matrix[:, [name != COVARIATE for name in design.names]]
     fitted = np.clip(columns @ np.linalg.lstsq(columns, fractions)[0], 0, 1)
-    return (float(fitted.min()), float(fitted.max())) if np.ptp(fitted) >= _MATERIAL_DIFFERENCE else None
+    return float(fitted.min()), float(fitted.max())
 
 
-def needs_adjusting(cleaned: Decontamination, study: Study, design: Design) -> bool:
-    """Whether contamination follows the design, and the design has room for one more term."""
-    samples, columns = design.matrix.shape
-    has_room = np.linalg.matrix_rank(np.column_stack([design.matrix, study.samples[COVARIATE].to_numpy()])) > columns
-    if not has_room or samples - columns < _FEWEST_RESIDUAL_DF:
-        return False
-    return contaminated_range(cleaned, study, design.matrix) is not None
+def with_taxonomy(study: Study, taxonomy: pl.DataFrame) -> Study:
+    """For marks, which change no number and so are no step."""
+    return study.derive(taxonomy=taxonomy, steps=study.steps)
+
+
+def with_largest_p_values(test: DiversityTest, others: list[DiversityTest]) -> DiversityTest:
+    """Each metric's and term's p-value is raised to the largest that the other tests give it."""
+    p_values = test.table["p_value"].to_numpy()
+    for other in others:
+        found = {(metric, term): p for metric, term, p in other.table[["metric", "term", "p_value"]].rows()}
+        # A term that the other test could not judge has shown nothing there.
+        p_values = np.maximum(p_values, [found.get(key) or 1 for key in test.table[["metric", "term"]].rows()])
+    raised = pl.Series("p_value", p_values, nan_to_null=True)
+    return replace(test, table=test.table.clone().replace_column(test.table.columns.index("p_value"), raised))
 
 
 def with_covariate(formula: Formula, study: Study) -> Formula:
@@ -50,5 +59,5 @@ def with_removed_shares(table: pl.DataFrame, cleaned: Decontamination, study: St
     reads = np.zeros(study.shape[0])
     reads[own] = np.bincount(groups, before.to_sparse().sum(axis=1))[groups[stays]]
     shares = (reads - study.to_sparse().sum(axis=1)) / np.maximum(reads, 1e-300)
-    by_feature = pl.DataFrame({"feature": study.feature_ids, "removed_share": shares.round(12)})
-    return pl.DataFrame([*table.get_columns(), rows_for(table["feature"].to_list(), by_feature)["removed_share"]])
+    by_feature = pl.DataFrame({"feature": study.feature_ids, REMOVED_SHARE: shares.round(12)})
+    return pl.DataFrame([*table.get_columns(), rows_for(table["feature"].to_list(), by_feature)[REMOVED_SHARE]])

@@ -59,8 +59,13 @@ def _preparation(outcome: Outcome) -> Iterator[str]:
             else f"Contaminants were identified by their prevalence in {controls}, and features with a decontam score "
             f"(Davis et al. 2018) below {used['threshold']} were removed."
         )
-    if outcome.is_adjusted:
-        yield "The log of each specimen's estimated contaminated fraction (log_contamination) was a covariate."
+    if (aside := outcome.set_aside) is not None and outcome.results.keys() & {"permanova", "differential_abundance"}:
+        yield (
+            "As the specimens' estimated contamination followed the design, the features that rose most clearly with "
+            f"it ({aside.sum():,}) were left out of the tests of composition and abundance. For diversity, the largest "
+            "p-value was taken from the tests with those features, without them, and with the log of the contaminated "
+            "fraction as a covariate."
+        )
     reasons = [why for why in outcome.left_out["reason"].to_list() if why != "negative control"]
     if reasons:
         counts = [f"{reasons.count(why):,} ({why})" for why in dict.fromkeys(reasons)]

@@ -11,13 +11,15 @@ import numpy as np
 import polars as pl
 
 from polyurn.abundance.result import DifferentialAbundance
+from polyurn.base.arrays import Floats
 from polyurn.base.errors import counted, listing
 from polyurn.community.anova import tested_rows
 from polyurn.community.diversity import DiversityTest
 from polyurn.community.ordination import Ordination
 from polyurn.data.ids import rows_for, take_rows
 from polyurn.data.labels import feature_columns, feature_names
-from polyurn.prepare.contamination.result import COVARIATE, Decontamination
+from polyurn.prepare.contamination.followers import COVARIATE
+from polyurn.prepare.contamination.result import Decontamination
 from polyurn.prepare.summary import Summary, summarize
 from polyurn.reporting.contamination import contaminated_range
 from polyurn.reporting.steps import Outcome
@@ -103,18 +105,27 @@ def _input_findings(outcome: Outcome) -> Iterator[str]:
 
 
 def _uneven_contamination(outcome: Outcome) -> Iterator[str]:
-    cleaned, design = outcome.result("decontaminate", Decontamination), outcome.design
-    others = [place for place, name in enumerate(design.names) if name != COVARIATE]
-    if cleaned and (ends := contaminated_range(cleaned, outcome.study, design.matrix[:, others])):
+    cleaned, terms = outcome.result("decontaminate", Decontamination), outcome.uneven_terms
+    if not (cleaned and terms):
+        return
+    least, most = contaminated_range(cleaned, outcome.study, outcome.design)
+    if outcome.set_aside is not None and {"permanova", "differential_abundance"} <= outcome.skipped.keys():
+        remedy = "No test could adjust for that."
+    elif (aside := outcome.set_aside) is not None:
+        reads: Floats = outcome.study.to_sparse().sum(axis=1)
         remedy = (
-            f"The tests adjust for {COVARIATE}, which removes part of that, and also part of any real effect."
-            if outcome.is_adjusted
-            else "The tests do not adjust for it."
+            f"The tests adjust for that by setting aside {counted(int(aside.sum()), 'feature')} with "
+            f"{reads[aside].sum() / reads.sum():.0%} of the reads. A difference in those cannot be told from "
+            "contamination."
         )
-        yield (
-            f"Contamination follows the design, from {ends[0]:.0%} to {ends[1]:.0%} of the reads, so contaminants "
-            f"that the controls missed can pass for a difference. {remedy}"
-        )
+    elif COVARIATE in outcome.design.names:
+        remedy = f"The tests have {COVARIATE} as a term, which removes only part of that."
+    else:
+        remedy = "The tests do not adjust for it."
+    yield (
+        f"Contamination follows {listing(terms)}, from {least:.1%} to {most:.1%} of the reads, so contaminants that "
+        f"the controls missed can pass for a difference. {remedy}"
+    )
 
 
 def _community_findings(outcome: Outcome) -> Iterator[str]:
@@ -190,6 +201,12 @@ def _contaminants(outcome: Outcome) -> Iterator[Block]:
         features = take_rows(cleaned.features, touched[np.argsort(-removed[touched], kind="stable")])
         yield Table("contaminants", features, "Features that lost reads, or were only in the controls.")
         yield Table("contaminated", cleaned.samples, "The reads removed from each sample.")
+        if (aside := outcome.set_aside) is not None:
+            if len(emptied := np.flatnonzero(outcome.study.to_sparse()[~aside].sum(axis=0) == 0)):
+                names = listing([outcome.study.sample_ids[place] for place in emptied], 20)
+                yield Text(f"Left out of the tests, as all their features follow contamination: {names}.", "notice")
+            features = take_rows(feature_columns(outcome.study.taxonomy[:, :-1], []), aside)
+            yield Table("set_aside", features, "Features that follow contamination, and are left out of the tests.")
 
 
 def _diversity(outcome: Outcome) -> Iterator[Block]:
@@ -210,7 +227,10 @@ def _diversity(outcome: Outcome) -> Iterator[Block]:
         if shallow := test.settings["left_out"]:
             text = f"Left out of the diversity, with fewer than {rarefied:,} reads: {listing(shallow, 20)}."
             yield Text(text, "notice")
-        yield Table("diversity_tests", test.table, "F tests, with no adjustment across metrics.")
+        caption = "F tests, with no adjustment across metrics."
+        if outcome.set_aside is not None:
+            caption += " Each p-value is the largest with and without adjusting for contamination."
+        yield Table("diversity_tests", test.table, caption)
         columns += rows_for(outcome.study.sample_ids, test.diversity.table).get_columns()[2:]
     # A sample table may hold personal data, so the page gets only the columns that the formula names.
     samples, taken = outcome.study.samples, [column.name for column in columns]
@@ -299,7 +319,8 @@ def _abundance(outcome: Outcome) -> Iterator[Block]:
 def _first(table: pl.DataFrame, outcome: Outcome, *names: str) -> pl.DataFrame:
     """A fit's table with each feature's name and these columns first, its lineage last, and no empty column."""
     ids, *columns = table.get_columns()
-    lineage, numbers = columns[: outcome.study.taxonomy.width - 1], columns[outcome.study.taxonomy.width - 1 :]
+    ranks = outcome.study.taxonomy.width - 1 - (outcome.set_aside is not None)
+    lineage, numbers = columns[:ranks], columns[ranks:]
     numbers.sort(key=lambda column: names.index(column.name) if column.name in names else len(names))
     named = pl.Series("name", feature_names(pl.DataFrame([ids, *lineage])), dtype=pl.String)
     shown = [ids, named, *numbers, *(column for column in lineage if column.name != "name")]

@@ -142,7 +142,7 @@ def report(
         unit: The column of subjects, pairs or cages, if samples are not independent. Every test allows for it.
         controls: Which samples are negative controls. What they reveal is removed first, and they are left out.
         batch: The column of extraction batches, if each is to be cleaned by its own controls.
-        adjust_contamination: Whether the tests adjust for each specimen's contamination, where that follows the design.
+        adjust_contamination: Whether the tests set aside features that follow contamination, if that follows a term.
         min_depth: Leave out specimens with fewer reads, counted after any decontamination.
         rank: Add up the features at this rank of the taxonomy, after any decontamination.
         rarefy: The depth at which diversity is measured, and distances if they are depth-sensitive or depth follows

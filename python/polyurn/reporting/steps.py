@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,15 +14,15 @@ import polars as pl
 
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.method import Method
-from polyurn.base.errors import PolyurnError, PolyurnWarning, counted, warn
+from polyurn.base.errors import DesignError, PolyurnError, PolyurnWarning, counted, warn
 from polyurn.base.running import Progress
 from polyurn.charts.bars import bar_plot
 from polyurn.charts.heatmap import heatmap
 from polyurn.charts.tree import tree_plot
 from polyurn.community.depths import needs_rarefying, usual_depth
 from polyurn.community.dispersion import dispersion_test
-from polyurn.community.distances import distance
-from polyurn.community.diversity import diversity_test
+from polyurn.community.distances import Distances, distance
+from polyurn.community.diversity import DiversityTest, diversity_test
 from polyurn.community.metrics import Metric
 from polyurn.community.ordination import ordinate
 from polyurn.community.permanova import permanova
@@ -30,9 +31,21 @@ from polyurn.data.study import Study
 from polyurn.design import Design
 from polyurn.design.options import Formula
 from polyurn.prepare.contamination.decontaminate import decontaminate
-from polyurn.prepare.contamination.result import COVARIATE, Decontamination
+from polyurn.prepare.contamination.followers import (
+    COVARIATE,
+    follows_contamination,
+    terms_that_contamination_follows,
+    without_followers,
+)
+from polyurn.prepare.contamination.result import Decontamination, with_last_column
 from polyurn.prepare.summary import summarize
-from polyurn.reporting.contamination import needs_adjusting, with_covariate, with_removed_shares
+from polyurn.reporting.contamination import (
+    SET_ASIDE,
+    with_covariate,
+    with_largest_p_values,
+    with_removed_shares,
+    with_taxonomy,
+)
 from polyurn.results.result import Result
 
 Found = TypeVar("Found", bound=Result)
@@ -79,9 +92,17 @@ class Outcome:
         return "~ " + " + ".join([*(term.name for term in self.design.terms), *random])
 
     @property
-    def is_adjusted(self) -> bool:
-        """Whether the tests adjust for contamination."""
-        return "decontaminate" in self.results and any(term.name == COVARIATE for term in self.design.terms)
+    def uneven_terms(self) -> list[str]:
+        """The terms that contamination follows."""
+        if "decontaminate" not in self.results or COVARIATE not in self.study.samples.columns:
+            return []
+        return [term for term in terms_that_contamination_follows(self.study, self.design) if term != COVARIATE]
+
+    @property
+    def set_aside(self) -> np.ndarray | None:
+        """Which features the tests leave out as possible contaminants, if they adjust for contamination."""
+        taxonomy = self.study.taxonomy
+        return taxonomy[SET_ASIDE].to_numpy() if "decontaminate" in self.results and SET_ASIDE in taxonomy else None
 
     def marked(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table of features, after any decontamination with the `removed_share` of each one's reads."""
@@ -118,10 +139,12 @@ def analyse(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PolyurnWarning)
         outcome = _prepared(study, controls, options)
-        formula = options.formula
-        if adjust_contamination:
-            outcome, formula = _adjusted(outcome)
-        _run_steps(outcome, formula, {"seed": options.seed, "threads": threads, "progress": progress})
+        if adjust_contamination and outcome.uneven_terms:
+            marks = pl.Series(SET_ASIDE, follows_contamination(outcome.study))
+            outcome = replace(
+                outcome, study=with_taxonomy(outcome.study, with_last_column(outcome.study.taxonomy, marks))
+            )
+        _run_steps(outcome, options.rarefy, {"seed": options.seed, "threads": threads, "progress": progress})
     own = []
     for text, one in {str(one.message): one for one in caught}.items():
         if issubclass(one.category, PolyurnWarning):
@@ -143,7 +166,8 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
             study, controls, method="mixture" if study.is_counts else "prevalence", batch=options.batch
         )
         reasons |= dict.fromkeys(cleaned.settings["controls"], "negative control")
-        study = cleaned.study
+        # The report marks lost reads itself, for just the specimens and the rank that it analyses.
+        study = with_taxonomy(cleaned.study, cleaned.study.taxonomy[:, :-1])
     for name, depth in zip(study.sample_ids, study.depths, strict=True):
         if depth == 0:
             reasons[name] = "no reads" if name in empty else "no reads after decontamination"
@@ -153,19 +177,28 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
     study = study.agglomerate(options.rank) if options.rank else study
 
     design = Design.of(options.formula, study, options.reference, unit=options.unit)
-    if options.rarefy is None:
-        options = replace(options, rarefy=usual_depth(study.depths, design) if study.is_counts else False)
+    options = replace(options, rarefy=_depth(study, design, options.rarefy))
     left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
     return Outcome(options, study, design, left_out, results)
 
 
-def _adjusted(outcome: Outcome) -> tuple[Outcome, Formula]:
-    """With contamination as the first term, if it follows the design. The options keep the formula as it was given."""
-    study, options, cleaned = outcome.study, outcome.options, outcome.result("decontaminate", Decontamination)
-    if cleaned is None or not needs_adjusting(cleaned, study, outcome.design):
-        return outcome, options.formula
-    formula = with_covariate(options.formula, study)
-    return replace(outcome, design=Design.of(formula, study, options.reference, unit=options.unit)), formula
+def _depth(study: Study, design: Design, asked: int | bool | None) -> int | bool:
+    return (usual_depth(study.depths, design) if study.is_counts else False) if asked is None else asked
+
+
+def _comparable(outcome: Outcome, asked_depth: int | bool | None) -> Outcome:
+    """What the tests work on: without the features that were set aside, and with a depth of its own."""
+    if outcome.set_aside is None:
+        return outcome
+    options, unmarked = outcome.options, with_taxonomy(outcome.study, outcome.study.taxonomy[:, :-1])
+    study = without_followers(unmarked, outcome.design, outcome.set_aside)
+    try:
+        design = Design.of(options.formula, study, options.reference, unit=options.unit)
+    except DesignError as error:
+        raise DesignError(f"Too few specimens have features that do not follow contamination. {error}") from error
+    return replace(
+        outcome, study=study, design=design, options=replace(options, rarefy=_depth(study, design, asked_depth))
+    )
 
 
 def _unit_columns(design: Design) -> str | list[str] | None:
@@ -175,8 +208,19 @@ def _unit_columns(design: Design) -> str | list[str] | None:
     return columns[0] if len(columns) == 1 else columns or None
 
 
-def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
-    study, options, columns = outcome.study, outcome.options, outcome.columns
+def _adjusted_diversity(whole: Outcome, rest: Outcome, tests: dict[str, Any]) -> list[DiversityTest]:
+    """Setting features aside changes diversity too, and a covariate leaves some contamination, so both are tried."""
+    formula = whole.options.formula
+    found = [diversity_test(rest.study, formula, rarefy=rest.options.rarefy, **tests)]
+    # A small design has no room for the covariate.
+    with contextlib.suppress(DesignError):
+        adjusted = with_covariate(formula, whole.study)
+        found.append(diversity_test(whole.study, adjusted, rarefy=whole.options.rarefy, **tests))
+    return found
+
+
+def _run_steps(outcome: Outcome, asked_depth: int | bool | None, run: dict[str, Any]) -> None:
+    study, options, columns, formula = outcome.study, outcome.options, outcome.columns, outcome.options.formula
     tests = {"unit": options.unit, "permutations": options.permutations, **run}
 
     def attempt(step: Callable[..., Found], *arguments: Any, **named: Any) -> Found | None:
@@ -187,7 +231,29 @@ def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
             return None
         return found
 
-    attempt(diversity_test, study, formula, rarefy=options.rarefy, **tests)
+    def distances_of(one: Outcome, *steps: str) -> Distances | None:
+        try:
+            rarefy = one.options.rarefy if needs_rarefying(one.study, options.metric, one.design) else False
+            return distance(one.study, options.metric, rarefy=rarefy, **run)
+        except PolyurnError as error:
+            outcome.skipped.update(dict.fromkeys(steps, str(error)))
+            return None
+
+    try:
+        tested: Outcome | None = _comparable(outcome, asked_depth)
+    except PolyurnError as error:
+        tested = None
+        outcome.skipped.update(dict.fromkeys(["diversity_test", "permanova", "differential_abundance"], str(error)))
+
+    found = attempt(diversity_test, study, formula, rarefy=options.rarefy, **tests) if tested else None
+    if found and tested and tested is not outcome:
+        try:
+            outcome.results["diversity_test"] = with_largest_p_values(
+                found, _adjusted_diversity(outcome, tested, tests)
+            )
+        except PolyurnError as error:
+            del outcome.results["diversity_test"]
+            outcome.skipped["diversity_test"] = f"It cannot be adjusted for contamination. {error}"
 
     last = next(reversed(columns), None)
     factor = next((name for name in reversed(columns) if columns[name]), None)
@@ -195,23 +261,21 @@ def _run_steps(outcome: Outcome, formula: Formula, run: dict[str, Any]) -> None:
     attempt(bar_plot, study, **layout)
     attempt(heatmap, study, annotate=list(columns)[-3:], **layout)
 
-    try:
-        rarefy = options.rarefy if needs_rarefying(study, options.metric, outcome.design) else False
-        distances = distance(study, options.metric, rarefy=rarefy, **run)
-    except PolyurnError as error:
-        outcome.skipped.update(dict.fromkeys(["ordinate", "permanova"], str(error)))
-    else:
+    # Whether to rarefy is decided here, so the tests need not warn of depth.
+    tests["rarefy"] = False
+    if (distances := distances_of(outcome, "ordinate", "permanova")) is not None:
         attempt(ordinate, distances, color=last, **run)
-        # Whether to rarefy has been decided, so the tests need not warn of depth.
-        tests["rarefy"] = False
-        if formula != options.formula and attempt(permanova, distances, options.formula, **tests):
-            outcome.results["permanova_unadjusted"] = outcome.results.pop("permanova")
+        if tested is not outcome:
+            with contextlib.suppress(PolyurnError):
+                outcome.results["permanova_unadjusted"] = permanova(distances, formula, **tests)
+            distances = distances_of(tested, "permanova") if tested else None
+    if distances is not None:
         attempt(permanova, distances, formula, **tests)
         if factor is not None:
             attempt(dispersion_test, distances, factor, **tests | {"unit": _unit_columns(outcome.design)})
 
     model = {"reference": options.reference, "unit": options.unit, "method": options.method}
     scale = {"normalization": options.normalization, "center": options.center}
-    fit = attempt(differential_abundance, study, formula, **model, **scale, **run)
+    fit = attempt(differential_abundance, tested.study, formula, **model, **scale, **run) if tested else None
     if fit is not None and study.tree is not None:
         attempt(tree_plot, fit)

@@ -15,17 +15,25 @@ from polyurn.base.text import aligned
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.data.labels import feature_columns, feature_labels
 from polyurn.data.study import Study
+from polyurn.design import Design
+from polyurn.design.options import Formula
 from polyurn.prepare.contamination.barbi import Contaminant
 from polyurn.prepare.contamination.controls import SUSPECT_FROM
+from polyurn.prepare.contamination.followers import (
+    COVARIATE,
+    FLOOR,
+    follows_contamination,
+    terms_that_contamination_follows,
+    without_followers,
+)
 from polyurn.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# The column of the cleaned study by which tests can adjust for contamination: ln(contaminated fraction + a floor).
-# The log gave fewer false findings than the fraction or its root, on real blanks mixed into real specimens.
-COVARIATE, _FLOOR = "log_contamination", 0.002
+# The column of the cleaned study's taxonomy that marks features which lost reads, in every table of results.
+REMOVED_SHARE = "removed_share"
 
 
 class Reason(enum.IntEnum):
@@ -67,7 +75,7 @@ class Decontamination(Result):
     """`study` holds the cleaned specimens, and `table` has a row for each removal, the largest first.
 
     `features` and `samples` sum these up, and `suspect_controls` are the controls that specimens leaked into. The
-    sample table of `study` gains `log_contamination`, by which a formula can adjust for what the controls missed.
+    sample table of `study` gains `log_contamination`, and its taxonomy each feature's `removed_share`.
     """
 
     study: Study
@@ -84,6 +92,20 @@ class Decontamination(Result):
         is_specimen = self.samples["role"].to_numpy() == "specimen"
         cells = np.flatnonzero(is_specimen[self._source.to_sparse().indices])
         return _cell_table(self._source, self._findings, cells)
+
+    def comparable(self, formula: Formula) -> Study:
+        """The study in which to test this design, so that contaminants which the controls missed make no difference.
+
+        If contamination follows a term, it lacks the features that could be such contaminants. It never has empty
+        specimens.
+        """
+        if COVARIATE not in self.study.samples.columns:
+            raise InputError("This result is from a version that did not record contamination. Decontaminate again.")
+        study = self.study.filter_samples(min_depth=np.finfo(np.float64).tiny)
+        design = Design.of(formula, study, nested=True, empty_cells=True)
+        if not terms_that_contamination_follows(study, design):
+            return study
+        return without_followers(study, design, follows_contamination(study))
 
     def headline(self) -> str:
         specimens = take_rows(self.samples, self.samples["role"].to_numpy() == "specimen")
@@ -117,6 +139,8 @@ class Decontamination(Result):
         # A result from format 1 has no covariate, and so nothing to add to the user's own sample table.
         if COVARIATE in self.study.samples.columns:
             cleaned["cleaned_samples"] = self.study.samples
+        if REMOVED_SHARE in self.study.taxonomy.columns:
+            cleaned["cleaned_taxonomy"] = self.study.taxonomy
         return {"table": self.table, **cleaned, "by_feature": self.features, "by_sample": self.samples}
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
@@ -155,12 +179,12 @@ def result_of(
     stays = (fates == "kept") | (fates == "partly removed")
     kept = sparse((np.where(removed, 0, matrix.data), matrix.indices, matrix.indptr), study.shape)
     samples = _by_sample(study, is_control, removed, findings, leaked)
-    covariate = _nullable(np.log(samples["contaminated_share"].to_numpy() + _FLOOR)).alias(COVARIATE)
-    columns = [column for column in study.samples.get_columns() if column.name != COVARIATE]
+    covariate = _nullable(np.log(samples["contaminated_share"].to_numpy() + FLOOR)).alias(COVARIATE)
+    lost = features["removed"].to_numpy() / np.maximum(features["reads"].to_numpy(), 1e-300)
     cleaned = study.derive(
         kept[stays][:, ~is_control],
-        take_rows(pl.DataFrame([*columns, covariate]), ~is_control),
-        take_rows(study.taxonomy, stays),
+        take_rows(with_last_column(study.samples, covariate), ~is_control),
+        take_rows(with_last_column(study.taxonomy, pl.Series(REMOVED_SHARE, lost)), stays),
         step={"step": "decontaminate"},
     )
     return Decontamination(
@@ -173,6 +197,10 @@ def result_of(
         _source=study,
         _findings=findings,
     )
+
+
+def with_last_column(table: pl.DataFrame, last: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame([*(column for column in table.get_columns() if column.name != last.name), last])
 
 
 def _by_feature(study: Study, is_control: np.ndarray, removed: np.ndarray, findings: Findings) -> pl.DataFrame:
