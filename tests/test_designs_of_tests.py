@@ -81,10 +81,11 @@ def test_the_flips_of_a_term_of_two_columns_match_their_definition():
 def test_the_rotations_of_a_phase_match_their_definition_in_any_order_of_the_table():
     random, (subject, day) = np.random.default_rng(0), np.indices((2, 12)).reshape(2, -1)
     points, late = random.normal(size=(24, 3)), day >= 8
-    correlations = (subject == subject[:, None]) * (1 - 3 / 12) ** np.abs(day - day[:, None])
+    slopes = 0.1 * np.outer(day - 5.5, day - 5.5) / 6**2
+    covariances = (subject == subject[:, None]) * ((1 - 3 / 12) ** np.abs(day - day[:, None]) + slopes)
     shifts = itertools.product(range(12), repeat=2)
     rotated = [residuals(1.0 * ((day + np.array(one)[subject]) % 12 >= 8), np.eye(2)[subject]) for one in shifts]
-    null = np.array([np.square(one @ points).sum() / (one @ correlations @ one) for one in rotated])
+    null = np.array([np.square(one @ points).sum() / (one @ covariances @ one) for one in rotated])
     for order in (np.arange(24), random.permutation(24)):
         distances = euclidean(points[order], late=late[order], day=day[order], subject=subject[order])
         test = pu.permanova(distances, "late", unit="subject")

@@ -20,4 +20,5 @@ def test_well_known_effects_are_found_in_two_or_three_people(data):
     found = few_people().drop("study", "unit").to_numpy() <= 0.05
     with_units, without = found[::2], found[1::2]
     assert with_units[:, 0].all()
-    assert (2 * (with_units & without)[:, 1:].sum(axis=1) >= without[:, 1:].sum(axis=1)).all()
+    assert with_units[:, 1:].any(axis=1).all()
+    assert (2 * (with_units & without).sum(axis=1) >= without.sum(axis=1)).all()

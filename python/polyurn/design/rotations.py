@@ -2,7 +2,7 @@
 
 Let X be orthonormal columns for the term, and R take residuals from the other columns and the units' intercepts.
 P moves each unit's rows of X on by a number of samples, and those that leave the end come back at the start. With
-V = RPX and the series' correlations in Σ, the statistic is
+V = RPX and the series' covariances in Σ, the statistic is
 
     tr(V'GV) / tr(V'ΣV)
 

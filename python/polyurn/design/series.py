@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from polyurn.base.arrays import Floats, Indices
+from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.design.hypotheses import basis, outside
 from polyurn.design.responses import Response
 from polyurn.design.schemes import Scheme
@@ -20,6 +20,9 @@ _MEMORY = 1.5
 # series of L samples has at least the correlation 1 − this / L. In three real series of 24, cut in half, PERMANOVA's
 # rotations rejected 16% of true nulls without that, 10% at 5 and 8% at 3.5.
 _SHORTEST_MEMORIES = 3
+# Real series have trends too, as infants do. Without a slope of this variance, from a series' middle to its end, the
+# same rotations rejected 7.8%. Five times as much costs over half of their power.
+_SLOPE_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +52,31 @@ class Series:
     def lengths(self) -> Indices:
         return np.bincount(self.units)
 
+    @property
+    def _starts(self) -> Indices:
+        """For each sample, where its series starts in `order`."""
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)[self.units]
+
+    @property
+    def _places(self) -> Indices:
+        return np.argsort(self.order) - self._starts
+
     def rotated(self, shifts: Indices) -> Indices:
         """From rotations × units: samples × rotations, with the sample that lies so many places on in its series."""
-        starts = (np.cumsum(self.lengths) - self.lengths)[self.units, None]
-        places = np.argsort(self.order)[:, None] - starts + shifts.T[self.units]
-        return np.asarray(self.order[starts + places % self.lengths[self.units, None]])
+        places = (self._places[:, None] + shifts.T[self.units]) % self.lengths[self.units, None]
+        return np.asarray(self.order[self._starts[:, None] + places])
 
     def variances(self, weights: Floats) -> Floats:
-        """For each column of weights, the variance of that sum of samples which each have the variance 1."""
+        """For each column of weights, the variance of that sum, under an autoregression of variance 1 and a slope."""
         (earlier, later), effects = _neighbors(self.units, self.order), weights.copy()
         # A sample's innovation reaches all later ones too.
         for one, following in zip(earlier[::-1], later[::-1], strict=True):
             effects[one] += self.correlation * effects[following]
         innovations = np.ones(len(weights))
         innovations[later] = 1 - self.correlation**2
-        return np.asarray(innovations @ np.square(effects))
+        times = (2 * self._places + 1) / self.lengths[self.units] - 1
+        slopes = np.square(sums_by(self.units, times[:, None] * weights)).sum(axis=0)
+        return np.asarray(innovations @ np.square(effects) + _SLOPE_VARIANCE * slopes)
 
     def whitened(self, values: Floats) -> Floats:
         """The transform of Prais and Winsten (1954)."""
