@@ -149,14 +149,19 @@ def false_terms(design: Design, runs: int) -> dict[str, float]:
     return shares(any_found(design(np.random.default_rng([0, run]))) for run in range(runs))
 
 
-def implant_found(trial: Trial, random: np.random.Generator) -> dict[str, bool]:
+def implanted(trial: Trial, random: np.random.Generator) -> tuple[pu.Study, str]:
     """One term, with 15 to 120 common features if any has, is thinned to a third in the reference group."""
     members: Terms = {}
     for feature in trial.study.filter_features(min_prevalence=0.5).feature_ids:
         for term in set(trial.terms.get(feature, ())):
             members.setdefault(term, []).append(feature)
     term = random.choice(sorted([term for term, features in members.items() if 15 <= len(features) <= 120] or members))
-    fit = fit_of(thinned(trial.study, members[term], "a", random), trial.formula, unit=trial.unit)
+    return thinned(trial.study, members[term], "a", random), str(term)
+
+
+def implant_found(trial: Trial, random: np.random.Generator) -> dict[str, bool]:
+    study, term = implanted(trial, random)
+    fit = fit_of(study, trial.formula, unit=trial.unit)
     return {route: term in terms for route, terms in found_by_route(fit, trial.terms).items()}
 
 

@@ -1,12 +1,34 @@
 """The quick version of benches/calibrate.py, on simulated tables. So few runs catch only a gross fault."""
 
+import inspect
+
+import polyurn as pu
 import pytest
 from calibration import AREAS, rows_of
 from calibration.rows import LEAST_COVERAGE, MOST_FALSE_LISTS, MOST_REJECTIONS
 from calibration.sources import Simulated
+from every_result import CALLS, made, tables_of
 from scipy.stats import binom
 
 ROWS = [row for area in AREAS for row in rows_of(area)]
+
+
+# These only gather the answers of other calls, or count how often those are right.
+SHOW_OTHERS = {"report", "tree_plot", "benchmark"}
+
+# A run of these is slow, and tests or estimates dozens of things.
+OF_MANY_FEATURES = {"differential_abundance", "tree_test", "block_bootstrap", "overdispersion", "topic_proportions"}
+
+
+def test_every_call_that_gives_a_p_value_an_interval_or_a_power_has_a_row():
+    inferential = set()
+    for result in map(made, CALLS):
+        columns = {column for table in tables_of(result).values() for column in table.columns}
+        if columns & {"p_value", "q_value", "lower", "upper", "power"} or hasattr(result, "covers"):
+            inferential.add(result.settings["analysis"])
+    public = {name for name in inferential if inspect.isfunction(getattr(pu, name, None))}
+    assert {"permanova", "bayesian_ordination"} < public
+    assert public - SHOW_OTHERS - {row.call for row in ROWS} == set()
 
 
 def by_chance(rate, runs):
@@ -16,8 +38,7 @@ def by_chance(rate, runs):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.call} {row.variant}: {row.design}")
 def test_a_row_holds_its_level(row):
-    # A run of differential abundance is slow, and tests forty features.
-    runs = 10 if row.call == "differential_abundance" else 25
+    runs = 10 if row.call in OF_MANY_FEATURES else 25
     figures = row.measure(Simulated(), range(runs))
     assert any(figure is not None for figure in figures)
     if figures.false_lists is not None:

@@ -4,7 +4,7 @@ import importlib
 
 from calibration.rows import Row
 
-AREAS = ("abundance", "community", "cohorts", "power", "others")
+AREAS = ("abundance", "community", "cohorts", "power", "gene_sets", "topics", "intervals", "others")
 
 
 def rows_of(area: str) -> list[Row]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import polars as pl
 import polyurn as pu
 from studies import load
 
@@ -61,10 +62,9 @@ def _side_by_side(names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.nd
     return np.hstack(tables), cohort, group.astype(np.intp)
 
 
-def p_values(trial: Trial, seed: int, method: str = "poisson_lognormal") -> dict[str, float]:
+def p_values(trial: Trial, seed: int, method: str = "poisson_lognormal") -> pl.DataFrame:
     options = {"method": method, "seed": seed, "threads": 1, "progress": False}
-    rows = pu.meta_analysis(trial.study, trial.formula, cohort="cohort", **options).of_term()
-    return dict(zip(rows["feature"], rows["p_value"], strict=True))
+    return pu.meta_analysis(trial.study, trial.formula, cohort="cohort", **options).of_term()
 
 
 DESIGNS = {

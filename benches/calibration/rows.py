@@ -2,18 +2,20 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import polyurn as pu
-from polyurn.stats.multiplicity import DISCOVERY, q_values
+from polyurn.stats.multiplicity import DISCOVERY
 
 from calibration.designs import Design, Random, Trial
 from calibration.sources import Source
 
 LEVEL = 0.05
+QUIET = {"threads": 1, "progress": False}
 MOST_REJECTIONS, MOST_FALSE_LISTS, LEAST_COVERAGE = 0.075, 0.13, 0.85
 
 
@@ -34,6 +36,11 @@ class Figures(NamedTuple):
         )
 
 
+def mean_of(figures: Iterable[Figures]) -> Figures:
+    known = [[value for value in values if value is not None] for values in zip(*figures, strict=True)]
+    return Figures(*(float(np.mean(values)) if values else None for values in known))
+
+
 @dataclass(frozen=True)
 class Row:
     """`call` is the public name, and `variant` any option that sets the row apart."""
@@ -44,9 +51,9 @@ class Row:
 
     def measure(self, source: Source, runs: range) -> Figures:
         with warnings.catch_warnings(action="ignore", category=pu.PolyurnWarning):
-            return self._measure(source, runs)
+            return mean_of(self._of_run(source, run) for run in runs)
 
-    def _measure(self, source: Source, runs: range) -> Figures:
+    def _of_run(self, source: Source, run: int) -> Figures:
         raise NotImplementedError
 
     def _random(self, run: int) -> Random:
@@ -54,29 +61,36 @@ class Row:
         return np.random.default_rng([zlib.crc32(self.design.encode()), run])
 
 
+def null_figures(table: pl.DataFrame, power: float | None = None) -> Figures:
+    """Of one run's table, in which nothing truly differs."""
+    p_values, q_values = (table[name].drop_nulls().to_numpy() for name in ("p_value", "q_value"))
+    return Figures(np.mean(p_values <= LEVEL) if len(p_values) else None, (q_values <= DISCOVERY).any(), power)
+
+
+def power_of(found: float | pl.DataFrame, trial: Trial) -> float:
+    """Whether a test rejects, or the fraction of the changed features that it does."""
+    if not isinstance(found, pl.DataFrame):
+        return found <= LEVEL
+    rejected = set(found.filter(pl.col("p_value") <= LEVEL)["feature"])
+    return float(np.mean([f"f{row}" in rejected for row in trial.changed]))
+
+
 @dataclass(frozen=True)
 class PValues(Row):
-    """`test(trial, seed)` gives one p-value, or one for each feature by its id. Every fifth run also gets an effect."""
+    """`test(trial, seed)` gives one p-value, or a table of features. Every fifth run also gets an effect."""
 
     make: Design
-    test: Callable[[Trial, int], float | Mapping[str, float]]
+    test: Callable[[Trial, int], float | pl.DataFrame]
 
-    def _measure(self, source: Source, runs: range) -> Figures:
-        rejections, false_lists, powers = [], [], []
-        for run in runs:
-            random = self._random(run)
-            trial = self.make(source, random)
-            null = self.test(trial, run)
-            p_values = np.array(list(null.values()) if isinstance(null, Mapping) else [null], dtype=np.float64)
-            rejections.append(np.mean(p_values[~np.isnan(p_values)] <= LEVEL) if len(p_values) else 0)
-            if isinstance(null, Mapping):
-                false_lists.append((q_values(p_values) <= DISCOVERY).any())
-            if run % 5 == 0:
-                trial = trial.with_effect(random)
-                found = self.test(trial, run)
-                changed = [found.get(f"f{row}", 1) for row in trial.changed] if isinstance(found, Mapping) else [found]
-                powers.append(np.mean(np.array(changed, dtype=np.float64) <= LEVEL))
-        return Figures(*(float(np.mean(values)) if values else None for values in (rejections, false_lists, powers)))
+    def _of_run(self, source: Source, run: int) -> Figures:
+        random = self._random(run)
+        trial = self.make(source, random)
+        null = self.test(trial, run)
+        figures = null_figures(null) if isinstance(null, pl.DataFrame) else Figures(null <= LEVEL)
+        if run % 5:
+            return figures
+        trial = trial.with_effect(random)
+        return figures._replace(power=power_of(self.test(trial, run), trial))
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,5 @@ class Outcomes(Row):
 
     outcome: Callable[[Source, Random], Figures]
 
-    def _measure(self, source: Source, runs: range) -> Figures:
-        by_figure = zip(*(self.outcome(source, self._random(run)) for run in runs), strict=True)
-        known = [[value for value in values if value is not None] for values in by_figure]
-        return Figures(*(float(np.mean(values)) if values else None for values in known))
+    def _of_run(self, source: Source, run: int) -> Figures:
+        return self.outcome(source, self._random(run))
