@@ -112,6 +112,12 @@ def test_a_trend_in_few_series_that_wander(least, most, sigma):
     assert sum(fit.table["q_value"].min() <= 0.1 for _, fit in runs) <= stats.binom.ppf(0.99, 40, 0.1)
 
 
+def test_the_block_bootstrap_allows_for_a_drift_that_is_slower_than_its_blocks():
+    studies = (wandering(seed, np.full((200, 1), 0.7), sigma=0.5) for seed in range(8))
+    fits = [pu.block_bootstrap(study, "~ I(day)", unit="subject", time="day", resamples=499) for study in studies]
+    assert 0.02 < np.mean([(fit.table["p_value"] < 0.05).mean() for fit in fits]) < 0.065
+
+
 def test_an_effect_that_differs_between_few_series_is_not_taken_for_wandering():
     effects = np.zeros((300, 3, 16))
     effects[:60, :, 10:] = -np.array([0.3, 1, 2])[:, None]

@@ -21,6 +21,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyurn.abundance.problem import Problem
+from polyurn.abundance.series import series_model
 from polyurn.abundance.strata import Strata
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
 from polyurn.base.arrays import Floats, Indices, means_by, sums_by
@@ -30,7 +31,7 @@ from polyurn.design.time_order import time_order
 from polyurn.stats.mixed_model import MOST_PRIOR_DF, MixedModel
 from polyurn.stats.reml import Grouping, RemlFit
 from polyurn.stats.sandwich import WorkingModel
-from polyurn.stats.serial import SeriesModel, serial_variance
+from polyurn.stats.serial import serial_variance
 from polyurn.stats.shrinkage import trend_basis, variance_prior
 
 # Each feature's λ is rounded to one of these, so that many features share their weights.
@@ -192,12 +193,7 @@ class Dependence:
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:
         """The factor on the variance inside units, and its degrees of freedom."""
         assert problem.units is not None
-        members = np.eye(problem.units.max() + 1)[problem.units]
-        intercepts = basis(members)
-        fitted = np.hstack([intercepts, basis(problem.matrix, intercepts)])
-        weights = basis(influences_on(problem.matrix, rows), intercepts)
-        differences = basis(np.hstack([members * column[:, None] for column in weights.T]), fitted)
-        model = SeriesModel(outside(fitted, self.residuals.T), fitted, weights, differences)
+        model = series_model(self.residuals, problem.matrix, influences_on(problem.matrix, rows), problem.units)
         serial, plain = serial_variance(model, problem.units, self.order), (model.responses**2).sum(axis=0) / model.df
         return np.maximum(serial.variances / (plain + 1e-12), 1), serial.df
 

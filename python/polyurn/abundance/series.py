@@ -7,6 +7,8 @@ import numpy as np
 
 from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import DesignError
+from polyurn.design.hypotheses import basis, outside
+from polyurn.stats.serial import SeriesModel, serial_variance
 
 # Autocorrelations are rounded to these, so that many features share one whitened design.
 _CORRELATIONS = np.array([0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
@@ -68,6 +70,15 @@ class Regressions:
         return np.asarray(np.linalg.qr(self.inverse.T @ completed)[0])
 
 
+def series_model(responses: Floats, matrix: Floats, weights: Floats, units: Indices) -> SeriesModel:
+    """For the parts of some estimates that lie inside units. `responses` is features × samples."""
+    members = np.eye(units.max() + 1)[units]
+    intercepts = basis(members)
+    fitted, inside = np.hstack([intercepts, basis(matrix, intercepts)]), basis(weights, intercepts)
+    differences = basis(np.hstack([members * column[:, None] for column in inside.T]), fitted)
+    return SeriesModel(outside(fitted, responses.T), fitted, inside, differences)
+
+
 class Series:
     """Log abundances whose samples are in the order of their units, and within those of time.
 
@@ -86,6 +97,7 @@ class Series:
         if plain.df < 1:
             raise DesignError("The units have too few samples for this formula: nothing is left to resample.")
 
+        self._plain = plain
         correlations = self._correlogram(plain.residuals, 1)[:, 0]
         # Every fitted mean or slope makes the residuals look less correlated than the errors are.
         correlations += (1 + correlations) * (len(units) - plain.df) / plain.df
@@ -144,6 +156,14 @@ class Series:
         later *= np.cumprod(later > _NEGLIGIBLE)
         bias = 2 * later @ np.arange(2, len(later) + 2) / (1 + 2 * later.sum())
         return int(np.clip(np.ceil((_BLOCK_EFFICIENCY * len(self.units) * bias**2) ** (1 / 3)), 1, longest))
+
+    def under_wandering(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Each feature's covariance of contrasts inside units if its series drift under noise, and its df."""
+        plain = self._plain
+        weights = (rows @ self._inside @ plain.inverse).T
+        model = series_model(plain.responses, plain.matrix, weights, self.units)
+        variances, df = serial_variance(model, self.units, np.arange(len(self.units)))
+        return variances[:, None, None] * (weights.T @ weights), df
 
     def parts(self, rows: Floats) -> list[tuple[Regressions, Floats, Floats, Floats]]:
         """The regressions that test `rows`: each with the rows that it can test, those in its own coefficients,

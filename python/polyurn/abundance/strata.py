@@ -64,7 +64,7 @@ class Strata(NamedTuple):
 def _sizes_of_informing(term: RandomTerm, matrix: Floats, rows: Floats) -> Indices:
     """The sizes of the units inside which the hypothesis compares samples."""
     inside = sums_by(term.codes, term.deviations(influences_on(matrix, rows)) ** 2).sum(axis=1)
-    return np.bincount(term.codes)[inside > 1e-9]
+    return np.asarray(np.bincount(term.codes)[inside > 1e-9])
 
 
 def _rests_on_many_series(term: RandomTerm, matrix: Floats, rows: Floats) -> bool:

@@ -88,7 +88,7 @@ class SeriesModel(NamedTuple):
 
     @property
     def df(self) -> int:
-        return len(self.fitted) - self.fitted.shape[1]
+        return len(self.fitted) - len(self.fitted.T)
 
     def fits(self, process: Autoregression) -> Floats:
         """The restricted log likelihoods and the estimates' variances × without and with differences × responses."""

@@ -1,5 +1,6 @@
 """Tests of linear hypotheses in time series, by resampling blocks of time and whole subjects."""
 
+import functools
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -146,17 +147,26 @@ def _without_resampling(
     mean, sd, critical, ln_p_values = np.empty((4, features, len(hypotheses.matrices)))
     tests = []
     for column, hypothesis in enumerate(hypotheses.matrices):
-        for part, rows, own, values in series.parts(hypothesis):
-            values, covariances = shift.removed_from(rows, values, _covariances(part, own))
+        under_wandering = functools.cache(functools.partial(series.under_wandering, hypothesis))
+        for part, rows, own, unshifted in series.parts(hypothesis):
+            values, covariances = shift.removed_from(rows, unshifted, _covariances(part, own))
             statistics, basis, cells = wald_statistics(values, covariances), part.basis(own), (part.features, column)
             mean[cells], sd[cells] = values[:, 0], np.sqrt(covariances[:, 0, 0])
-            ln_p_values[cells], critical[cells] = _across_units(series, part, basis, len(rows), statistics)
             residuals = part.residuals
             if part.runs:
+                if not (allowance := _across_units(series, part, basis, len(rows))):
+                    # Blocks are too short to show a slow drift.
+                    widened, df = (one[part.features] for one in under_wandering())
+                    widened = shift.removed_from(rows, unshifted, widened)[1]
+                    allowance = np.trace(np.linalg.solve(covariances, widened), axis1=1, axis2=2) / len(rows), df
+                ratios, df = allowance
                 # A short series that alone informs a term has no residuals left to resample.
-                ln_p_values[cells] = np.maximum(ln_p_values[cells], ln_f_tails(statistics, len(rows), part.df))
-                critical[cells] = np.maximum(critical[cells], t_quantiles(part.df))
+                ln_p_values[cells] = np.maximum(
+                    ln_f_tails(statistics / ratios, len(rows), df), ln_f_tails(statistics, len(rows), part.df)
+                )
+                critical[cells] = np.maximum(np.sqrt(ratios) * t_quantiles(df), t_quantiles(part.df))
             else:
+                ln_p_values[cells], critical[cells] = -np.inf, 0
                 # A few units' residuals show their skew only if no effect is taken out of them first.
                 residuals = residuals + values @ np.linalg.pinv(own @ part.inverse).T
             tests.append(_Test(basis, len(rows), part, residuals, statistics / part.df, cells))
@@ -168,16 +178,14 @@ def _covariances(part: Regressions, own: Floats) -> Floats:
     return np.asarray(part.variances[:, None, None] * (weights @ weights.T))
 
 
-def _across_units(
-    series: Series, part: Regressions, basis: Floats, rank: int, statistics: Floats
-) -> tuple[Floats, Floats]:
-    """The log p-values of a term inside units, and its critical values of t, by a cluster-robust variance.
+def _across_units(series: Series, part: Regressions, basis: Floats, rank: int) -> tuple[Floats, Floats] | None:
+    """A cluster-robust variance of a term inside units over the model's, and its df; none if the units are too few.
 
     Blocks cannot see that each unit may have an effect of its own.
     """
-    unit_weights = np.bincount(series.units, (basis[:, :rank] ** 2).mean(axis=1)) if part.runs else np.ones(1)
+    unit_weights = np.bincount(series.units, (basis[:, :rank] ** 2).mean(axis=1))
     if (unit_weights > 1e-9).sum() < MANY_UNITS:
-        return np.full(len(statistics), -np.inf), np.zeros(len(statistics))
+        return None
 
     def mean_square_score(values: Floats) -> Floats:
         sums = [means_by(series.units, values * column[:, None]) * series.lengths[:, None] for column in basis.T[:rank]]
@@ -186,8 +194,7 @@ def _across_units(
     # The fit absorbs the rest of the scores' variance.
     unabsorbed = max(1 - mean_square_score(basis).sum(), 0.01)
     variance_ratios = mean_square_score(part.residuals.T) / part.variances / unabsorbed + 1e-12
-    df = max(unabsorbed / (unit_weights @ unit_weights), 1)
-    return ln_f_tails(statistics / variance_ratios, rank, df), np.sqrt(variance_ratios) * t_quantiles(df)
+    return variance_ratios, np.full(len(variance_ratios), max(unabsorbed / (unit_weights @ unit_weights), 1))
 
 
 def _resample(shared: tuple[list[_Test], int, int], piece: tuple[int, int], threads: int) -> list[Floats]:
