@@ -80,6 +80,27 @@ def test_a_state_that_most_subjects_keep_and_a_few_enter(method):
     assert rejections(study, "~ state + (1 | subject)", method)[0] > 0.12
 
 
+@pytest.mark.parametrize("method", ["poisson_lognormal", "linear"])
+def test_naming_a_batch_or_an_outer_unit_takes_nothing_from_the_variance_between_units(method):
+    (cage, mouse, visit), random = np.indices((3, 4, 3)).reshape(3, -1), np.random.default_rng(5)
+    mouse += 4 * cage
+    columns = {"cage": cage.astype(str), "mouse": mouse.astype(str), "batch": visit.astype(str), "diet": cage == 0}
+    study = simulate(random.normal(0, 0.4, (100, 12))[:, mouse], **columns)
+    fits = [rejections(study, "diet", method, unit=[other, "mouse"])[1] for other in ("batch", "cage")]
+    assert all(fit.table["variance_ratio"].min() >= 1 for fit in fits)
+    assert "diet is judged against how the 12 units of 'mouse' differ" in fits[0].dependence_notes
+    assert "diet can hardly be tested, with 1 degree of freedom between units" in fits[1].dependence_notes
+    assert rejections(study, "diet", method, unit="cage")[1].table["variance_ratio"].median() < 2
+
+
+def test_presence_finds_no_curve_in_a_group_that_lacks_the_feature():
+    random, (site, deep) = np.random.default_rng(6), np.indices((12, 10)).reshape(2, -1)
+    effects = np.where(deep < 5, -8, random.normal(0, 1, (200, 12))[:, site]) * (np.arange(200) < 100)[:, None]
+    study = simulate(effects, mean=0, site=site.astype(str), deep=deep >= 5, noise=random.normal(size=120))
+    fit = pu.differential_abundance(study, "~ deep * bs(noise, df=3)", unit="site", method="presence")
+    assert fit.overall.filter(term="bs(noise, df=3)")["q_value"].min() > 0.1
+
+
 def test_few_series_are_answered_with_their_serial_correlation_whatever_their_order_in_the_table():
     random, (subject, day) = np.random.default_rng(2), np.indices((3, 30)).reshape(2, -1)
     effects = random.normal(0, 0.6, (400, 3, 30))

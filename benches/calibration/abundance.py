@@ -38,6 +38,15 @@ def few_series(source: Source, random: Random) -> Trial:
     return Trial(source.series(3, 18, random).reshape(-1, 54), columns, "~ phase", "phase", during * 1.0, "subject")
 
 
+def entered_state(source: Source, random: Random) -> Trial:
+    """Six subjects are in a state throughout, and four for the first or the last half of their series."""
+    trial = series(source, random, "I(day)")
+    subject = np.repeat(np.arange(16), 8)
+    state = (subject < 6) | (subject < 10) & (trial.columns["day"] > 3)
+    columns = trial.columns | {"state": np.where(state, "in", "no")}
+    return replace(trial, columns=columns, formula="~ state", term="state", exposure=state * 1.0)
+
+
 def written_out(source: Source, random: Random) -> Trial:
     trial = mice_in_cages(source, random, "diet:I(day)")
     return replace(trial, formula="~ diet * I(day) + (1 + day | cage) + (1 + day | mouse)", unit=None)
@@ -105,6 +114,7 @@ _DEPENDENT = DEPENDENT | {
     "mice in cages, with slopes written out: diet × time": written_out,
     "16 series of 2 to 14: group × time": uneven_series,
     "16 series of 8: group × curve": curves,
+    "16 series of 8: a state that some enter": entered_state,
     "3 series of 18: a phase": few_series,
     "16 subjects across 8 plates: group": crossed,
     "16 subjects across 8 plates: group × time": partial(crossed, term="group:I(day)"),

@@ -22,7 +22,7 @@ import numpy as np
 
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.series import series_model
-from polyurn.abundance.strata import Strata
+from polyurn.abundance.strata import Strata, df_between_units
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
 from polyurn.base.arrays import Floats, Indices, means_by, sums_by
 from polyurn.design import Design, RandomTerm
@@ -112,6 +112,9 @@ class Dependence:
         effect = DesignEffect(base, base_df, np.ones(len(base)))
         if clusters:
             effect = self._by_clusters(problem, rows, own, clusters[0], whole=True)[0]
+            if clusters[0] is not innermost and lies_between_units(problem.matrix, rows, clusters[0].codes):
+                # A few cages may agree by chance, but they cannot vary less than their mice would make them.
+                effect = effect._replace(factor=np.maximum(effect.factor, base))
         for term in strata.few:
             part, fraction = self._by_clusters(problem, rows, own, term, whole=False)
             effect = effect.plus(part, fraction * np.maximum(part.factor - base, 0), fraction * base)
@@ -130,7 +133,7 @@ class Dependence:
         return totals[:, None, None] * (weights.T @ weights), 1 + excess * model.unit_correlations, contrast.df
 
     def _by_the_full_model(self, fit: RemlFit, problem: Problem, rows: Floats, strata: Strata) -> DesignEffect:
-        own, features = self._by_the_model(problem, rows)[0], len(self.bins)
+        (own, base, _), features = self._by_the_model(problem, rows), len(self.bins)
         inside = [term for term in strata.clusters if not lies_between_units(problem.matrix, rows, term.codes)]
         # For each kind of unit: the ρ that noise of variance 1 inside those units gives.
         factors, per_noise = np.empty(features), np.empty((len(inside), features))
@@ -139,7 +142,12 @@ class Dependence:
             factors[chosen] = fit.variance_of(weights)[chosen] / variances
             for place, term in enumerate(inside):
                 per_noise[place, chosen] = (term.deviations(weights) ** 2).sum() / len(rows) / variances
-        effect = DesignEffect(factors, fit.contrast(rows).df, np.ones(features))
+        assert problem.units is not None
+        if lies_between_units(problem.matrix, rows, problem.units):
+            # REML often finds that a few units do not differ at all, which the moderated model knows better.
+            factors = np.maximum(factors, base)
+        df = np.minimum(fit.contrast(rows).df, df_between_units(problem, rows))
+        effect = DesignEffect(factors, df, np.ones(features))
         for term, scale in zip(inside, per_noise, strict=True):
             differing, noise = self._differences_inside(fit, problem, rows, term)
             effect = effect.plus(differing, noise * scale * np.maximum(differing.factor - 1, 0), noise * scale)
@@ -187,7 +195,9 @@ class Dependence:
         """From each feature's ratios of variances, as contrasts × contrasts that each have `df` degrees of freedom."""
         rank = ratios.shape[1]
         factors, own_df = np.trace(ratios, axis1=1, axis2=2) / rank, df * rank * sphericity
-        prior, prior_df = variance_prior(factors, float(np.median(own_df)), trend_basis(self.abundances), MOST_PRIOR_DF)
+        usual_df = float(np.median(own_df))
+        # Features move together, so the others cannot stand in for more units than there are.
+        prior, prior_df = variance_prior(factors, usual_df, trend_basis(self.abundances), min(MOST_PRIOR_DF, usual_df))
         return DesignEffect((prior_df * prior + own_df * factors) / (prior_df + own_df), prior_df + own_df, sphericity)
 
     def _serial(self, problem: Problem, rows: Floats) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from polyurn.abundance.problem import Problem
 from polyurn.abundance.unequal_variance import influences_on, lies_between_units
+from polyurn.abundance.units import between_df
 from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.base.errors import counted
 from polyurn.design import Design, RandomTerm
@@ -16,6 +17,8 @@ from polyurn.stats.sandwich import WorkingModel
 
 # Fewer residual degrees of freedom than this show no autocorrelation. A judgement.
 _LEAST_SERIAL_DF = 3
+# With fewer than this between units, as with two cages a diet, the summary says so. A judgement.
+_FEW_DF = 3
 # Where units differ by this multiple of the noise's variance, as subjects do, a mixed model rests an estimate on the
 # few comparisons inside them. Those matter once they give this fraction of its variance. Both are judgements.
 _USUAL_VARIANCE_RATIO, _NEGLIGIBLE_FRACTION = 2.5, 0.05
@@ -61,6 +64,13 @@ class Strata(NamedTuple):
         return cls(outermost, [term for term in few if not is_covered(term)], is_serial)
 
 
+def df_between_units(problem: Problem, rows: Floats) -> float:
+    """The residual degrees of freedom of the fewest units that a hypothesis lies between, or else infinity."""
+    terms = [term for term in problem.design.random if term.has_replicates]
+    between = [term.codes for term in terms if lies_between_units(problem.matrix, rows, term.codes)]
+    return min((between_df(problem.matrix, codes) for codes in between), default=np.inf)
+
+
 def _sizes_of_informing(term: RandomTerm, matrix: Floats, rows: Floats) -> Indices:
     """The sizes of the units inside which the hypothesis compares samples."""
     inside = sums_by(term.codes, term.deviations(influences_on(matrix, rows)) ** 2).sum(axis=1)
@@ -79,25 +89,42 @@ def _rests_on_many_series(term: RandomTerm, matrix: Floats, rows: Floats) -> boo
 
 
 def dependence_notes(problem: Problem) -> Iterator[str]:
-    """What each term is judged against, where that is more than the one random intercept."""
+    """What each term is judged against."""
     design = problem.design
     if problem.units is None or design.innermost is None:
         return
     for term in design.terms:
         if not (columns := [column for column in term.columns if column not in design.aliased]):
             continue
-        rows = problem.basis[columns]
-        strata = Strata.of(design, problem.matrix, rows)
-        if strata.clusters:
-            units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in strata.clusters)
-            yield f"{term.name} is judged against how {units} differ"
-        for one in strata.few:
-            yield f"{term.name} is answered for {_these_units(one, problem.matrix, rows)} only"
-        if strata.is_serial:
-            units = _these_units(design.innermost, problem.matrix, rows)
-            source = time_order(problem.study.samples, design, problem.units).source
-            yield f"{term.name} is answered for {units} only, with serial correlation in the order of {source}"
+        yield from (f"{term.name} {note}" for note in _notes(problem, problem.basis[columns]))
+
+
+def _notes(problem: Problem, rows: Floats) -> Iterator[str]:
+    design, matrix = problem.design, problem.matrix
+    innermost, strata = design.innermost, Strata.of(design, matrix, rows)
+    assert innermost is not None
+    if written_out := [term.notation for term in design.random if term.is_written_out]:
+        yield f"is tested in a mixed model with {' + '.join(written_out)} and nothing more"
+        return
+    clusters = strata.clusters
+    is_plain = lies_between_units(matrix, rows, innermost.codes) or not (strata.is_serial or clusters)
+    if is_plain and not any(innermost.is_nested_in(outer) for outer in clusters):
+        clusters = [innermost, *clusters]
+    if clusters:
+        units = " and ".join(f"the {one.unit_count:,} units of {one.name!r}" for one in clusters)
+        yield f"is judged against how {units} differ"
+    if (df := df_between_units(problem, rows)) < _FEW_DF:
+        yield f"can hardly be tested, with {counted(int(df), 'degree')} of freedom between units"
+    for one in strata.few:
+        yield f"is answered for {_these_units(one, matrix, rows)}"
+    if strata.is_serial:
+        source = time_order(problem.study.samples, design, innermost.codes).source
+        units = _these_units(innermost, matrix, rows)
+        yield f"is answered for {units}, with serial correlation in the order of {source}"
 
 
 def _these_units(term: RandomTerm, matrix: Floats, rows: Floats) -> str:
-    return f"these {counted(len(_sizes_of_informing(term, matrix, rows)), 'unit')} of {term.name!r}"
+    informing = len(_sizes_of_informing(term, matrix, rows))
+    if informing < term.unit_count:
+        return f"only those {informing:,} of the {term.unit_count:,} units of {term.name!r} that it rests on"
+    return f"these {counted(informing, 'unit')} of {term.name!r} only"

@@ -87,7 +87,8 @@ class Residuals:
     @functools.cached_property
     def _design_leverages(self) -> Floats:
         """Of one observation in each cluster, by least squares."""
-        return means_by(self.clusters, leverages_of(self.matrix)[:, None])[:, 0]
+        means = means_by(self.clusters, np.linalg.qr(self.matrix)[0])
+        return np.asarray((means**2).sum(axis=1) * np.bincount(self.clusters) / self.sizes)
 
     @functools.cached_property
     def _hc3_factors(self) -> Floats:

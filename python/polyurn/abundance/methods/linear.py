@@ -10,6 +10,7 @@ from polyurn.abundance.estimates import Answers, Estimates, FTest, Shift
 from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
+from polyurn.abundance.strata import df_between_units
 from polyurn.abundance.unequal_variance import Residuals, leverages_of, lies_between_units
 from polyurn.base.arrays import Floats, Indices, indicator, means_by
 from polyurn.base.running import Run
@@ -97,12 +98,15 @@ class LinearFit(Fit):
         ones = np.ones(len(plain.df))
         if self.dependence and self.dependence.full and is_written_out(problem.design):
             plain = self.dependence.full.contrast(rows)
-            inflation = DesignEffect(ones, plain.df, ones)
+            # Where REML finds no variance between units, Satterthwaite's df would be those of the samples.
+            inflation = DesignEffect(ones, np.minimum(plain.df, df_between_units(problem, rows)), ones)
         elif self.dependence and (design_effect := self.dependence.design_effect(problem, rows)):
             inflation = design_effect
         else:
             unequal = residuals.inflation(own_rows, self.model.least_squares)
-            inflation = DesignEffect(unequal.factor, unequal.df(plain.df), ones)
+            # Features move together, so the others lend no more degrees of freedom than the units have.
+            df = np.minimum(unequal.df(plain.df), 2 * df_between_units(problem, rows))
+            inflation = DesignEffect(unequal.factor, df, ones)
         least = self._counting_factor(own_rows, plain.covariances)
         inflation = inflation._replace(factor=np.maximum(inflation.factor, least))
         return _Contrast(plain.values, plain.covariances * inflation.factor[:, None, None], inflation)

@@ -10,6 +10,7 @@ from polyurn.abundance.estimates import Answers, Estimates, Shift
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.methods.glm import quasi_likelihood_tests
 from polyurn.abundance.problem import Hypotheses, Problem, Regression
+from polyurn.abundance.unequal_variance import influences_on
 from polyurn.base.arrays import Floats, require_memory, sparse, sparse_parts
 from polyurn.base.errors import InputError
 from polyurn.base.running import Run
@@ -86,8 +87,11 @@ class PresenceFit(Fit):
             ones = np.ones(len(self.coefficients))
             return DesignEffect(ones, _KNOWN_SCALE * ones, ones)
         # Units whose samples all agree would make the variance zero, so half of one is imagined that does not.
-        least = 0.5 / (1 + (self.dependence.residuals**2).sum(axis=1))
-        return effect._replace(factor=np.maximum(effect.factor, least))
+        squares = self.dependence.residuals**2
+        least = 0.5 / (1 + squares.sum(axis=1))
+        # Presence varies little where a feature is rare. The likelihood knows that, so it must not count twice.
+        deciding = squares @ (influences_on(problem.matrix, rows) ** 2).mean(axis=1) / (squares.mean(axis=1) + 1e-12)
+        return effect._replace(factor=np.maximum(effect.factor, least) / np.clip(deciding, least, 1))
 
 
 def _dependence(problem: Problem, regression: Regression) -> Dependence | None:
