@@ -66,7 +66,11 @@ def blocks(source: Source, random: Random, as_proportions: bool = False) -> Figu
 
     For power, in a fifth of the runs, half of them have a third of their reads from another subject's composition.
     """
-    one, other = (column / column.sum() for column in source.independent(2, random).T)
+    # The proportions of a single feature are all 1, and would be read as counts.
+    pair = source.independent(2, random)
+    while np.count_nonzero(pair[:, 0]) < 2:
+        pair = source.independent(2, random)
+    one, other = (column / column.sum() for column in pair.T)
     depths, side = (1000 * 30 ** random.random(40)).astype(int), np.arange(40) % 2
 
     def found(mixed_in: float) -> np.ndarray:
