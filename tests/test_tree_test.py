@@ -96,3 +96,14 @@ def test_without_centring_the_features_are_those_of_differential_abundance():
     both = result.table.join(plain.of_term(), left_on="node", right_on="feature")
     np.testing.assert_allclose(both["log2_fold_change"], both["log2_fold_change_right"])
     assert result.findings.height >= 35
+
+
+def test_the_summary_says_of_units_what_that_of_differential_abundance_says():
+    plain = with_taxa(np.zeros(40), size=12)
+    study = pu.Study(plain.counts, plain.samples.with_columns(cage=np.tile(list("ABCDEF"), 4)), plain.taxonomy)
+    result, fit = (
+        call(study, "group", unit="cage", method="linear") for call in (pu.tree_test, pu.differential_abundance)
+    )
+    assert result.dependence_notes == fit.dependence_notes != []
+    for words in ("come from 6 units of 'cage'", *fit.dependence_notes, "Each id of 'cage' stands under every level"):
+        assert words in result.summary() and words in fit.summary()

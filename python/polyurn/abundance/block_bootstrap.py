@@ -56,7 +56,7 @@ def block_bootstrap(
             f"No two samples share a value of {unit!r}, so there is no series. Use differential_abundance."
         )
     method = BlockBootstrap(time=time, block_length=block_length, resamples=resamples)
-    design = Design.of(formula, study, reference, unit=unit)
+    design = Design.of(formula, study, reference, unit=unit, empty_cells=True)
     problem = method.problem(study, design, normalization=normalization, center=center, min_prevalence=min_prevalence)
     hypotheses = Hypotheses.of_design(problem, contrasts)
     with running(seed, threads, progress) as run:

@@ -109,3 +109,9 @@ class Estimates:
         """`answers(centred)` is asked only for what the problem wants."""
         centred = answers(True) if problem.has_centring else None
         return cls(centred if problem.center and centred else answers(False), centred, columns or {}, notes)
+
+    @classmethod
+    def unknown(cls, problem: Problem) -> Self:
+        """NaN for each tested feature, in place of the answer to one hypothesis."""
+        nan = np.full((int(problem.tested.sum()), 1), np.nan)
+        return cls.of(problem, lambda _: Answers(nan, nan, nan, nan, nan, nan, None))

@@ -164,10 +164,10 @@ def overdispersion(
     4
     """
     require_study(study).require_counts("Overdispersion")
-    design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study)
+    design = Design.without_terms(study.shape[1]) if formula is None else Design.of(formula, study, empty_cells=True)
     design.refuse_random_terms("Overdispersion")
-    if study.shape[1] - len(design.names) < _FEWEST_SAMPLES - 1:
-        raise InputError(f"Variation between samples needs at least {len(design.names) + _FEWEST_SAMPLES - 1} of them.")
+    if study.shape[1] < (needed := design.full_rank_matrix.shape[1] + _FEWEST_SAMPLES - 1):
+        raise InputError(f"Variation between samples needs at least {needed} of them.")
     problem = Problem.of(study, design, normalization=normalization, center=False, min_prevalence=min_prevalence)
     model = Model(problem.regression(), prior, presence_factor=False)
     with running(seed, threads, progress) as run:

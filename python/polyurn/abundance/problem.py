@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -221,8 +221,16 @@ class Hypotheses:
         estimable = {name: own for name, own in weights.items() if design.can_estimate(own)}
         if not estimable:
             raise DesignError("So many combinations of levels have no sample that no coefficient can be estimated.")
-        joint = {term.name: columns for term in design.terms if len(columns := _testable(design, term, estimable)) > 1}
+        joint = {term.name: columns for term in design.terms if (columns := _joint_columns(design, term))}
         return cls(problem.basis, estimable, joint, [name for name in weights if name not in estimable])
+
+    @classmethod
+    def of_term(cls, problem: Problem, term: Term) -> Self:
+        """One test of the term: a joint one, or that of its one coefficient. It is empty if nothing is estimable."""
+        design, joint = problem.design, _joint_columns(problem.design, term)
+        contrasts = {design.names[column]: np.eye(len(design.names))[column] for column in _testable(design, term)[:1]}
+        inestimable = [design.names[column] for column in term.columns if design.names[column] in design.inestimable]
+        return cls(problem.basis, contrasts, {term.name: joint} if joint else {}, inestimable)
 
     @functools.cached_property
     def weights(self) -> Floats:
@@ -244,8 +252,14 @@ class Hypotheses:
         return [*self.contrast_rows[:, None], *self.joint_rows]
 
 
-def _testable(design: Design, term: Term, estimable: Container[str]) -> list[int]:
+def _joint_columns(design: Design, term: Term) -> list[int]:
+    """The columns of the term's joint test; none if one coefficient's own test says it all."""
+    columns = _testable(design, term)
+    return [] if len(columns) == 1 and design.names[columns[0]] not in design.inestimable else columns
+
+
+def _testable(design: Design, term: Term) -> list[int]:
     """An interaction is tested by all that it adds to the other terms, and a term inside one by what is estimable."""
     if any(outer.contains(term) for outer in design.terms):
-        return [column for column in term.columns if design.names[column] in estimable]
+        return [column for column in term.columns if design.names[column] not in design.inestimable]
     return [column for column in term.columns if column not in design.aliased]

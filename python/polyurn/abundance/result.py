@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.design_notes import design_lines, design_section, inestimable_lines, unit_lines
 from polyurn.abundance.draws import Draws
 from polyurn.abundance.estimates import Estimates
 from polyurn.abundance.method import Fit, Method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.tables import INESTIMABLE, effects_table, overall_table
 from polyurn.abundance.typical import shift_sentence
-from polyurn.abundance.unequal_variance import outlier_notes
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import DesignError, InputError, check_choice, check_number, counted, listing, not_among
 from polyurn.base.running import Progress, Threads, running
@@ -110,7 +111,7 @@ class DifferentialAbundance(Result):
         slopes = self._problem.size_slopes + self._problem.basis @ self._fit.shift.mean
         return {term: float(weights @ slopes) / math.log(2) for term, weights in self._contrasts.items()}
 
-    @property
+    @functools.cached_property
     def shift_notes(self) -> dict[str, str]:
         """For each term along which the typical feature moved, a sentence on that and on the findings beyond it."""
         notes = {}
@@ -120,7 +121,7 @@ class DifferentialAbundance(Result):
             notes[term] = shift_sentence(self._problem, self._fit, weights, rows, found, DISCOVERY)
         return {term: sentence for term, sentence in notes.items() if sentence}
 
-    @property
+    @functools.cached_property
     def dependence_notes(self) -> list[str]:
         """With `unit=`, what each term was judged against, where that is more than one random intercept."""
         return self._fit.notes(self._problem)
@@ -272,32 +273,26 @@ class DifferentialAbundance(Result):
         lines = [f"Differential abundance: {tested:,} of {counted(features, 'feature')} tested in {samples:,} samples"]
         if self.settings.get("factors"):
             lines.append(f"adjusted for {counted(self.factors.width - 1, 'latent factor')}")
-        if units := self._problem.design.units_in_words:
-            lines.append(f"the samples come from {units}")
-        lines += self.dependence_notes
+        lines += unit_lines(self._problem.design, self.dependence_notes)
         lines.append(f"effects are {self.measure}")
-        notes = self.shift_notes
-        discovered = _discovered(self.table)
+        discovered, changes = _discovered(self.table), self.table["log2_fold_change"].to_numpy()
         for term in self.terms[-_MOST_TERMS_SHOWN:]:
-            found = self.table["log2_fold_change"].to_numpy()[discovered == term]
+            found = changes[discovered == term]
             lines.append(
                 f"{term}: {len(found):,} at q ≤ {DISCOVERY} ({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
             )
-            if term in notes:
-                lines.append(f"  {notes[term]}")
+            if term in self.shift_notes:
+                lines.append(f"  {self.shift_notes[term]}")
         if len(self.terms) > _MOST_TERMS_SHOWN:
             lines.append(f"and {counted(len(self.terms) - _MOST_TERMS_SHOWN, 'earlier term')}")
-        design = self._problem.design
-        coefficients = zip(design.names[1:], np.eye(len(design.names))[1:], strict=True)
-        if inestimable := [name for name, weights in coefficients if not design.can_estimate(weights)]:
-            lines.append(f"{listing(inestimable)} {INESTIMABLE}")
+        lines += inestimable_lines(self._problem.design.inestimable)
+        overall = Counter(_discovered(self.overall))
         for term in sorted(set(self.overall["term"].to_list())):
-            lines.append(f"{term}, overall: {(_discovered(self.overall) == term).sum():,} at q ≤ {DISCOVERY}")
+            lines.append(f"{term}, overall: {overall[term]:,} at q ≤ {DISCOVERY}")
         return "\n".join(lines).rstrip()
 
     def summary(self) -> str:
-        lines = [self.headline(), "", "Design", *(f"  {line}" for line in self._problem.design.describe())]
-        lines += [f"  {line}" for line in outlier_notes(self._problem.design, self.study.sample_ids)]
+        lines = [self.headline(), *design_section(design_lines(self._problem))]
         for term in self.terms[:-4:-1]:
             top = self.of_term(term).head(8)
             rows = [["", abbreviated(self.effect), "95% interval", "q"]]

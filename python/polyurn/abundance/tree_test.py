@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.design_notes import design_lines, design_section, inestimable_lines, unit_lines
 from polyurn.abundance.effects import fold_changes
 from polyurn.abundance.estimates import Answers, Estimates
 from polyurn.abundance.hierarchy import Hierarchy
@@ -15,7 +16,7 @@ from polyurn.abundance.levels import level_columns
 from polyurn.abundance.methods import MethodOrName, as_method
 from polyurn.abundance.problem import Hypotheses, Problem
 from polyurn.abundance.result import problem_settings
-from polyurn.abundance.tables import centred_fold_changes
+from polyurn.abundance.tables import INESTIMABLE, centred_fold_changes
 from polyurn.abundance.typical import shift_sentence
 from polyurn.base.arrays import Floats, Indices, sparse
 from polyurn.base.errors import DesignError, InputError, counted, not_among
@@ -58,11 +59,23 @@ class TreeTest(Result):
         found = take_rows(self.table, self.table["finest"].to_numpy())
         return take_rows(found, np.argsort(found["p_value"].to_numpy(), kind="stable"))
 
+    @property
+    def dependence_notes(self) -> list[str]:
+        """With `unit=`, what each term was judged against, where that is more than one random intercept."""
+        return self._notes("dependence")
+
+    def _notes(self, kind: str) -> list[str]:
+        """An older result has none."""
+        return list(self.settings.get("notes", {}).get(kind, ()))
+
     def headline(self) -> str:
         features = self.findings["rank"].to_list().count("feature")
         found = f"{counted(features, 'feature')} and {counted(self.findings.height - features, 'whole clade')}"
         title = "Tree test of {term} down the {over}".format_map(self.settings)
-        lines = [title, f"{found} at a false discovery rate of {self.settings['fdr']}", self.shift_note]
+        outcome = f"{found} at a false discovery rate of {self.settings['fdr']}"
+        if self.table["p_value"].null_count() == self.table.height:
+            outcome = "nothing could be tested"
+        lines = [title, *self._notes("units"), outcome, self.shift_note, *self._notes("inestimable")]
         return "\n  ".join(filter(None, lines))
 
     def summary(self) -> str:
@@ -71,9 +84,8 @@ class TreeTest(Result):
             [label, f"{size:,}", "" if change is None else f"{change:+.3g}", f"{q:.2g}"]
             for label, size, change, q in zip(*columns, strict=True)
         ]
-        return "\n".join(
-            [self.headline(), *(["", *aligned([["", "features", "log2 FC", "q"], *rows])] if rows else [])]
-        )
+        table = ["", *aligned([["", "features", "log2 FC", "q"], *rows])] if rows else []
+        return "\n".join([self.headline(), *design_section(self._notes("design")), *table])
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The paths from the root to the findings."""
@@ -115,8 +127,8 @@ def tree_test(
     if not method.models_abundance:
         raise InputError(f'A tree test compares the abundance of clades, which the method "{method.name}" does not.')
     over = over or ("tree" if require_study(study).taxonomy.width == 1 and study.tree else "taxonomy")
-    design = Design.of(formula, require_study(study), reference, unit=unit)
-    terms = {one.name: one.columns for one in design.terms}
+    design = Design.of(formula, require_study(study), reference, unit=unit, empty_cells=True)
+    terms = {one.name: one for one in design.terms}
     term = list(terms)[-1] if term is None else term
     if term not in terms:
         raise DesignError(not_among(term, terms, "a term of the formula"))
@@ -129,12 +141,10 @@ def tree_test(
     children = np.bincount(hierarchy.parents[1:], minlength=len(hierarchy.parents))
     sizes = hierarchy.folded((children == 0).astype(np.int64), np.add)
     clades = np.flatnonzero((children > 1) & (sizes < study.shape[0]))
-    first = terms[term][0]
-    contrast = {design.names[first]: np.eye(len(design.names))[first]}
     with running(seed, threads, progress) as run:
         problem = _with_clades(of_features, hierarchy, clades, min_prevalence, run)
-        hypotheses = Hypotheses(problem.basis, contrast, {term: terms[term]} if len(terms[term]) > 1 else {})
-        fit, estimates = method.fit(problem, hypotheses, run)
+        hypotheses = Hypotheses.of_term(problem, terms[term])
+        fit, estimates = method.fit(problem, hypotheses, run) if hypotheses.contrasts else (None, None)
 
     columns = {
         "node": hierarchy.names,
@@ -145,11 +155,18 @@ def tree_test(
         **_answer_columns(problem, hypotheses, estimates, hierarchy, np.append(hierarchy.tips, clades), fdr),
     }
     table, shift_note = pl.DataFrame(columns, nan_to_null=True), None
-    if not hypotheses.joint:
-        term = design.names[first]
+    if fit and not hypotheses.joint:
+        (term,) = hypotheses.contrasts
         shift_note = shift_sentence(problem, fit, hypotheses.weights[0], table, table["finest"].to_numpy(), fdr)
-    settings = settings_of("tree_test", **problem_settings(formula, problem), over=over, term=term, **method.settings)
-    return TreeTest(table, settings, shift_note)
+    dependence = fit.notes(problem) if fit else []
+    notes = {
+        "dependence": dependence,
+        "units": unit_lines(design, dependence),
+        "inestimable": inestimable_lines(hypotheses.inestimable),
+        "design": design_lines(problem),
+    }
+    resolved = {**problem_settings(formula, problem), "over": over, "term": term, **method.settings}
+    return TreeTest(table, settings_of("tree_test", **resolved, notes=notes), shift_note)
 
 
 def _with_clades(problem: Problem, hierarchy: Hierarchy, clades: Indices, min_prevalence: float, run: Run) -> Problem:
@@ -165,11 +182,22 @@ def _with_clades(problem: Problem, hierarchy: Hierarchy, clades: Indices, min_pr
 
 
 def _answer_columns(
-    problem: Problem, hypotheses: Hypotheses, estimates: Estimates, hierarchy: Hierarchy, nodes: Indices, fdr: float
+    problem: Problem,
+    hypotheses: Hypotheses,
+    estimates: Estimates | None,
+    hierarchy: Hierarchy,
+    nodes: Indices,
+    fdr: float,
 ) -> dict[str, np.ndarray | pl.Series]:
-    """`nodes` has the node of each of the problem's features. A term that is tested jointly has no one effect."""
+    """`nodes` has the node of each of the problem's features. A term that is tested jointly has no one effect.
+
+    There are no `estimates` of a term that cannot be estimated, and all its numbers are NaN.
+    """
+    is_estimated = estimates is not None
+    weights = hypotheses.weights if is_estimated else np.eye(len(problem.design.names))[-1:]
+    estimates = estimates or Estimates.unknown(problem)
     assert estimates.centred is not None
-    weights = hypotheses.weights
+    has_effect = is_estimated and not hypotheses.joint
 
     def by_node(values: Floats) -> Floats:
         full = np.full(len(hierarchy.parents), np.nan)
@@ -177,7 +205,7 @@ def _answer_columns(
         return full
 
     def effect_by_node(values: Floats) -> Floats:
-        return np.full(len(hierarchy.parents), np.nan) if hypotheses.joint else by_node(values)
+        return by_node(values) if has_effect else np.full(len(hierarchy.parents), np.nan)
 
     def significance(answers: Answers) -> tuple[Floats, Floats]:
         ln_p_values = answers.ln_joint_p_value if hypotheses.joint else answers.ln_p_value
@@ -190,7 +218,7 @@ def _answer_columns(
     notes = np.full(len(hierarchy.parents), "its total is that of its child, or of the whole sample", dtype=object)
     notes[nodes] = problem.untested
     if not hypotheses.joint:
-        notes[nodes[problem.tested]] = absences[:, 0]
+        notes[nodes[problem.tested]] = absences[:, 0] if is_estimated else INESTIMABLE
     return {
         **{name: effect_by_node(values) for name, values in fold_changes(problem, estimates.main, weights).items()},
         "p_value": p_values,

@@ -232,6 +232,12 @@ class Design:
         unknown = np.linalg.svd(_triangle(self.matrix))[2][-len(self.aliased) :]
         return bool(np.linalg.norm(unknown @ (weights / lengths)) < 1e-6 * np.linalg.norm(weights / lengths))
 
+    @functools.cached_property
+    def inestimable(self) -> list[str]:
+        """The coefficients that need a combination of levels that no sample has."""
+        coefficients = zip(self.names[1:], np.eye(len(self.names))[1:], strict=True)
+        return [name for name, weights in coefficients if not self.can_estimate(weights)]
+
     def _check_rank(self, empty_cells: bool) -> None:
         """With `empty_cells`, an interaction of factors may lack some combinations of levels."""
         excused = [

@@ -176,9 +176,9 @@ def _orthogonal_design(study: Study, formula: Formula | None) -> Floats:
     """The fit is the same for any basis of the design, and Newton's method does best in this one."""
     if formula is None or (isinstance(formula, str) and formula.replace(" ", "") == "~1"):
         return np.ones((study.shape[1], 1))
-    design = Design.of(formula, study)
+    design = Design.of(formula, study, empty_cells=True)
     design.refuse_random_terms("Goodness of fit")
-    basis = np.linalg.qr(design.matrix)[0]
+    basis = np.linalg.qr(design.full_rank_matrix)[0]
     return np.asarray(basis / basis[0, 0])
 
 

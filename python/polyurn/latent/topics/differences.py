@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.design_notes import inestimable_lines
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.method import Method
 from polyurn.abundance.methods import OptionalMethod, as_method
@@ -72,6 +73,11 @@ class DifferentialTopics(Result):
             f"{term}: {found[terms == term].sum()} of {count} differ at q ≤ {DISCOVERY}"
             for term in self.settings["terms"]
         ]
+        lines += inestimable_lines([term for term in dict.fromkeys(terms) if term not in self.settings["terms"]])
+        is_found = self.overall["q_value"].to_numpy() <= DISCOVERY
+        for term in sorted(set(self.overall["term"])):
+            differing = is_found[self.overall["term"].to_numpy() == term].sum()
+            lines.append(f"{term}, overall: {differing} of {count} differ at q ≤ {DISCOVERY}")
         if (kept := self.settings["reads_kept"]) < 1:
             lines.append(f"Depth follows the design, so the tests use {kept:.0%} of the reads, thinned to even it out.")
         return "\n".join(lines)
@@ -147,7 +153,7 @@ def differential_topics(
     """
     study = data.study if isinstance(data, TopicModel) else require_study(data)
     check_scale(study, normalization, center)
-    method, design = as_method(method), Design.of(formula, study, reference, unit=unit)
+    method, design = as_method(method), Design.of(formula, study, reference, unit=unit, empty_cells=True)
     method.check_design(design)
     count = _topic_count(data, topics)
     if isinstance(data, TopicModel):
@@ -156,7 +162,7 @@ def differential_topics(
         model = topic_fit.topics(study, count, seed=seed, threads=threads, progress=progress)
 
     with running(seed, threads, progress) as run:
-        even = EvenDraws.of(model, design.matrix, run)
+        even = EvenDraws.of(model, design.full_rank_matrix, run)
         limit, thetas = even.detection_limit, evenly(even.thetas, draws).astype(np.float64)
         thetas = np.maximum(thetas, limit) if method.models_abundance else np.where(thetas > limit, thetas, 0)
         samples = _thinned_samples(study, normalization, even.depths)
@@ -177,7 +183,7 @@ def differential_topics(
     settings = settings_of(
         "differential_topics",
         reference=dict(reference or {}),
-        terms=list(design.names[1:]),
+        terms=fits[0].terms,
         topics=count,
         **method.settings,
         draws=len(thetas),
