@@ -285,3 +285,23 @@ def test_colitis_raises_the_genes_of_energy_production(real, data):
     fit = fit_of(real("mouse_colitis"), reference={"group": "WT"})
     result = pu.enrichment(fit, data / "annotations/cog_definition.tsv", select="up", term="group[HhaIL10R vs WT]")
     assert result.table.filter(pl.col("q_value") <= 0.1)["term"].to_list() == ["C"]
+
+
+def test_python_takes_the_files_that_the_shell_takes(tmp_path):
+    fit = pu.differential_abundance(two_groups(), "group", method="linear")
+    terms = {f"f{row}": f"term{row // 6}" for row in range(60)}
+    fit.write(tmp_path)
+    table, picked = tmp_path / "table.tsv", tmp_path / "picked.txt"
+    picked.write_text("f0\nf1\nf2\n")
+    for from_files, in_memory in [
+        (pu.enrichment(str(table), terms, select="up"), pu.enrichment(fit, terms, select="up")),
+        (pu.enrichment(picked, terms, universe=table), pu.enrichment(["f0", "f1", "f2"], terms, universe=fit)),
+    ]:
+        np.testing.assert_allclose(from_files.table["p_value"], in_memory.table["p_value"], rtol=1e-3)
+    with pytest.raises(pu.InputError, match=r"list of feature ids.*no file f0"):
+        pu.enrichment("f0", terms, universe=fit)
+    for source in (fit, table):
+        with pytest.raises(pu.InputError, match="needs a result of overdispersion"):
+            pu.enrichment(source, terms, select="least_variable")
+    with pytest.raises(pu.InputError, match="universe is empty"):
+        pu.enrichment([], terms, universe=[])

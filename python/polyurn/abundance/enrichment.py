@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -26,6 +28,7 @@ from polyurn.base.options import Bounds, Option
 from polyurn.base.text import aligned, shortened
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.io.annotation import AnnotationSource, annotation_from, rows_of
+from polyurn.io.result_table import read_table
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
 from polyurn.stats.multiplicity import DISCOVERY, q_values
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 Selection: TypeAlias = Literal["discoveries", "up", "down", "least_variable", "most_variable"]
+Features: TypeAlias = Iterable[str] | Result | pl.DataFrame | str | os.PathLike[str]
 
 _TERMS_PLOTTED = 20
 
@@ -107,10 +111,10 @@ class Enrichment(Result):
 
 @analysis
 def enrichment(
-    features: Iterable[str] | Result | pl.DataFrame,
+    features: Features,
     annotation: AnnotationSource,
     *,
-    universe: Iterable[str] | Result | pl.DataFrame | None = None,
+    universe: Features | None = None,
     select: Selection | None = None,
     term: str | None = None,
     names: AnnotationSource | None = None,
@@ -125,6 +129,7 @@ def enrichment(
 
     Args:
         features: The ids of the set; or the result, or table, of differential abundance or of overdispersion.
+            Ids or a table may be in a file.
         annotation: A table with a feature and a term in each row, or a GO mapping file such as pfam2go.
         universe: All the features that could have been in the set. A result knows its own. For ids that were
             picked from a result for their evidence or effect, give that result or its table.
@@ -138,6 +143,7 @@ def enrichment(
     >>> enrichment(ids[:4], terms, universe=ids)
     Enrichment in 4 of 20 features: 1 of 2 terms at q ≤ 0.1
     """
+    features, universe = _read(features, "features"), None if universe is None else _read(universe, "universe")
     if isinstance(features, Result | pl.DataFrame):
         table, term = _rows_of_term(features, term)
         chosen, everything, select = _selected(table, select)
@@ -159,6 +165,8 @@ def enrichment(
         table, chosen, everything = pl.DataFrame(), _id_set(features, "features"), _id_set(universe, "universe")
     if strays := sorted(chosen - everything):
         raise InputError(f"The universe lacks {counted(len(strays), 'feature')} of the set: {listing(strays)}.")
+    if not everything:
+        raise InputError("The universe is empty: it has no ids, or no feature of its table was tested.")
 
     known = annotation_from(annotation)
     members = {one: inside for one, ids in sorted(known.members.items()) if len(inside := ids & everything) >= min_size}
@@ -201,8 +209,19 @@ def enrichment(
     return Enrichment(_term_table(members, titles, chosen, expected, fisher, second), settings)
 
 
+def _read(source: Features, what: str) -> Iterable[str] | Result | pl.DataFrame:
+    """What a path holds, or else the source itself."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    if not os.path.lexists(path := Path(source).expanduser()):
+        raise InputError(
+            f"{what} must be a list of feature ids, a table, or a file of either. There is no file {path}."
+        )
+    return read_table(path, or_ids=True)
+
+
 def _id_set(ids: Iterable[str], what: str) -> set[str]:
-    if isinstance(ids, str) or not isinstance(ids, Iterable):
+    if not isinstance(ids, Iterable):
         raise InputError(f"{what} must be a list of feature ids, not {ids!r}.")
     return set(map(str, ids))
 
@@ -243,8 +262,17 @@ def _selected(table: pl.DataFrame, select: Selection | None) -> tuple[set[str], 
     check_choice("select", select, get_args(Selection))
     key = "overdispersion" if select.endswith("variable") else "q_value"
     needed = {key, "log2_fold_change"} if select in ("up", "down") else {key}
+    source = "overdispersion" if key == "overdispersion" else "differential abundance"
     if missing := needed - set(table.columns):
-        raise InputError(f"To choose {select!r}, the table needs the columns {listing(sorted(missing))}.")
+        raise InputError(
+            f"Choosing {select!r} needs a result of {source}: the table needs the columns {listing(sorted(missing))}."
+        )
+    # Such a table has the column too, but it is empty, or drawn towards the trend of all features.
+    if key == "overdispersion" and "log2_fold_change" in table.columns:
+        raise InputError(
+            f"Choosing {select!r} needs a result of overdispersion, and this is one of differential abundance. "
+            "Run overdispersion first, or choose 'discoveries', 'up' or 'down'."
+        )
     values = _numbers(table, key)
     tested = values >= 0
     if key == "overdispersion":

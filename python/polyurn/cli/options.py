@@ -12,6 +12,7 @@ from cyclopts import Group, Parameter
 
 from polyurn.base.errors import InputError
 from polyurn.base.options import Declared, ShellForm, declarations
+from polyurn.results.result import Result
 
 INPUT, ANALYSIS, OUTPUT = (Group.create_ordered(name) for name in ("Input", "Analysis", "Output"))
 
@@ -39,8 +40,8 @@ def _shell_form(declared: Declared) -> ShellForm:
 
 
 def is_table(declared: Declared) -> bool:
-    """Whether Python's call takes a frame and no path, so that the command has to read the file for it."""
-    return declared.takes(pl.DataFrame) and not declared.takes(os.PathLike)
+    """Whether it takes the table of a result, which in the shell is a file that another command wrote."""
+    return declared.takes(pl.DataFrame) and (declared.takes(Result) or not declared.takes(os.PathLike))
 
 
 def _python_value(declared: Declared | None, typed: Any) -> Any:

@@ -15,10 +15,11 @@ from polyurn.base.errors import InputError, listing
 from polyurn.base.options import declarations
 from polyurn.cli.analysis import read_rows
 from polyurn.cli.selection import select
-from polyurn.cli.tables import overdispersion_agreement, read_table
+from polyurn.cli.tables import overdispersion_agreement
 from polyurn.data.steps import TYPE, Step, records_in, selected_ids
 from polyurn.data.study import Study
 from polyurn.io.checksums import path_of
+from polyurn.io.result_table import read_table
 from polyurn.results.analysis import is_analysis
 from polyurn.results.result import Result
 

@@ -1,6 +1,7 @@
 """The subcommands that start from another command's table, and not from counts."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from polyurn.cli.options import ANALYSIS, OUTPUT, among, as_command, is_table, o
 from polyurn.cli.typed import record_command
 from polyurn.data.steps import PROVENANCE, made_by, step_of
 from polyurn.io.checksums import file_record
-from polyurn.io.text import Layout, load, restored, rows
+from polyurn.io.result_table import read_table
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result
 
 
 def table_command(call: Callable[..., Result]) -> Callable[..., None]:
-    """The command that reads a file for each table that `call` takes. Those that it must have come without a name."""
+    """The command that takes a file for each table that `call` takes. Those that it must have come without a name."""
     declared = declarations(call)
     analysing, finishing = options_of(call, 0, ANALYSIS), options_of(deliver, 2, OUTPUT)
     needed = [one for one in analysing if is_table(declared[one.name]) and one.default is one.empty]
@@ -30,12 +31,13 @@ def table_command(call: Callable[..., Result]) -> Callable[..., None]:
         options = among(given, analysing)
         inputs = [value for value in options.values() if isinstance(value, Path)]
         sources = {}
-        for name in [name for name in options if is_table(declared[name])]:
-            path, or_ids = options[name], declared[name].takes(Iterable)
-            options[name] = read_table(path, or_ids=or_ids)
-            sources[name] = made_by([step_of("read_table", path=file_record(path), or_ids=or_ids)])
+        # A call that takes a path reads and records the file itself.
+        for name in [name for name in options if is_table(declared[name]) and not declared[name].takes(os.PathLike)]:
+            path = options[name]
+            options[name] = read_table(path, or_ids=False)
+            sources[name] = made_by([step_of("read_table", path=file_record(path), or_ids=False)])
         result = call(**options)
-        # The call saw only tables in memory.
+        # The call saw those tables only in memory.
         result.settings[PROVENANCE]["steps"][-1] |= sources
         record_command(result)
         deliver(result, inputs, **among(given, finishing))
@@ -53,15 +55,3 @@ def overdispersion_agreement(first: pl.DataFrame, second: pl.DataFrame) -> Resul
         second: The same for the other.
     """
     return pu.Agreement.of(first, second)
-
-
-def read_table(path: Path, *, or_ids: bool) -> pl.DataFrame | list[str]:
-    """A table of results; with `or_ids`, a file without tabs is a list of ids."""
-    text = load(path)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if or_ids and not (lines and "\t" in lines[0]):
-        return lines
-    (_, header), *body = rows(text, Layout.find(text, str(path)).separator, str(path))
-    if any(len(fields) != len(header) for _, fields in body) or len(set(header)) < len(header):
-        raise pu.InputError(f"{path} is not a table of results: its rows and its header do not match.")
-    return pl.DataFrame([[restored(field) for field in fields] for _, fields in body], schema=header, orient="row")
