@@ -117,6 +117,9 @@ def test_extreme_counts_stay_finite():
     ("formula", "options", "message"),
     [
         ("~ unit + group", {}, "already tells apart the 6 units"),
+        ("group", {"unit": "group"}, "Leave 'group' out of the formula"),
+        ("~ group + 1|unit", {"unit": None}, r"needs brackets, as in \+ \(1 \| unit\)"),
+        ("~ group + 1 + group||unit", {"unit": None}, r"\(1 \+ group \|\| unit\)"),
         ("group", {"method": "negative_binomial"}, "has no random intercepts"),
         ("group", {"prior": "poisson"}, "variance of its own"),
         ("group", {"factors": 1}, "independent samples"),
@@ -126,3 +129,17 @@ def test_extreme_counts_stay_finite():
 def test_designs_that_units_cannot_serve_are_refused(formula, options, message):
     with pytest.raises(pu.InputError, match=message):
         pu.differential_abundance(pairs(features=20), formula, **{"unit": "unit", **options})
+
+
+@pytest.mark.parametrize(
+    ("formula", "cages", "message"),
+    [
+        ("diet", "xxxxxxyyyyyy", "Each level of 'diet' has one unit of 'cage'"),
+        ("diet", "xxxxxxxxxxxx", "All samples share one value of 'cage'"),
+        ("~ diet + room", "xxxyyyzzzzzz", "more units, or fewer terms"),
+    ],
+)
+def test_too_few_units_are_not_blamed_on_a_term_that_the_formula_lacks(formula, cages, message):
+    study = study_of(np.full((4, 12), 9), diet=list("aaaaaabbbbbb"), room=list("pppqqqqqqqqq"), cage=list(cages))
+    with pytest.raises(pu.DesignError, match=message):
+        pu.differential_abundance(study, formula, unit="cage")

@@ -7,6 +7,10 @@ import math
 import numbers
 import warnings
 from collections.abc import Collection, Iterable, Iterator
+from contextvars import ContextVar
+
+# What stands before each warning; none where warnings are not given. Unlike Python's filters, it belongs to a thread.
+_WARNING_PREFIX: ContextVar[str | None] = ContextVar("warning_prefix", default="")
 
 
 class PolyurnError(Exception):
@@ -19,6 +23,10 @@ class InputError(PolyurnError, ValueError):
 
 class DesignError(InputError):
     """A formula cannot be fitted to the samples."""
+
+
+class TooFewReplicates(DesignError):
+    """The samples or their units are too few for a formula that more of them could carry."""
 
 
 class OutputError(PolyurnError, OSError):
@@ -43,17 +51,34 @@ class ControlWarning(PolyurnWarning):
 
 def warn(message: str, category: type[PolyurnWarning]) -> None:
     """A warning that points at the line from which polyurn was called."""
+    if (prefix := _WARNING_PREFIX.get()) is None:
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("polyurn."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(prefix + message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def _before_warnings(prefix: str | None) -> Iterator[None]:
+    token = _WARNING_PREFIX.set(prefix)
+    try:
+        yield
+    finally:
+        _WARNING_PREFIX.reset(token)
+
+
+def without_warnings() -> contextlib.AbstractContextManager[None]:
+    """For a step whose warnings a later one gives again."""
+    return _before_warnings(None)
 
 
 @contextlib.contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Says where an error in the input arose, such as in "cohort 'a'"."""
+    """Says where a warning or an error in the input arose, such as in "cohort 'a'"."""
     try:
-        yield
+        with _before_warnings(f"In {place}: "):
+            yield
     except InputError as error:
         raise (DesignError if isinstance(error, DesignError) else InputError)(f"In {place}: {error}") from error
 

@@ -74,6 +74,7 @@ def _parse(formula: str, text: str, samples: pl.DataFrame) -> list[tuple[Factor,
         )
     try:
         tokens = list(formulaic.parser.algos.tokenize(text))
+        _refuse_bare_bars(formula, tokens)
         _refuse_bare_powers(tokens)
         parsed = formulaic.Formula(code)
     except DesignError:
@@ -95,6 +96,16 @@ def _parse(formula: str, text: str, samples: pl.DataFrame) -> list[tuple[Factor,
         return Factor(source.strip("`")) if factor.eval_method.value == "lookup" else Factor(source, True)
 
     return [tuple(map(factor_of, term.factors)) for term in parsed if term.degree]
+
+
+def _refuse_bare_bars(formula: str, tokens: list[Any]) -> None:
+    """formulaic reads a bar outside brackets as the start of another side, where a random term was meant."""
+    texts = [token.token for token in tokens]
+    for place in (place for place, token in enumerate(tokens) if token.kind.value == "operator" and "|" in token.token):
+        if texts[:place].count("(") == texts[:place].count(")"):
+            meant = re.search(r"(\b[01]\s*\+[^|()]+?|\w+(?=\s*\|\|))?\s*(\|\|?)\s*([\w/:]+)", formula)
+            example = f"{meant[1] or 1} {meant[2]} {meant[3]}" if meant else "1 | mouse"
+            raise DesignError(f"In the formula {formula!r}, a random term needs brackets, as in + ({example}).")
 
 
 def _refuse_bare_powers(tokens: list[Any]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import DesignError, DesignWarning, counted, listing, not_among, warn
+from polyurn.base.errors import DesignError, DesignWarning, TooFewReplicates, counted, listing, not_among, warn
 from polyurn.design.formula import read_terms
 from polyurn.design.options import Formula, Unit
 from polyurn.design.random_formula import split_formula
@@ -282,7 +282,7 @@ def _check_variation(one: Variable) -> None:
         raise DesignError(f"{one.name!r} is {value} in every sample, so there is nothing to compare.")
     alone = [level for level, size in zip(one.levels, one.values.sum(axis=0), strict=False) if size == 1]
     problem = f"In {one.name!r}, these groups have only one sample: {listing(alone)}."
-    if alone and len(one.levels) - len(alone) < 2:
+    if one.lacks_replicates():
         raise DesignError(f"{problem} A comparison needs at least two groups of at least two samples.")
     if alone:
         warn(f"{problem} Their effects assume that they vary as the others do.", DesignWarning)
@@ -291,7 +291,7 @@ def _check_variation(one: Variable) -> None:
 def _check_size(coefficients: int, samples: int, names: list[str]) -> None:
     if coefficients > min(MOST_COEFFICIENTS, samples - 1):
         limit = f"The limit is {MOST_COEFFICIENTS}." if coefficients < samples else "It needs fewer than the samples."
-        raise DesignError(
+        raise (DesignError if coefficients < samples else TooFewReplicates)(
             f"With {':'.join(names)!r} the formula has {coefficients:,} coefficients for {counted(samples, 'sample')}. "
             f"{limit} Leave out a term, or merge levels."
         )

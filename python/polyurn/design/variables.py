@@ -40,6 +40,10 @@ class Variable:
     def level_index(self, level: object) -> int:
         return level_index(self.name, self.levels, level)
 
+    def lacks_replicates(self, rows: np.ndarray | slice = slice(None)) -> bool:
+        """Whether it is a factor that has, among these samples, no two levels of at least two samples."""
+        return bool(self.levels) and bool((self.values[rows].sum(axis=0) >= 2).sum() < 2)
+
     def describe(self) -> str:
         if not self.levels:
             kind = "a number" if self.values.shape[1] == 1 else "a curve in a number"
