@@ -257,3 +257,17 @@ def test_every_analysis_is_a_command_with_help(capsys):
     for name in all_commands():
         main([name, "--help"])
         assert f"Usage: polyurn {name}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("abundance study --formula group --unit cage subject", "--unit cage --unit subject"),
+        ("abundance --unit=cage subject study --formula group", "--unit cage --unit subject"),
+        ("meta-analysis study --formula group --where a=b c=d", "--where a=b --where c=d"),
+        ("abundance study --formula ~ group", "'group' is no file or folder. If it belongs to --formula"),
+        ("abundance study other --formula group", "'other' is no file or folder.\n"),
+    ],
+)
+def test_a_stray_word_is_named_with_its_option(folder, capsys, words, message):
+    assert message in fails(capsys, *words.split())

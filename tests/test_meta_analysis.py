@@ -204,6 +204,37 @@ def test_a_cohort_with_nothing_to_compare_is_named_and_left_out(three):
     assert "'cases'" in result.summary() and result.cohorts["tested"][-1] == 0
 
 
+def test_a_cohort_that_is_too_small_is_named_and_left_out():
+    cages = np.tile(list("ABCDEF"), 4)
+    whole = {name: cohort(seed, cage=cages) for seed, name in enumerate("ab")}
+    for small, words in [
+        (cohort(4, ["case", *["control"] * 5], cage=list("AABBCC")), "lacks two groups of two samples in 'group'"),
+        (cohort(4, cage=GROUP), "is too small for the formula.*Each level of 'group' has one unit"),
+    ]:
+        with pytest.warns(pu.DesignWarning, match=f"Cohort 'small' {words}"):
+            result = pooled(whole | {"small": small}, unit="cage")
+        assert_frame_equal(result.table.drop("note"), pooled(whole, unit="cage").table.drop("note"))
+        assert "Cohort 'small'" in result.summary()
+
+
+def test_a_covariate_with_a_level_of_one_sample_is_left_out_of_that_cohort():
+    studies = {"a": cohort(0, sex=np.repeat(["f", "m"], 12)), "b": cohort(1, sex=["m", *["f"] * 23])}
+    with pytest.warns(pu.DesignWarning, match="Cohort 'b' lacks two groups of two samples in 'sex'"):
+        result = pooled(studies, "~ sex + group")
+    assert own_rows(result, "b")["p_value"].equals(alone(studies["b"])["p_value"])
+
+
+def test_a_cohort_s_warning_is_given_once_and_names_it(three):
+    with pytest.warns(pu.DesignWarning) as caught:
+        pooled(three | {"b": cohort(1, ["other", *GROUP[1:]])})
+    (text,) = (str(one.message) for one in caught if "only one sample" in str(one.message))
+    assert text.startswith("In cohort 'b': ")
+
+
+def test_the_summary_counts_the_findings_that_survive_every_omission(three):
+    assert "of the findings survive every omission of one cohort" in pooled(three, center=True).headline()
+
+
 def with_lineages(study, order, prefix="", family="F"):
     """Each two features are one genus, and the ids are the cohort's own."""
     names = {"Family": [f"{family if row < 2 else 'F'}{row // 10}" for row in order]}
@@ -224,6 +255,17 @@ def test_features_are_matched_by_lineage(three):
         pooled(studies | {"b": with_lineages(three["b"], order, family="Renamed")}, rank="Genus")
     with pytest.raises(pu.InputError, match="No two cohorts share a feature id"):
         pooled(studies | {"b": with_lineages(three["b"], order, prefix="b")})
+
+
+@pytest.mark.parametrize("rank", ["Genus", "GENUS"])
+def test_ranks_are_matched_whatever_their_case(three, rank):
+    order = np.arange(60)
+    first, second = with_lineages(three["a"], order), with_lineages(three["b"], order[::-1])
+    capitals = pu.Study(second.counts, second.samples, second.taxonomy.rename({"Family": "FAMILY", "Genus": "GENUS"}))
+    studies = {"a": first, "b": capitals}
+    assert_frame_equal(pooled(studies, rank=rank).table, pooled(studies | {"b": second}, rank="Genus").table)
+    with pytest.raises(pu.InputError, match="each cohort's own"):
+        pooled(studies)
 
 
 def test_what_cannot_be_pooled_is_refused_with_its_reason(three):
@@ -263,6 +305,23 @@ def test_folders_are_pooled_shown_and_rerun_in_the_shell(three, tmp_path, monkey
     for paths, message in ((["a"], "at least two cohorts"), (["a", "./a"], "given twice")):
         with pytest.raises(SystemExit):
             main(["meta-analysis", *paths, "--formula", "group"])
+        assert message in capsys.readouterr().err
+
+
+def test_a_condition_spares_the_cohorts_that_lack_its_column_or_value(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    cohort(0, age=[None, *ages(0)[1:].tolist()]).write("a")
+    cohort(1, ["adenoma"] * 4 + list(GROUP[4:]), age=ages(1)).write("b")
+    cohort(2).write("c")
+    command = ["meta-analysis", *"abc", "--formula", "~ age + group", "--method", "linear", "--where", "age!="]
+    for where in ("group!=adenoma", "group=case,control"):
+        main([*command, "--where", where, "--out", "first", "--no-plots"])
+        assert pu.load("first/result.polyurn").cohorts["samples"].to_list() == [23, 20, 24]
+        assert "c: It has no 'age'" in capsys.readouterr().err
+    main(["rerun", "first", "--out", "again", "--no-plots"])
+    for where, message in (("aeg!=", "'aeg' is not a column"), ("group!=adenom", "No sample has 'adenom'")):
+        with pytest.raises(SystemExit):
+            main([*command, "--where", where])
         assert message in capsys.readouterr().err
 
 

@@ -1,7 +1,6 @@
 """Turning an analysis into a subcommand. Its options, defaults and help come from the function itself."""
 
 import inspect
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Annotated, Any, get_args
 
 import polars as pl
 
-from polyurn.base.errors import InputError, listing, naming
+from polyurn.base.errors import InputError, naming
 from polyurn.base.options import declarations
 from polyurn.cli.options import ANALYSIS, INPUT, OUTPUT, among, as_command, options_of, python_values
-from polyurn.cli.selection import condition, select
+from polyurn.cli.selection import condition, conditions_by_cohort, select
+from polyurn.cli.strays import refuse_strays
 from polyurn.cli.typed import record_command
 from polyurn.data.steps import PROVENANCE, records_in, step_of
 from polyurn.data.study import Study
@@ -110,21 +110,18 @@ def study_command(
     selecting = [one for one in options_of(select, 1, INPUT) if one.name not in declared]
     analysing, finishing = options_of(analysis, 1, ANALYSIS), options_of(finish, 2, OUTPUT)
 
-    def study_in(given: dict[str, Any]) -> tuple[Study, list[Path]]:
-        counts = given["counts"]
-        if strays := [path for path in counts if re.fullmatch(r"[\d.]+", str(path)) and not path.exists()]:
-            raise InputError(f"{listing(strays)} is no file. Join an option's numbers by commas, as --sizes 4,8.")
-        inputs = locate(counts, *map(given.get, ("samples", "taxonomy", "tree"))).paths
+    def study_in(given: dict[str, Any], inputs: list[Path]) -> Study:
+        """Adds the files that are read to `inputs`."""
+        paths = locate(given["counts"], *map(given.get, ("samples", "taxonomy", "tree"))).paths
+        inputs += paths
         named = [given[name] for name, one in declared.items() if one.option.names_labels and given.get(name)]
         labels = [label for names in named for label in ([names] if isinstance(names, str) else names)]
         # An analysis that takes a frame of rows in Python takes a file of them here.
-        rows = read_rows(inputs[0], labels) if data.takes(pl.DataFrame) and len(inputs) == 1 else None
-        return rows or read(**among(given, reading)), inputs
+        rows = read_rows(paths[0], labels) if data.takes(pl.DataFrame) and len(paths) == 1 else None
+        return rows or read(**among(given, reading))
 
-    def selected_in(given: dict[str, Any], options: dict[str, Any], inputs: list[Path], prefix: str = "") -> Study:
-        """Adds the files that were read to `inputs`, and makes conditions of the `options` that pick samples."""
-        whole, paths = study_in(given)
-        inputs += paths
+    def selected_in(whole: Study, given: dict[str, Any], options: dict[str, Any], prefix: str = "") -> Study:
+        """Also makes conditions of the `options` that pick samples."""
         picked = {name: text for name, text in options.items() if declared[name].option.picks_samples}
         options |= {name: condition(whole, text, name) for name, text in picked.items()}
         study = select(whole, **among(given, selecting), picked=picked)
@@ -132,19 +129,30 @@ def study_command(
             print(f"note: {prefix}{note}", file=sys.stderr)
         return study
 
+    def cohorts_in(given: dict[str, Any], options: dict[str, Any], inputs: list[Path]) -> dict[str, Study]:
+        studies = {}
+        for name, path in _cohort_paths(given["counts"]).items():
+            with naming(f"cohort {name!r}"):
+                studies[name] = study_in(given | {"counts": [path]}, inputs)
+        conditions, notes = conditions_by_cohort(studies, given.get("where", ()))
+        for note in notes:
+            print(f"note: {note}", file=sys.stderr)
+        for name, where in conditions.items():
+            with naming(f"cohort {name!r}"):
+                studies[name] = selected_in(studies[name], given | {"where": where}, options, f"{name}: ")
+        return studies
+
     def command(counts: list[Path] | None = None, **typed: Any) -> None:
         given = python_values(declared, {**changed, **typed, "counts": counts})
+        refuse_strays(counts or (), [*reading, *selecting, *analysing, *finishing])
         check_out(given.get("out"))
         options = among(given, analysing)
         inputs: list[Path] = []
         study: Study | dict[str, Study] | None = None
         if counts is not None and data.takes(Mapping) and given.get("cohort") is None:
-            study = {}
-            for name, path in _cohort_paths(counts).items():
-                with naming(f"cohort {name!r}"):
-                    study[name] = selected_in(given | {"counts": [path]}, options, inputs, f"{name}: ")
+            study = cohorts_in(given, options, inputs)
         elif counts is not None:
-            study = selected_in(given, options, inputs)
+            study = selected_in(study_in(given, inputs), given, options)
         result = analysis(study, **options)
         if isinstance(result, Result):
             record_command(result)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
 import polars as pl
 
@@ -52,18 +52,60 @@ def select(
 
 def condition(study: Study, text: str, option: str) -> pl.Expr:
     """From `column=value` or `column!=value`, as the value of an option."""
+    name, operator, written = _parts(text, option)
+    labels, known, unknown = _Values.of(sample_column(study.samples, name), written)
+    if unknown:
+        raise InputError(
+            f"No sample has {listing(unknown)} in {name!r}, which holds {listing(labels.unique().sort())}."
+        )
+    met = labels.is_in(known) != (operator == "!=")
+    return pl.nth(0).is_in(study.samples.to_series().filter(met).implode())
+
+
+def conditions_by_cohort(studies: Mapping[str, Study], where: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Each cohort's part of the conditions, as cohorts differ in their columns and values; and notes on that.
+
+    A condition that is misspelt, or would leave a cohort no sample, stays as it is, for `condition` to refuse.
+    """
+    conditions, notes = {cohort: list[str]() for cohort in studies}, []
+    for text in where:
+        name, operator, written = _parts(text, "where")
+        tables = {cohort: study.samples for cohort, study in studies.items() if name in study.samples.columns}
+        having = {cohort: _Values.of(table[name], written) for cohort, table in tables.items()}
+        having = {cohort: values for cohort, values in having.items() if any(values.labels)}
+        is_misspelt = not having or set.intersection(*(set(values.unknown) for values in having.values()))
+        for cohort, own in conditions.items():
+            known = having[cohort].known if cohort in having else []
+            if is_misspelt or (not known and operator != "!="):
+                own.append(text)
+            elif known:
+                own.append(f"{name}{operator}{','.join(known)}")
+            elif cohort not in having:
+                notes.append(f"{cohort}: It has no {name!r}, so --where {text} leaves out none of its samples.")
+    return conditions, notes
+
+
+def _parts(text: str, option: str) -> tuple[str, str, str]:
+    """The column, the operator and the values."""
     parts = re.fullmatch(r"(.+?)\s*(!=|==?)\s*(.*)", text.strip())
     if not parts:
         raise InputError(f"Cannot read --{option} {text!r}. Write it as column=value or column!=value.")
-    column = sample_column(study.samples, parts[1])
-    labels = column.cast(pl.String).fill_null("")
-    if column.dtype.is_float():
-        labels = labels.str.strip_suffix(".0")
-    values = [parts[3]] if parts[3] in labels else [value.strip() for value in parts[3].split(",")]
-    values = [value.removesuffix(".0") if column.dtype.is_numeric() else value for value in values]
-    if unknown := [value for value in values if value and value not in labels]:
-        raise InputError(
-            f"No sample has {listing(unknown)} in {column.name!r}, which holds {listing(labels.unique().sort())}."
-        )
-    met = labels.is_in(values) != (parts[2] == "!=")
-    return pl.nth(0).is_in(study.samples.to_series().filter(met).implode())
+    return parts[1], parts[2], parts[3]
+
+
+class _Values(NamedTuple):
+    """A column as text, and which of a condition's values it has and lacks. The empty value is always known."""
+
+    labels: pl.Series
+    known: list[str]
+    unknown: list[str]
+
+    @classmethod
+    def of(cls, column: pl.Series, written: str) -> Self:
+        labels = column.cast(pl.String).fill_null("")
+        if column.dtype.is_float():
+            labels = labels.str.strip_suffix(".0")
+        values = [written] if written in labels else [value.strip() for value in written.split(",")]
+        values = [value.removesuffix(".0") if column.dtype.is_numeric() else value for value in values]
+        unknown = [value for value in values if value and value not in labels]
+        return cls(labels, [value for value in values if value not in unknown], unknown)

@@ -10,20 +10,25 @@ from polyurn.data.steps import PROVENANCE
 from polyurn.io.checksums import home, writable
 from polyurn.results.result import Result
 
-_COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
+_WORDS: ContextVar[Sequence[str]] = ContextVar("words", default=())
 
 
 @contextmanager
 def typed_as(words: Sequence[str]) -> Iterator[None]:
-    token = _COMMAND.set(writable(" ".join(["polyurn", *map(_quoted, words)])))
+    token = _WORDS.set(words)
     try:
         yield
     finally:
-        _COMMAND.reset(token)
+        _WORDS.reset(token)
+
+
+def typed_words() -> Sequence[str]:
+    return _WORDS.get()
 
 
 def record_command(result: Result) -> None:
-    result.settings[PROVENANCE]["command"] = _COMMAND.get()
+    words = typed_words()
+    result.settings[PROVENANCE]["command"] = writable(" ".join(["polyurn", *map(_quoted, words)])) if words else None
 
 
 def _quoted(word: str) -> str:

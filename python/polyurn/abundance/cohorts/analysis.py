@@ -15,7 +15,7 @@ from polyurn.abundance.cohorts.terms import CommonTerms
 from polyurn.abundance.differential import differential_abundance
 from polyurn.abundance.methods import MethodOrName, as_method
 from polyurn.abundance.result import DifferentialAbundance
-from polyurn.base.errors import DesignError, DesignWarning, InputError, counted, listing, naming, warn
+from polyurn.base.errors import DesignError, DesignWarning, InputError, TooFewReplicates, counted, listing, naming, warn
 from polyurn.base.running import Progress, Seed, Threads
 from polyurn.data.ids import take_rows
 from polyurn.data.study import Study
@@ -70,34 +70,39 @@ def meta_analysis(
     terms, features = CommonTerms.of(cohorts.studies, formula, reference, contrasts), cohorts.features
     ids = features.to_series().to_list()
     fits: dict[str, DifferentialAbundance] = {}
+    too_small: dict[str, str] = {}
     effects: dict[str, dict[str, CohortEffects]] = {term: {} for term in terms.contrasts}
     for name, study in cohorts.studies.items():
         if not terms.fitted_in(name):
             continue
         with naming(f"cohort {name!r}"):
-            fits[name] = fit = differential_abundance(
-                terms.prepared(study),
-                terms.formula_in(name),
-                reference=terms.reference_in(name),
-                unit=unit,
-                factors=factors,
-                method=chosen,
-                normalization=normalization,
-                center=center,
-                min_prevalence=min_prevalence,
-                min_samples=min_samples,
-                seed=seed,
-                threads=threads,
-                progress=progress,
-            )
+            try:
+                fits[name] = fit = differential_abundance(
+                    terms.prepared(study),
+                    terms.formula_in(name),
+                    reference=terms.reference_in(name),
+                    unit=unit,
+                    factors=factors,
+                    method=chosen,
+                    normalization=normalization,
+                    center=center,
+                    min_prevalence=min_prevalence,
+                    min_samples=min_samples,
+                    seed=seed,
+                    threads=threads,
+                    progress=progress,
+                )
+            except TooFewReplicates as error:
+                too_small[name] = str(error)
+                continue
             for term, weights in terms.weights_in(name, fit._problem.design).items():
                 effects[term][name] = CohortEffects.of(ids, fit, weights, threads)
 
     pooled = {term: own for term, own in effects.items() if len(own) >= 2}
-    remarks = {name: _remark(terms, name, pooled) for name in cohorts.studies}
+    remarks = {name: _remark(terms, name, pooled, too_small.get(name)) for name in cohorts.studies}
     notes = [*cohorts.notes, *(f"Cohort {name!r} {remark}." for name, remark in remarks.items() if remark)]
     if not pooled:
-        raise DesignError(" ".join(["No term can be estimated in two cohorts.", *_levels_by_cohort(terms)]))
+        raise DesignError(" ".join(["No term can be estimated in two cohorts.", *notes, *_levels_by_cohort(terms)]))
     if unpooled := [term for term in effects if term not in pooled]:
         notes.append(f"Fewer than two cohorts can estimate {listing(unpooled)}, so these are not pooled.")
         notes += _levels_by_cohort(terms)
@@ -136,13 +141,19 @@ def _joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return functools.reduce(pl.DataFrame.vstack, frames)
 
 
-def _remark(terms: CommonTerms, cohort: str, pooled: Mapping[str, Mapping[str, CohortEffects]]) -> str | None:
-    """What the cohort lacks, and what follows from that."""
+def _remark(
+    terms: CommonTerms, cohort: str, pooled: Mapping[str, Mapping[str, CohortEffects]], refusal: str | None
+) -> str | None:
+    """What the cohort lacks, and what follows from that. `refusal` is why its fit found it too small."""
+    if refusal:
+        return f"is too small for the formula, and counts for no term. {refusal.removesuffix('.')}"
     parts = []
     if absent := [one.name for one in terms.design.variables if one in terms.absent[cohort]]:
         parts.append(f"has no {listing(absent)}, which its fit leaves out")
     if constant := [one.name for one in terms.constant_in(cohort)]:
         parts.append(f"does not vary in {listing(constant)}")
+    if unreplicated := [one.name for one in terms.unreplicated_in(cohort)]:
+        parts.append(f"lacks two groups of two samples in {listing(unreplicated)}, which is left out there")
     if lacking := [term for term, own in pooled.items() if cohort not in own]:
         parts.append(f"gives no estimate of {listing(lacking)}")
     return "; it ".join(parts) or None

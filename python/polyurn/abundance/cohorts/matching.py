@@ -39,7 +39,7 @@ class Cohorts:
         studies = _named(given) if column is None else _split(given, column)
         if len(studies) < 2:
             raise InputError(f"A meta-analysis needs at least two cohorts, not {len(studies)}. {_HOW}")
-        studies = _with_common_columns(studies)
+        studies, rank = _with_common_ranks(_with_common_columns(studies), rank)
         return cls(*(_matched_by_id(studies) if rank is None else _matched_by_lineage(studies, rank)))
 
 
@@ -96,6 +96,26 @@ def _with_common_columns(studies: dict[str, Study]) -> dict[str, Study]:
     samples = stacked([study.samples for study in studies.values()])
     owners = np.repeat(list(studies), [study.shape[1] for study in studies.values()])
     return {name: study.derive(samples=take_rows(samples, owners == name)) for name, study in studies.items()}
+
+
+def _with_common_ranks(studies: dict[str, Study], rank: str | None) -> tuple[dict[str, Study], str | None]:
+    """Ranks that differ only in case, as GENUS and Genus, take the first spelling. So does the `rank` asked for."""
+    names = [name for study in studies.values() for name in study.taxonomy.columns[1:]]
+    spellings = {name.casefold(): name for name in reversed(names)}
+
+    def respelt(study: Study) -> Study:
+        ids, *columns = study.taxonomy.get_columns()
+        # Two columns of one taxonomy that differ only in case stay two.
+        times = Counter(name.casefold() for name in study.taxonomy.columns)
+        ranks = [
+            one.alias(spellings[one.name.casefold()]) if times[one.name.casefold()] == 1 else one for one in columns
+        ]
+        return study.derive(taxonomy=pl.DataFrame([ids, *ranks]))
+
+    studies = {name: respelt(study) for name, study in studies.items()}
+    if isinstance(rank, str) and not all(rank in study.taxonomy.columns for study in studies.values()):
+        rank = spellings.get(rank.casefold(), rank)
+    return studies, rank
 
 
 def _matched_by_id(studies: dict[str, Study]) -> tuple[dict[str, Study], pl.DataFrame, list[str]]:

@@ -120,7 +120,9 @@ class MetaAnalysis(Result):
         without_one = rows["q_value_leave_one_out"].to_numpy()[found]
         if np.isnan(without_one).all():
             return line
-        return f"{line}; {np.count_nonzero(without_one <= DISCOVERY):,} whichever cohort is left out"
+        kept = np.count_nonzero(without_one <= DISCOVERY)
+        survivors = f"{kept:,} of the findings" if kept else "none of the findings"
+        return f"{line}; {survivors} {'survive' if kept > 1 else 'survives'} every omission of one cohort"
 
     def _term(self, term: str | None) -> str:
         if term is not None and term not in self.terms:

@@ -14,7 +14,7 @@ import polars as pl
 
 from polyurn.abundance.cohorts.matching import declared_numeric, is_known, stacked
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import InputError
+from polyurn.base.errors import InputError, without_warnings
 from polyurn.data.study import Study
 from polyurn.design import Design, Term, Variable
 from polyurn.design.formula import Factor, columns_in, read_terms
@@ -63,8 +63,10 @@ class CommonTerms:
         rows = {name: owners == name for name in studies}
         numeric = frozenset[str]().union(*(study._numeric for study in studies.values()))
         filled = _filled(samples)
-        design = Design.of(formula, _Samples(filled, numeric), reference, empty_cells=True)
-        factors = read_terms(split_formula(formula, filled)[0], samples)
+        # Each cohort's fit warns of its own samples, and under its name.
+        with without_warnings():
+            design = Design.of(formula, _Samples(filled, numeric), reference, empty_cells=True)
+            factors = read_terms(split_formula(formula, filled)[0], samples)
 
         absent: dict[str, set[Variable]] = {name: set() for name in studies}
         for term, written in zip(design.terms, factors, strict=True):
@@ -81,9 +83,14 @@ class CommonTerms:
         varied = (one for one in self.design.variables if one not in self.absent[cohort])
         return [one for one in varied if not np.ptp(one.values[self.rows[cohort]], axis=0).any()]
 
+    def unreplicated_in(self, cohort: str) -> list[Variable]:
+        """The factors that vary in the cohort only by levels of one sample."""
+        varied = (one for one in self.design.variables if one not in {*self.absent[cohort], *self.constant_in(cohort)})
+        return [one for one in varied if one.lacks_replicates(self.rows[cohort])]
+
     def fitted_in(self, cohort: str) -> list[Term]:
-        """The terms whose variables all vary in the cohort."""
-        unusable = {*self.absent[cohort], *self.constant_in(cohort)}
+        """The terms whose variables can all be compared in the cohort."""
+        unusable = {*self.absent[cohort], *self.constant_in(cohort), *self.unreplicated_in(cohort)}
         return [term for term in self.design.terms if unusable.isdisjoint(term.variables)]
 
     def formula_in(self, cohort: str) -> Formula:
