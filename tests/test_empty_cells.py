@@ -76,3 +76,11 @@ def test_topics_have_nulls_and_a_note(study):
     assert rows["p_value"].is_null().all() and rows["note"][0].startswith("cannot be estimated")
     assert "cannot be estimated" in result.summary() and "group:day, overall" in result.summary()
     assert len(result.plot().axes) == 2
+
+
+def test_the_report_runs_and_says_what_is_missing(study, monkeypatch):
+    monkeypatch.setattr("polyurn.plot.style.rendered", lambda figure: b"")
+    report = pu.report(study, FORMULA, permutations=99, **QUICK)
+    assert report.skipped == {} and "tested in 40 features" in report.methods
+    assert "group:day, overall: " in report.headline() and "cannot be estimated" in report.headline()
+    assert "cannot be estimated" in report.html()

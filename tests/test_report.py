@@ -240,3 +240,13 @@ def test_the_command_writes_one_file_that_says_what_was_selected(tmp_path, monke
         with pytest.raises(SystemExit):
             main([*arguments, *more])
         assert message in capsys.readouterr().err
+
+
+def test_the_findings_have_the_joint_tests_and_no_coefficient_of_a_spline():
+    heat, site = np.linspace(0, 3, 30), np.tile(list("abc"), 10)
+    study = simulate(np.outer(np.arange(40) < 4, 2 * np.sin(heat)), heat=heat, site=site)
+    report = pu.report(study, "~ site + bs(heat, df=3)", method="linear", permutations=19, threads=1)
+    overall = report.results["differential_abundance"].overall.filter(pl.col("term") == "bs(heat, df=3)")
+    found, text = (overall["q_value"] <= 0.1).sum(), report.headline()
+    assert found >= 4 and f"bs(heat, df=3), overall: {found} of 40 tested features" in text
+    assert "site[b vs a]: " in text and "site, overall: " in text and "df=3)[1]" not in text

@@ -111,7 +111,7 @@ def _abundance(outcome: Outcome) -> Iterator[str]:
     fit = outcome.result("differential_abundance", DifferentialAbundance)
     if fit is None:
         return
-    used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(set(fit.table["term"]))
+    used, tested = fit.settings, int((fit.table["p_value"].to_numpy() > 0).sum()) // len(fit.terms)
     yield (
         f"Differential abundance was tested in {counted(tested, 'feature')}, each present in at least "
         f"{used['min_prevalence']:.0%} of the samples and in at least {used['min_samples']}, by "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import polars as pl
 
+from polyurn.abundance.design_notes import inestimable_lines
 from polyurn.abundance.result import DifferentialAbundance
 from polyurn.base.arrays import Floats
 from polyurn.base.errors import counted, listing
@@ -18,6 +19,7 @@ from polyurn.community.diversity import DiversityTest
 from polyurn.community.ordination import Ordination
 from polyurn.data.ids import rows_for, take_rows
 from polyurn.data.labels import feature_columns, feature_names
+from polyurn.design import Design
 from polyurn.prepare.contamination.followers import COVARIATE
 from polyurn.prepare.contamination.result import Decontamination
 from polyurn.prepare.summary import Summary, summarize
@@ -149,21 +151,39 @@ def _abundance_findings(outcome: Outcome) -> Iterator[str]:
     fit = outcome.result("differential_abundance", DifferentialAbundance)
     if fit is None:
         return
-    shift_notes = fit.shift_notes
-    for term in fit.terms[-_MOST_TERMS:]:
-        tested = outcome.marked(fit.of_term(term))
-        is_found = tested["q_value"].to_numpy() <= DISCOVERY
-        found = tested["log2_fold_change"].to_numpy()[is_found]
-        yield (
-            f"{term}: {len(found):,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY} "
-            f"({(found > 0).sum():,} up, {(found < 0).sum():,} down)"
-        )
-        if "removed_share" in tested.columns and (lost := (tested["removed_share"].to_numpy()[is_found] > 0).sum()):
-            yield f"{term}: {lost:,} of those lost reads to decontamination, which may have made the difference"
-        if term in shift_notes:
-            yield f"{term}: {shift_notes[term]}"
-    if len(fit.terms) > _MOST_TERMS:
-        yield f"and {counted(len(fit.terms) - _MOST_TERMS, 'earlier term')} of differential abundance"
+    tests = _abundance_tests(fit, outcome.design)
+    for term, is_joint in tests[-_MOST_TERMS:]:
+        if is_joint:
+            rows = take_rows(fit.overall, fit.overall["term"].to_numpy() == term)
+            name, tested = f"{term}, overall", outcome.marked(take_rows(rows, rows["p_value"].to_numpy() > 0))
+        else:
+            name, tested = term, outcome.marked(fit.of_term(term))
+        found = take_rows(tested, tested["q_value"].to_numpy() <= DISCOVERY)
+        line = f"{name}: {found.height:,} of {counted(tested.height, 'tested feature')} at q ≤ {DISCOVERY}"
+        if not is_joint:
+            changes = found["log2_fold_change"].to_numpy()
+            line += f" ({(changes > 0).sum():,} up, {(changes < 0).sum():,} down)"
+        yield line
+        if "removed_share" in found.columns and (lost := (found["removed_share"].to_numpy() > 0).sum()):
+            yield f"{name}: {lost:,} of those lost reads to decontamination, which may have made the difference"
+        if term in fit.shift_notes:
+            yield f"{term}: {fit.shift_notes[term]}"
+    if len(tests) > _MOST_TERMS:
+        yield f"and {counted(len(tests) - _MOST_TERMS, 'earlier term')} of differential abundance"
+    yield from inestimable_lines(outcome.design.inestimable)
+
+
+def _abundance_tests(fit: DifferentialAbundance, design: Design) -> list[tuple[str, bool]]:
+    """The names of the tests that are findings, in the formula's order, and whether each is a joint one."""
+    tests, joint = [], set(fit.overall["term"])
+    for term in design.terms:
+        # One coefficient of a curve's basis means nothing alone.
+        is_curve = any(not one.levels and one.values.shape[1] > 1 for one in term.variables)
+        if not (is_curve and term.name in joint):
+            tests += [(design.names[column], False) for column in term.columns if design.names[column] in fit.terms]
+        if term.name in joint:
+            tests.append((term.name, True))
+    return tests
 
 
 def _why_not(outcome: Outcome, *steps: str) -> list[Text]:

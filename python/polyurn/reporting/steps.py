@@ -176,10 +176,14 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
     study = study.filter_samples(min_depth=max(options.min_depth, np.finfo(np.float64).tiny))
     study = study.agglomerate(options.rank) if options.rank else study
 
-    design = Design.of(options.formula, study, options.reference, unit=options.unit)
+    design = _design(study, options)
     options = replace(options, rarefy=_depth(study, design, options.rarefy))
     left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
     return Outcome(options, study, design, left_out, results)
+
+
+def _design(study: Study, options: Options) -> Design:
+    return Design.of(options.formula, study, options.reference, unit=options.unit, empty_cells=True)
 
 
 def _depth(study: Study, design: Design, asked: int | bool | None) -> int | bool:
@@ -193,7 +197,7 @@ def _comparable(outcome: Outcome, asked_depth: int | bool | None) -> Outcome:
     options, unmarked = outcome.options, with_taxonomy(outcome.study, outcome.study.taxonomy[:, :-1])
     study = without_followers(unmarked, outcome.design, outcome.set_aside)
     try:
-        design = Design.of(options.formula, study, options.reference, unit=options.unit)
+        design = _design(study, options)
     except DesignError as error:
         raise DesignError(f"Too few specimens have features that do not follow contamination. {error}") from error
     return replace(
