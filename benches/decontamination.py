@@ -116,7 +116,8 @@ def groups(runs: int = 100) -> None:
     def rejections(study: pu.Study) -> list[bool]:
         clean = pu.decontaminate(study, IS_CONTROL)
         whole = clean.study.filter_samples(min_depth=1)
-        return [rejects(whole, "group"), rejects(whole, "~ log_contamination + group"), rejects(comparable(clean))]
+        unadjusted = pu.Study(whole.counts, whole.samples.drop("log_contamination"))
+        return [rejects(unadjusted), rejects(whole, "~ log_contamination + group"), rejects(comparable(clean))]
 
     rows = []
     for name, design in CONTAMINATED.items():
@@ -124,7 +125,7 @@ def groups(runs: int = 100) -> None:
             pairs = (unevenly_contaminated(Real(), np.random.default_rng(run), **design) for run in range(runs))
             null, power = np.mean([[rejections(study) for study in pair] for pair in pairs], axis=0)
             cells = [f"{a:.0%} / {b:.0%}" for a, b in zip(null, power, strict=True)]
-            rows.append({"design": name, **dict(zip(("cleaned", "covariate", "comparable"), cells, strict=True))})
+            rows.append({"design": name, **dict(zip(("not adjusted", "covariate", "default"), cells, strict=True))})
     print_table(pl.DataFrame(rows))
 
 

@@ -19,6 +19,9 @@ SHOW_OTHERS = {"report", "tree_plot", "benchmark"}
 # A run of these is slow, and tests or estimates dozens of things.
 OF_MANY_FEATURES = {"differential_abundance", "tree_test", "block_bootstrap", "overdispersion", "topic_proportions"}
 
+# These give lists, but count their rejections over one PERMANOVA or three topics a run.
+OF_FEW_TESTS = {"decontaminate", "differential_topics"}
+
 
 def test_every_call_that_gives_a_p_value_an_interval_or_a_power_has_a_row():
     inferential = set()
@@ -42,8 +45,9 @@ def test_a_row_holds_its_level(row):
     figures = row.measure(Simulated(), range(runs))
     assert any(figure is not None for figure in figures)
     if figures.false_lists is not None:
-        # A run then has many features, which makes the rate of rejections far steadier.
         assert figures.false_lists <= by_chance(MOST_FALSE_LISTS, runs)
+    if figures.false_lists is not None and row.call not in OF_FEW_TESTS:
+        # A run then has many features, which makes the rate of rejections far steadier.
         assert (figures.rejections or 0) <= 0.1
     assert (figures.rejections or 0) <= by_chance(MOST_REJECTIONS, runs)
     assert figures.coverage is None or 1 - figures.coverage <= by_chance(1 - LEAST_COVERAGE, runs)

@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -318,6 +319,18 @@ def test_features_are_set_aside_only_for_a_term_that_contamination_follows():
     assert clean.comparable("sex").feature_ids == clean.study.feature_ids
     assert {f"f{row}" for row in range(50, 55)} & set(clean.study.feature_ids)
     assert all(int(feature[1:]) < 40 for feature in clean.comparable("~ sex + biomass").feature_ids)
+
+
+def test_plain_tests_of_a_cleaned_study_set_aside_what_follows_contamination():
+    counts = laboratory(shares=np.repeat([0.02, 0.3], 6))
+    counts[50:, 12:] = 0
+    clean = pu.decontaminate(with_controls(counts, biomass=list("aaaaaabbbbbb----")), IS_CONTROL)
+    for test in (pu.permanova, pu.dispersion_test, functools.partial(pu.differential_abundance, method="linear")):
+        with pytest.warns(pu.DesignWarning, match="Contamination follows 'biomass', so .* are set aside"):
+            plain = test(clean.study, "biomass")
+        assert plain.table.equals(test(clean.comparable("biomass"), "biomass").table)
+    adjusted = pu.differential_abundance(clean.study, "~ log_contamination + biomass", method="linear")
+    assert adjusted.study.shape == clean.study.shape
 
 
 @quietly

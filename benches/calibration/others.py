@@ -12,21 +12,15 @@ from polyurn.stats.multiplicity import DISCOVERY
 from scipy.special import expit, logit
 
 from calibration.designs import Random
-from calibration.rows import LEVEL, Figures, Outcomes, Row
+from calibration.rows import LEVEL, QUIET, Figures, Outcomes, Row, null_figures
 from calibration.sources import Real, Source
 
-QUIET = {"threads": 1, "progress": False}
 _PAIRS = 60
 
 
 def _study(counts: np.ndarray, tree: pu.Tree | None = None, **columns: np.ndarray) -> pu.Study:
     samples = pl.DataFrame({"sample": [f"s{place}" for place in range(counts.shape[1])], **columns})
     return pu.Study(counts, samples, tree=tree, feature_ids=[f"f{row}" for row in range(len(counts))])
-
-
-def _null_figures(table: pl.DataFrame, power: float | None = None) -> Figures:
-    p_values, q_values = (table[name].drop_nulls().to_numpy() for name in ("p_value", "q_value"))
-    return Figures(np.mean(p_values <= LEVEL) if len(p_values) else None, (q_values <= DISCOVERY).any(), power)
 
 
 def _relatives(first: np.ndarray, second: np.ndarray, unit: str | None, **columns: np.ndarray) -> pl.DataFrame:
@@ -58,7 +52,7 @@ def strain_switches(
     strain = random.permutation(subjects)[subject] % 2 if by_subject else random.integers(2, size=len(subject))
     first[row], second[row] = first[row] * strain, first[row] * (1 - strain)
     found = _relatives(first, second, unit, subject=subject).filter(feature=f"f{row}")
-    return _null_figures(null, (found["p_value"] <= LEVEL).any())
+    return null_figures(null, (found["p_value"] <= LEVEL).any())
 
 
 def blocks(source: Source, random: Random, as_proportions: bool = False) -> Figures:
@@ -154,7 +148,7 @@ def goodness_of_fit(source: Source, random: Random) -> Figures:
     study, seed = _study(drawn, depth=depths), int(random.integers(2**32))
     models = ["negative_binomial", "poisson"]
     fit = pu.goodness_of_fit(study, models=models, normalization="depth", simulations=199, seed=seed, **QUIET)
-    return _null_figures(fit.table.filter(model=models[0]), np.mean(fit.values("poisson", "p_value") <= LEVEL))
+    return null_figures(fit.table.filter(model=models[0]), np.mean(fit.values("poisson", "p_value") <= LEVEL))
 
 
 def _rows(call: str, variant: str, outcome: Callable[..., Figures], designs: dict[str, dict]) -> list[Row]:

@@ -67,7 +67,7 @@ class Dependence:
         bins: Each feature's place in `_VARIANCE_RATIOS`.
         residuals: Features × samples, from the estimates that the method makes.
         order: Sorts the samples by unit and time.
-        full: The model with every random term, where those are crossed, or written out as more than one intercept.
+        written_out: The model with every random term written out, where they are crossed or the formula has them.
     """
 
     model: MixedModel
@@ -76,7 +76,7 @@ class Dependence:
     residuals: Floats
     abundances: Floats
     order: Indices
-    full: RemlFit | None
+    written_out: RemlFit | None
 
     @classmethod
     def of(cls, problem: Problem, responses: Floats, model: MixedModel, *, has_intercepts: bool = True) -> Self:
@@ -88,16 +88,16 @@ class Dependence:
         for features, working in _working_models(problem, bins, has_intercepts):
             residuals[features] = working.residuals(responses[features])
         order = time_order(problem.study.samples, problem.design, units).order
-        full, terms = None, _with_replicates(problem.design)
-        if is_written_out(problem.design) or any(_crossed_with(term, problem.design) for term in terms):
-            full = RemlFit.of(responses, problem.matrix, [Grouping(term.codes, term.columns) for term in terms])
-        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order, full)
+        written_out, terms = None, _with_replicates(problem.design)
+        if has_general_terms(problem.design) or any(_crossed_with(term, problem.design) for term in terms):
+            written_out = RemlFit.of(responses, problem.matrix, [Grouping(term.codes, term.columns) for term in terms])
+        return cls(model, has_intercepts, bins, residuals, problem.mean_counts, order, written_out)
 
     def design_effect(self, problem: Problem, rows: Floats) -> DesignEffect | None:
         """None if the method's own variance stands."""
         strata = Strata.of(problem.design, problem.matrix, rows)
-        if self.full:
-            return self._by_the_full_model(self.full, problem, rows, strata)
+        if self.written_out:
+            return self._as_written_out(self.written_out, problem, rows, strata)
         if self.has_intercepts and not any(strata):
             return None
         own, base, base_df = self._by_the_model(problem, rows)
@@ -132,7 +132,7 @@ class Dependence:
         excess = (sums_by(problem.units, influences_on(problem.matrix, rows)) ** 2).sum() / len(rows) - 1
         return totals[:, None, None] * (weights.T @ weights), 1 + excess * model.unit_correlations, contrast.df
 
-    def _by_the_full_model(self, fit: RemlFit, problem: Problem, rows: Floats, strata: Strata) -> DesignEffect:
+    def _as_written_out(self, fit: RemlFit, problem: Problem, rows: Floats, strata: Strata) -> DesignEffect:
         (own, base, _), features = self._by_the_model(problem, rows), len(self.bins)
         inside = [term for term in strata.clusters if not lies_between_units(problem.matrix, rows, term.codes)]
         # For each kind of unit: the ρ that noise of variance 1 inside those units gives.
@@ -212,10 +212,10 @@ def needs_design_effects(design: Design) -> bool:
     """Whether any hypothesis could need more than one random intercept."""
     terms = _with_replicates(design)
     has_series = any(np.bincount(term.codes).max() > 2 for term in terms if not term.is_written_out)
-    return is_written_out(design) or len(terms) > 1 or has_series
+    return has_general_terms(design) or len(terms) > 1 or has_series
 
 
-def is_written_out(design: Design) -> bool:
+def has_general_terms(design: Design) -> bool:
     """Whether the formula has random terms beyond one intercept, which every method fits itself."""
     terms = [term for term in _with_replicates(design) if term.is_written_out]
     return len(terms) > 1 or any(term.slopes for term in terms)

@@ -14,6 +14,7 @@ from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design
 from polyurn.design.options import Contrasts, Formula, Reference, Unit
+from polyurn.prepare.contamination.followers import comparable_if_cleaned
 from polyurn.prepare.normalization import Center, Normalization
 from polyurn.prepare.prevalence import MinPrevalence, MinSamples
 from polyurn.results.analysis import analysis
@@ -63,6 +64,8 @@ def differential_abundance(
     if factors != "auto":
         check_number('factors, unless it is "auto",', factors, 0, MOST_FACTORS, whole=True)
     design = Design.of(formula, require_study(study), reference, unit=unit, empty_cells=True)
+    if (comparable := comparable_if_cleaned(study, design)) is not study:
+        study, design = comparable, Design.of(formula, comparable, reference, unit=unit, empty_cells=True)
     if factors and (design.random or not method.models_abundance):
         raise InputError(
             'Latent factors need independent samples and a model of abundance: no unit=, and no "presence".'

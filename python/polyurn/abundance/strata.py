@@ -94,9 +94,10 @@ def dependence_notes(problem: Problem) -> Iterator[str]:
     if problem.units is None or design.innermost is None:
         return
     for term in design.terms:
-        if not (columns := [column for column in term.columns if column not in design.aliased]):
-            continue
-        yield from (f"{term.name} {note}" for note in _notes(problem, problem.basis[columns]))
+        columns = [column for column in term.columns if column not in design.aliased]
+        # A term of several coefficients keeps its joint test.
+        if columns and (len(term.columns) > 1 or design.names[columns[0]] not in design.inestimable):
+            yield from (f"{term.name} {note}" for note in _notes(problem, problem.basis[columns]))
 
 
 def _notes(problem: Problem, rows: Floats) -> Iterator[str]:

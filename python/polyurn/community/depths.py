@@ -16,6 +16,7 @@ from polyurn.data.study import Study, holds_distances
 from polyurn.design import Design
 from polyurn.design.hypotheses import depth_follows
 from polyurn.design.permutations import Permutations, is_given
+from polyurn.prepare.contamination.followers import COVARIATE, comparable_if_cleaned
 from polyurn.prepare.detection import as_counts, detection_limits
 
 DesignOf: TypeAlias = Callable[[Study | Distances], Design]
@@ -77,6 +78,8 @@ def distances_and_design(
     run: Run,
 ) -> tuple[Distances, Design]:
     """What a test works on. By default counts are rarefied if the distance or the design calls for it."""
+    if isinstance(data, Study) and COVARIATE in data.samples.columns:
+        data = comparable_if_cleaned(data, design_of(data))
     if rarefy is None and isinstance(data, Study) and metric != "precomputed" and not holds_distances(data):
         design = design_of(data)
         data = with_reads_if_needed(data, design)

@@ -33,6 +33,7 @@ from polyurn.design.options import Formula
 from polyurn.prepare.contamination.decontaminate import decontaminate
 from polyurn.prepare.contamination.followers import (
     COVARIATE,
+    as_it_is,
     follows_contamination,
     terms_that_contamination_follows,
     without_followers,
@@ -280,6 +281,10 @@ def _run_steps(outcome: Outcome, asked_depth: int | bool | None, run: dict[str, 
 
     model = {"reference": options.reference, "unit": options.unit, "method": options.method}
     scale = {"normalization": options.normalization, "center": options.center}
-    fit = attempt(differential_abundance, tested.study, formula, **model, **scale, **run) if tested else None
+    fit = (
+        attempt(differential_abundance, as_it_is(tested.study, tested.design), formula, **model, **scale, **run)
+        if tested
+        else None
+    )
     if fit is not None and study.tree is not None:
         attempt(tree_plot, fit)

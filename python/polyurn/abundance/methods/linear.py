@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyurn.abundance.dependence import Dependence, DesignEffect, is_written_out, needs_design_effects
+from polyurn.abundance.dependence import Dependence, DesignEffect, has_general_terms, needs_design_effects
 from polyurn.abundance.estimates import Answers, Estimates, FTest, Shift
 from polyurn.abundance.log_abundances import LogAbundances
 from polyurn.abundance.method import Fit, Method
@@ -96,8 +96,8 @@ class LinearFit(Fit):
         if self.unit_residuals and lies_between_units(residuals.matrix, own_rows, self.unit_residuals.clusters):
             residuals = self.unit_residuals
         ones = np.ones(len(plain.df))
-        if self.dependence and self.dependence.full and is_written_out(problem.design):
-            plain = self.dependence.full.contrast(rows)
+        if self.dependence and self.dependence.written_out and has_general_terms(problem.design):
+            plain = self.dependence.written_out.contrast(rows)
             # Where REML finds no variance between units, Satterthwaite's df would be those of the samples.
             inflation = DesignEffect(ones, np.minimum(plain.df, df_between_units(problem, rows)), ones)
         elif self.dependence and (design_effect := self.dependence.design_effect(problem, rows)):

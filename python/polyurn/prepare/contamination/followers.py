@@ -9,9 +9,10 @@ The constants were chosen on real blanks mixed into real specimens, by PERMANOVA
 """
 
 import numpy as np
+import polars as pl
 
 from polyurn.base.arrays import sparse
-from polyurn.base.errors import DesignError, listing
+from polyurn.base.errors import DesignError, DesignWarning, counted, listing, warn
 from polyurn.data.study import Study
 from polyurn.design import Design, Term
 from polyurn.design.hypotheses import adjusted_for, depth_follows
@@ -64,7 +65,7 @@ def follows_contamination(study: Study) -> np.ndarray:
     clarity, excess = roots @ trend / np.sqrt(np.maximum(spreads, 1e-24)), abundances @ trend
     # A feature is no contaminant if it hardly rises for its size, or by more than the whole allowance.
     is_steep = excess * missed.sum() > _LEAST_RISE * abundances.sum(axis=1) * (missed @ trend)
-    candidates = np.flatnonzero((clarity > 0) & is_steep & (excess <= allowance))
+    candidates = np.flatnonzero(is_steep & (excess <= allowance))
     order = candidates[np.argsort(-clarity[candidates], kind="stable")]
     follows = np.zeros(len(excess), dtype=bool)
     follows[order] = np.cumsum(excess[order]) - excess[order] / 2 <= allowance
@@ -84,4 +85,34 @@ def without_followers(study: Study, design: Design, follows: np.ndarray) -> Stud
             f"contamination, which follows it and {why}. Compare specimens that are about equally contaminated."
         )
     rest = study.filter_features(ids=np.array(study.feature_ids)[~follows].tolist())
-    return rest.filter_samples(min_depth=np.finfo(np.float64).tiny)
+    return as_it_is(rest.filter_samples(min_depth=np.finfo(np.float64).tiny), design)
+
+
+def _has_covariate(design: Design) -> bool:
+    return any(COVARIATE in term.name for term in design.terms)
+
+
+def as_it_is(study: Study, design: Design) -> Study:
+    """So that no test of this design sets any features aside."""
+    if _has_covariate(design) or COVARIATE not in study.samples.columns:
+        return study
+    return study.derive(samples=pl.DataFrame([one for one in study.samples.get_columns() if one.name != COVARIATE]))
+
+
+def comparable_if_cleaned(study: Study, design: Design) -> Study:
+    """What a test takes in place of a cleaned study whose contamination follows the design; any other study itself."""
+    column = study.samples.get_column(COVARIATE, default=None)
+    # A formula that has the covariate asks for that adjustment instead.
+    if column is None or not column.dtype.is_float() or column.has_nulls() or _has_covariate(design):
+        return study
+    if not study.depths.all() or not (terms := terms_that_contamination_follows(study, design)):
+        return study
+    follows = follows_contamination(study)
+    rest = without_followers(study, design, follows)
+    warn(
+        f"Contamination follows {listing(terms)}, so {follows.sum():,} of {counted(len(follows), 'feature')} and "
+        f"{counted(study.shape[1] - rest.shape[1], 'sample')} are set aside as what the controls may have missed. "
+        f"Decontamination.comparable gives the study that was tested. To test all, drop the column {COVARIATE}.",
+        DesignWarning,
+    )
+    return rest
