@@ -250,3 +250,11 @@ def test_the_findings_have_the_joint_tests_and_no_coefficient_of_a_spline():
     found, text = (overall["q_value"] <= 0.1).sum(), report.headline()
     assert found >= 4 and f"bs(heat, df=3), overall: {found} of 40 tested features" in text
     assert "site[b vs a]: " in text and "site, overall: " in text and "df=3)[1]" not in text
+
+
+def test_proportions_are_rarefied_like_their_counts_if_depth_follows_the_design():
+    example = pu.example()
+    thinned = example.thin(0.1, samples=example.samples.filter(group="treated").to_series(), seed=0)
+    shares = pu.Study(thinned.to_numpy() / thinned.depths, thinned.samples, thinned.taxonomy)
+    found = pu.report(shares, "group", method="linear", **QUICK).results["permanova"].table
+    assert_frame_equal(found, pu.permanova(thinned, "group", **QUICK).table)

@@ -9,6 +9,7 @@ from polyurn.base.arrays import Floats, Indices, sums_by
 from polyurn.design.hypotheses import basis, outside
 from polyurn.design.responses import Response
 from polyurn.design.schemes import Scheme
+from polyurn.stats.serial import Autoregression
 
 # A judgement. Whitening at a correlation of 1 would leave nothing of a level.
 _GREATEST_CORRELATION = 0.95
@@ -26,17 +27,13 @@ _SLOPE_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
-    """Each unit's samples as a first-order autoregression. `order` lists the samples by unit, and then by time."""
-
-    units: Indices
-    order: Indices
-    correlation: float
+class Series(Autoregression):
+    """Each unit's samples as a first-order autoregression, with one correlation for the whole response."""
 
     @classmethod
     def of(cls, response: Response, scheme: Scheme) -> Self:
         hypothesis, units, order = scheme.hypothesis, scheme.innermost.codes, scheme.time_order.order
-        samples, (earlier, later) = np.arange(len(units)), _neighbors(units, order)
+        samples, (earlier, later) = np.arange(len(units)), Autoregression(units, order, 0).neighbors
         intercepts = np.eye(scheme.innermost.unit_count)[units]
         model = basis(np.hstack([intercepts, hypothesis.adjusted, hypothesis.tested, hypothesis.rest]))
         residuals = response.mapped(lambda values: outside(model, values))
@@ -50,12 +47,12 @@ class Series:
 
     @property
     def lengths(self) -> Indices:
-        return np.bincount(self.units)
+        return np.bincount(self.series)
 
     @property
     def _starts(self) -> Indices:
         """For each sample, where its series starts in `order`."""
-        return np.asarray(np.cumsum(self.lengths) - self.lengths)[self.units]
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)[self.series]
 
     @property
     def _places(self) -> Indices:
@@ -63,29 +60,11 @@ class Series:
 
     def rotated(self, shifts: Indices) -> Indices:
         """From rotations × units: samples × rotations, with the sample that lies so many places on in its series."""
-        places = (self._places[:, None] + shifts.T[self.units]) % self.lengths[self.units, None]
+        places = (self._places[:, None] + shifts.T[self.series]) % self.lengths[self.series, None]
         return np.asarray(self.order[self._starts[:, None] + places])
 
     def variances(self, weights: Floats) -> Floats:
         """For each column of weights, the variance of that sum, under an autoregression of variance 1 and a slope."""
-        (earlier, later), effects = _neighbors(self.units, self.order), weights.copy()
-        # A sample's innovation reaches all later ones too.
-        for one, following in zip(earlier[::-1], later[::-1], strict=True):
-            effects[one] += self.correlation * effects[following]
-        innovations = np.ones(len(weights))
-        innovations[later] = 1 - self.correlation**2
-        times = (2 * self._places + 1) / self.lengths[self.units] - 1
-        slopes = np.square(sums_by(self.units, times[:, None] * weights)).sum(axis=0)
-        return np.asarray(innovations @ np.square(effects) + _SLOPE_VARIANCE * slopes)
-
-    def whitened(self, values: Floats) -> Floats:
-        """The transform of Prais and Winsten (1954)."""
-        earlier, later = _neighbors(self.units, self.order)
-        whitened = values * np.sqrt(1 - self.correlation**2)
-        whitened[later] = values[later] - self.correlation * values[earlier]
-        return np.asarray(whitened)
-
-
-def _neighbors(units: Indices, order: Indices) -> tuple[Indices, Indices]:
-    same = units[order[:-1]] == units[order[1:]]
-    return order[:-1][same], order[1:][same]
+        times = (2 * self._places + 1) / self.lengths[self.series] - 1
+        slopes = np.square(sums_by(self.series, times[:, None] * weights)).sum(axis=0)
+        return np.asarray(super().variances(weights) + _SLOPE_VARIANCE * slopes)

@@ -19,7 +19,7 @@ from polyurn.base.running import Progress
 from polyurn.charts.bars import bar_plot
 from polyurn.charts.heatmap import heatmap
 from polyurn.charts.tree import tree_plot
-from polyurn.community.depths import needs_rarefying, usual_depth
+from polyurn.community.depths import needs_rarefying, usual_depth, with_reads_if_needed
 from polyurn.community.dispersion import dispersion_test
 from polyurn.community.distances import Distances, distance
 from polyurn.community.diversity import DiversityTest, diversity_test
@@ -178,6 +178,7 @@ def _prepared(study: Study, controls: pl.Expr | str | Iterable[str] | None, opti
     study = study.agglomerate(options.rank) if options.rank else study
 
     design = _design(study, options)
+    study = with_reads_if_needed(study, design) if options.rarefy is None else study
     options = replace(options, rarefy=_depth(study, design, options.rarefy))
     left_out = pl.DataFrame(list(reasons.items()), {"sample": pl.String, "reason": pl.String}, orient="row")
     return Outcome(options, study, design, left_out, results)

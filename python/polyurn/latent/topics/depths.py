@@ -19,6 +19,7 @@ from polyurn.base.running import Run
 from polyurn.latent.topics.model import TopicModel
 from polyurn.latent.topics.modes import Singles, TopicProblem
 from polyurn.latent.topics.posterior import SamplingPlan, entries, warn_if_poor
+from polyurn.stats.even_depths import depth_trend
 
 # All of these are judgements, and none was tuned.
 # Reads are thinned if an F-test at this level finds that log depth follows the design, by at least this much.
@@ -76,13 +77,7 @@ def _kept_fractions(depths: Floats, design: Floats) -> Floats | None:
 
     Log depth is regressed on the design, and a sample keeps exp(the least fitted value − its own).
     """
-    from scipy.special import fdtri
-
-    log_depths, (samples, columns) = np.log(depths), design.shape
-    fitted = design @ np.linalg.lstsq(design, log_depths)[0]
-    model_df, residual_df = columns - 1, samples - columns
-    explained, residual = fitted.var() / model_df, (log_depths - fitted).var() / residual_df
-    critical_f = fdtri(model_df, residual_df, 1 - _DEPTH_TEST_LEVEL)
-    if np.ptp(fitted) < _NEGLIGIBLE_LOG_RATIO or explained <= residual * critical_f:
+    fitted, p_value = depth_trend(np.log(depths), design, np.ones((len(depths), 1)))
+    if np.ptp(fitted) < _NEGLIGIBLE_LOG_RATIO or p_value >= _DEPTH_TEST_LEVEL:
         return None
     return np.asarray(np.clip(np.maximum(np.exp(fitted.min() - fitted), _FEWEST_READS / depths), 0, 1))
