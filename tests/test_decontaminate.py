@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 from polars.testing import assert_frame_equal
 from polyurn.cli import main
 from polyurn.prepare.contamination.barbi import highest_density
+from polyurn.prepare.contamination.followers import FLOOR, follows_contamination
 from scipy import stats
 
 SHARES = np.geomspace(0.002, 0.4, 12)
@@ -321,6 +322,15 @@ def test_features_are_set_aside_only_for_a_term_that_contamination_follows():
     assert all(int(feature[1:]) < 40 for feature in clean.comparable("~ sex + biomass").feature_ids)
 
 
+def test_a_feature_that_outnumbers_all_contaminants_is_not_set_aside():
+    fractions = np.repeat([0.0001, 0.03], [20, 10])
+    fractions[15:20] = 0.0005
+    # Both rise with contamination, but the first is also a hundredth of five specimens that are nearly clean.
+    counts = np.array([np.repeat([0, 100, 150], [15, 5, 10]), np.repeat([0, 150], [20, 10]), *[[5000] * 30] * 2])
+    study = study_of(counts, log_contamination=np.log(fractions + FLOOR))
+    assert follows_contamination(study).tolist() == [False, True, False, False]
+
+
 def test_plain_tests_of_a_cleaned_study_set_aside_what_follows_contamination():
     counts = laboratory(shares=np.repeat([0.02, 0.3], 6))
     counts[50:, 12:] = 0
@@ -329,6 +339,8 @@ def test_plain_tests_of_a_cleaned_study_set_aside_what_follows_contamination():
         with pytest.warns(pu.DesignWarning, match="Contamination follows 'biomass', so .* are set aside"):
             plain = test(clean.study, "biomass")
         assert plain.table.equals(test(clean.comparable("biomass"), "biomass").table)
+    with pytest.warns(pu.DesignWarning, match="these distances hold what the controls missed"):
+        pu.permanova(pu.distance(clean.study, rarefy=True), "biomass")
     adjusted = pu.differential_abundance(clean.study, "~ log_contamination + biomass", method="linear")
     assert adjusted.study.shape == clean.study.shape
 

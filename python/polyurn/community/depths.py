@@ -16,7 +16,7 @@ from polyurn.data.study import Study, holds_distances
 from polyurn.design import Design
 from polyurn.design.hypotheses import depth_follows
 from polyurn.design.permutations import Permutations, is_given
-from polyurn.prepare.contamination.followers import COVARIATE, comparable_if_cleaned
+from polyurn.prepare.contamination.followers import COVARIATE, comparable_if_cleaned, unadjusted_terms
 from polyurn.prepare.detection import as_counts, detection_limits
 
 DesignOf: TypeAlias = Callable[[Study | Distances], Design]
@@ -91,6 +91,7 @@ def distances_and_design(
     design = design_of(distances)
     if rarefy is None:
         _warn_of_depth(distances, design)
+        _warn_of_contamination(distances, design)
     return distances, design
 
 
@@ -102,5 +103,14 @@ def _warn_of_depth(distances: Distances, design: Design) -> None:
         warn(
             f"The samples' depths follow {listing(terms)}, and these distances were not rarefied, so depth may pass "
             "for a difference. Test the study itself, which rarefies it, or give rarefy=False to accept that.",
+            DesignWarning,
+        )
+
+
+def _warn_of_contamination(distances: Distances, design: Design) -> None:
+    if distances.study is not None and (terms := unadjusted_terms(distances.study, design)):
+        warn(
+            f"Contamination follows {listing(terms)}, and these distances hold what the controls missed, so that may "
+            "pass for a difference. Test the cleaned study itself, which sets it aside.",
             DesignWarning,
         )

@@ -8,15 +8,22 @@ explain. An effect that is larger than that, or lies in other features, can stil
 The constants were chosen on real blanks mixed into real specimens, by PERMANOVA's rejections and power.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
-from polyurn.base.arrays import sparse
+from polyurn.base.arrays import Floats, cell_rows, sparse
 from polyurn.base.errors import DesignError, DesignWarning, counted, listing, warn
 from polyurn.data.study import Study
 from polyurn.design import Design, Term
 from polyurn.design.hypotheses import adjusted_for, depth_follows
 from polyurn.stats.even_depths import depth_trend
+
+if TYPE_CHECKING:
+    from polyurn.base.arrays import Sparse
 
 # The column of a cleaned study that holds ln(contaminated fraction + a floor).
 COVARIATE, FLOOR = "log_contamination", 0.002
@@ -27,6 +34,10 @@ _MUCH = 0.05
 _MISSED, _MARGIN = 0.5, 6
 # For its size, a feature must rise by this fraction of what contamination itself does.
 _LEAST_RISE = 0.1
+# Often is in this fraction of the specimens that have a feature, and in this many at least.
+_OFTEN, _FEWEST_SPECIMENS = 0.25, 3
+# A lone blank can show so many times too little contamination.
+_UNDERESTIMATE = 3
 # Relative abundances are correlated after this power, which lies between presence and abundance.
 _POWER = 0.25
 # Nothing is left to compare if over this fraction of the specimens have no other feature.
@@ -65,11 +76,18 @@ def follows_contamination(study: Study) -> np.ndarray:
     clarity, excess = roots @ trend / np.sqrt(np.maximum(spreads, 1e-24)), abundances @ trend
     # A feature is no contaminant if it hardly rises for its size, or by more than the whole allowance.
     is_steep = excess * missed.sum() > _LEAST_RISE * abundances.sum(axis=1) * (missed @ trend)
-    candidates = np.flatnonzero(is_steep & (excess <= allowance))
+    candidates = np.flatnonzero(is_steep & (excess <= allowance) & ~_exceeds_contamination(abundances, fractions))
     order = candidates[np.argsort(-clarity[candidates], kind="stable")]
     follows = np.zeros(len(excess), dtype=bool)
     follows[order] = np.cumsum(excess[order]) - excess[order] / 2 <= allowance
     return follows
+
+
+def _exceeds_contamination(abundances: Sparse, fractions: Floats) -> np.ndarray:
+    """Which features are often more of a specimen than all its contaminants together, and so are residents."""
+    exceeds = abundances.data > _UNDERESTIMATE * fractions[abundances.indices]
+    specimens = np.bincount(cell_rows(abundances), exceeds, abundances.shape[0])
+    return np.asarray(specimens >= np.maximum(_OFTEN * np.diff(abundances.indptr), _FEWEST_SPECIMENS))
 
 
 def without_followers(study: Study, design: Design, follows: np.ndarray) -> Study:
@@ -99,19 +117,27 @@ def as_it_is(study: Study, design: Design) -> Study:
     return study.derive(samples=pl.DataFrame([one for one in study.samples.get_columns() if one.name != COVARIATE]))
 
 
-def comparable_if_cleaned(study: Study, design: Design) -> Study:
-    """What a test takes in place of a cleaned study whose contamination follows the design; any other study itself."""
+def unadjusted_terms(study: Study, design: Design) -> list[str]:
+    """The terms that contamination follows, if the study is a cleaned one from which nothing has been set aside."""
     column = study.samples.get_column(COVARIATE, default=None)
     # A formula that has the covariate asks for that adjustment instead.
     if column is None or not column.dtype.is_float() or column.has_nulls() or _has_covariate(design):
-        return study
-    if not study.depths.all() or not (terms := terms_that_contamination_follows(study, design)):
+        return []
+    return terms_that_contamination_follows(study, design) if study.depths.all() else []
+
+
+def comparable_if_cleaned(study: Study, design: Design) -> Study:
+    """What a test takes in place of a cleaned study whose contamination follows the design; any other study itself."""
+    if not (terms := unadjusted_terms(study, design)):
         return study
     follows = follows_contamination(study)
     rest = without_followers(study, design, follows)
+    reads, emptied = study.to_sparse().sum(axis=1), study.shape[1] - rest.shape[1]
+    largest = np.array(study.feature_ids)[follows][np.argsort(-reads[follows], kind="stable")].tolist()
     warn(
-        f"Contamination follows {listing(terms)}, so {follows.sum():,} of {counted(len(follows), 'feature')} and "
-        f"{counted(study.shape[1] - rest.shape[1], 'sample')} are set aside as what the controls may have missed. "
+        f"Contamination follows {listing(terms)}, so {len(largest):,} of {counted(len(follows), 'feature')}, with "
+        f"{reads[follows].sum() / reads.sum():.2%} of the reads, are set aside as what the controls may have missed: "
+        f"{listing(largest) or 'none'}. {f'That empties {emptied:,} of the samples. ' if emptied else ''}"
         f"Decontamination.comparable gives the study that was tested. To test all, drop the column {COVARIATE}.",
         DesignWarning,
     )
