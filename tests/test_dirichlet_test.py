@@ -162,6 +162,26 @@ def test_drivers_hold_the_family_wise_rate_beside_a_class_that_really_rises(dept
     assert stats.binomtest(sum(bool(names - {"c0"}) for names in found), 300, 0.05, "greater").pvalue > 0.005
 
 
+@pytest.mark.parametrize("as_proportions", [False, True])
+@pytest.mark.parametrize(("rise", "thinning"), [(1, 5), (8, 1)], ids=["one group shallow", "a dominant class rises"])
+def test_rare_classes_are_drivers_only_by_their_own_reads(rise, thinning, as_proportions):
+    means = np.r_[3000, np.geomspace(300, 30, 12), np.geomspace(10, 0.005, 30)]
+    second, wrong = np.arange(30) >= 15, 0
+    for seed in range(200):
+        random = np.random.default_rng(seed)
+        amounts = means * random.lognormal(0, 0.7, (30, len(means)))
+        amounts[second, 0] *= rise
+        depths = random.integers(3000, 6000, 30) // np.where(second, thinning, 1)
+        counts = random.multinomial(depths, amounts / amounts.sum(axis=1, keepdims=True))
+        table = frame(counts / depths[:, None] if as_proportions else counts, group=np.where(second, "b", "a"))
+        drivers = quick(table, min_proportion=0, permutations=99).drivers
+        named = set(drivers.filter(pl.col("p_adjusted") <= 0.05)["feature"])
+        assert rise == 1 or "c0" in named
+        assert all(row[f"share[{row['highest']}]"] > 0 for row in drivers.rows(named=True))
+        wrong += bool(named - {"c0"})
+    assert wrong <= stats.binom.ppf(0.995, 200, 0.05)
+
+
 def test_pairs_are_the_two_group_tests_with_holm_s_adjustment():
     data = draw(np.random.default_rng(0), ([9, 9, 9], 5), ([9, 9, 9], 5), ([40, 5, 5], 5))
     pairs = quick(data).pairwise

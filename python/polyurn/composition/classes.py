@@ -147,6 +147,15 @@ class Classes:
     def proportions(self) -> Floats:
         return np.exp(self.values) if self.zeros else self.values / self.values.sum(axis=1, keepdims=True)
 
+    def observed_shares(self, study: Study) -> Floats:
+        """The proportions, with the zeros that the study has where they were filled in."""
+        if not self.filled:
+            return self.proportions
+        seen, own = _dense(study) > 0, np.isin(study.feature_ids, self.names)
+        # The pooled class, if there is one, comes last and holds all other features.
+        seen = np.column_stack([seen[:, own], seen[:, ~own].any(axis=1)])
+        return np.asarray(self.proportions * seen[:, : len(self.names)])
+
     def for_core(self) -> Floats | SparseParts:
         return self.values if self.zeros else sparse_parts(sparse(self.values))
 

@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polyurn import _core
-from polyurn.base.arrays import Floats
 from polyurn.base.options import Bounds, Option
 from polyurn.base.running import Progress, Run, Seed, Threads, running
 from polyurn.composition.classes import (
@@ -23,11 +22,12 @@ from polyurn.composition.classes import (
 )
 from polyurn.composition.comparison_result import DirichletTest
 from polyurn.composition.flipping import flipped_drivers, score_test
+from polyurn.composition.log_ratios import LogRatios
 from polyurn.data.ids import ids_where, take_rows
 from polyurn.data.study import Study
 from polyurn.design import Design, Variable
 from polyurn.design.factors import design_of_groups, pairs_of_levels
-from polyurn.design.hypotheses import depth_follows, outside, unit_basis
+from polyurn.design.hypotheses import depth_follows
 from polyurn.design.options import Unit
 from polyurn.design.permutations import Null, PermutationPlan, Permutations, checked_count, is_given
 from polyurn.design.random_terms import random_terms
@@ -40,8 +40,6 @@ from polyurn.stats.multiplicity import holm
 _CLASSES_CHECKED = 40
 # A sample that thinning would leave with fewer reads than this keeps what it has.
 _FEWEST_THINNED_READS = 20
-# The reference of the log ratios is made of the classes in this fraction of the samples, and of at least so many.
-_REFERENCE_PREVALENCE, _FEWEST_IN_REFERENCE = 0.5, 5
 
 
 @analysis
@@ -92,13 +90,14 @@ def dirichlet_test(
     if equal_depth is None and not classes.zeros:
         equal_depth = depth_follows(study.depths, design, design.terms[0])
     thinned = _depth_ratios(study, groups) if equal_depth and not classes.zeros else {}
+    tested = _thin_groups(study, groups, thinned, seed)
     if thinned:
-        classes = Classes.of(_thin_groups(study, groups, thinned, seed), classes.model, None, min_proportion)
+        classes = Classes.of(tested, classes.model, None, min_proportion)
     count = len(np.asarray(permutations)) if is_given(permutations) else checked_count(permutations)
 
     with running(seed, threads, progress) as run:
         statistic, null = _test(classes, groups, scheme, permutations, run)
-        drivers = _drivers(study, classes, groups, scheme, permutations, run)
+        drivers = _drivers(tested, classes, groups, scheme, permutations, run)
         pairs = dict(pairs_of_levels(groups)) if pairwise and len(groups.levels) > 2 else {}
         compared = _pairwise(classes, design, study.samples, pairs, count, run)
         checked, labels = classes.largest(_CLASSES_CHECKED).for_core(), groups.codes.tolist()
@@ -189,13 +188,14 @@ def _pairwise(
 def _drivers(
     study: Study, classes: Classes, groups: Variable, scheme: Scheme, permutations: Permutations, run: Run
 ) -> pl.DataFrame:
-    ratios, plan = _log_ratios(classes, scheme), scheme.plan(groups.codes, permutations)
-    found = _core.dirichlet_drivers(ratios, plan or PermutationPlan.of(groups.codes, (), 1), run)
+    shares, weights = classes.observed_shares(study), (groups.values / groups.values.sum(axis=0)).T
+    ratios = LogRatios.of(study, classes, shares, groups, scheme)
+    tested, plan = ratios.evenly_detected(run.seed), scheme.plan(groups.codes, permutations)
+    found = _core.dirichlet_drivers(tested, plan or PermutationPlan.of(groups.codes, (), 1), run)
     r2, p_values, adjusted = np.array(found).T
     if plan is None:
-        p_values, adjusted = flipped_drivers(ratios, scheme, checked_count(permutations), run)
-    weights = (groups.values / groups.values.sum(axis=0)).T
-    means, proportions, levels = weights @ ratios, weights @ classes.proportions, np.array(groups.levels)
+        p_values, adjusted = flipped_drivers(tested, scheme, checked_count(permutations), run)
+    means, proportions, levels = weights @ ratios.values, weights @ shares, np.array(groups.levels)
     columns: dict[str, ArrayLike] = {
         "highest": levels[means.argmax(axis=0)],
         "lowest": levels[means.argmin(axis=0)],
@@ -206,25 +206,3 @@ def _drivers(
         **{f"share[{level}]": own for level, own in zip(groups.levels, proportions, strict=True)},
     }
     return take_rows(classes.described(study, columns), np.argsort(-r2, kind="stable"))
-
-
-def _log_ratios(classes: Classes, scheme: Scheme) -> Floats:
-    """Each class against its sample's typical class, so that one class's rise is not every other's fall.
-
-    A sample's reference is the mean of its centred log proportions, with the weights 1 / max(v, median v)², where v is
-    a class's variance about the samples' medians. Counts first get half a read of the median sample.
-    """
-    if classes.zeros:
-        logs, typical = classes.values, np.ones(len(classes.names), dtype=bool)
-    else:
-        logs = np.log(classes.proportions + 0.5 / np.median(classes.values.sum(axis=1)))
-        prevalence = (classes.values > 0).mean(axis=0)
-        typical = prevalence >= min(_REFERENCE_PREVALENCE, np.sort(prevalence)[-_FEWEST_IN_REFERENCE:][0])
-    deviations = changes = logs - logs.mean(axis=0)
-    if scheme.inside:
-        # How units differ would hide which classes are steady inside them.
-        changes = outside(unit_basis(scheme.innermost.codes, np.ones(len(logs))), logs)
-    # Even a median moves when one class rises. That class varies widely too, so a mean of the steadiest moves less.
-    variances = np.var(changes[:, typical] - np.median(changes[:, typical], axis=1, keepdims=True), axis=0)
-    weights = (np.maximum(variances, np.median(variances)) + 1e-12) ** -2
-    return np.asarray(deviations - (deviations[:, typical] @ weights / weights.sum())[:, None])
