@@ -269,6 +269,18 @@ def test_a_slash_nests_as_a_sum_does():
     assert_frame_equal(slash.select("df", "statistic"), plus.select("df", "statistic"))
 
 
+@pytest.mark.parametrize("formula", ["~ donor / {}", "~ donor + donor:{}", "~ x + donor / {}"])
+@pytest.mark.parametrize("cages", [7, 8])
+def test_a_slash_nests_ids_that_start_again_in_each_group(formula, cages):
+    random, cage = np.random.default_rng(0), np.arange(3 * cages) // 3
+    ids = {"cage": [f"c{one}" for one in cage], "pen": [f"p{one % 4}" for one in cage]}
+    distances = euclidean(random.normal(size=(len(cage), 3)), donor=cage < 4, x=random.random(len(cage)), **ids)
+    unique, shared = (pu.permanova(distances, formula.format(one)).table.filter(term="donor") for one in ids)
+    assert shared["permuted"][0] == "by whole donor:pen"
+    assert_frame_equal(unique.drop("permuted"), shared.drop("permuted"))
+    assert pu.permanova(distances, "~ donor * pen", **QUICK).table["permuted"][0] == "freely"
+
+
 @pytest.mark.parametrize("by", ["margin", "terms"])
 @pytest.mark.parametrize("permutations", [99, [np.arange(20)[::-1]]])
 def test_an_interaction_with_an_empty_cell_is_tested_on_what_remains(by, permutations):

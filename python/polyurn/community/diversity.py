@@ -20,7 +20,7 @@ from polyurn.community.metrics import as_proportions
 from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design, Variable
-from polyurn.design.hypotheses import nested_factor
+from polyurn.design.hypotheses import nested_units
 from polyurn.design.options import Formula, Unit
 from polyurn.design.permutations import Permutations, how_tested
 from polyurn.design.responses import Coordinates
@@ -260,7 +260,7 @@ def diversity_test(
 
 def _effects(values: Floats, design: Design) -> list[tuple[str, float | None]]:
     """A nested factor is left out, as with it the outer term would compare only two of its levels."""
-    terms = [term for term in design.terms if not any(nested_factor(term, outer) for outer in design.terms)]
+    terms = [term for term in design.terms if not any(nested_units(design, term, outer) for outer in design.terms)]
     columns = [0, *(column for term in terms for column in term.columns)]
     outer = Design(design.matrix[:, columns], tuple(design.names[column] for column in columns), ())
     coefficients = zip(outer.names, np.linalg.lstsq(outer.matrix, values)[0], np.eye(len(columns)), strict=True)

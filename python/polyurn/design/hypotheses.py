@@ -11,7 +11,6 @@ import polars as pl
 from polyurn.base.arrays import Floats, Indices, indicator
 from polyurn.design.matrix import Design, Term
 from polyurn.design.random_terms import RandomTerm, varies_within
-from polyurn.design.variables import Variable
 from polyurn.stats.even_depths import depth_trend
 
 if TYPE_CHECKING:
@@ -44,14 +43,12 @@ class Hypothesis:
     @classmethod
     def of_term(cls, design: Design, samples: pl.DataFrame, term: Term, by: By = "margin") -> Self:
         """A factor that is nested in the term is one more kind of unit for it."""
-        nested = {other: factor for other in design.terms if (factor := nested_factor(other, term))}
+        nested = {other: cells for other in design.terms if (cells := nested_units(design, other, term))}
         adjusted = adjusted_for(design, term, by)
         used = {*adjusted, *term.columns, *(column for other in nested for column in other.columns)}
-        intercept = design.matrix[:, :1]
         variables = np.hstack([one.values for one in term.variables])
-        inner = [RandomTerm(factor.name, _renumbered(factor.codes), intercept) for factor in nested.values()]
         # A term that names the units is tested on what lies inside them. Of a unit's random terms, slopes count.
-        units = sorted((*inner, *design.random), key=lambda one: bool(one.slopes))
+        units = sorted((*nested.values(), *design.random), key=lambda one: bool(one.slopes))
         random = {one.name: one for one in units if one.name != term.name}
         return cls(
             design.matrix[:, term.columns],
@@ -82,14 +79,25 @@ class Hypothesis:
         return len(basis(self.tested, means, basis(self.adjusted, means)).T)
 
 
-def nested_factor(inner: Term, outer: Term) -> Variable | None:
-    """The factor by which one term is nested in another, as cage is in `donor + cage` and in `donor / cage`."""
-    if inner.is_nested_in(outer):
-        return inner.variables[0]
-    added = [one for one in inner.variables if one not in outer.variables]
-    if inner.contains(outer) and replace(inner, variables=tuple(added)).is_nested_in(outer):
-        return added[0]
-    return None
+def nested_units(design: Design, inner: Term, outer: Term) -> RandomTerm | None:
+    """The units by which one term is nested in another, as cages are in `donor + cage` and in `donor / cage`."""
+    added = tuple(one for one in inner.variables if one not in outer.variables)
+    if inner.is_nested_in(outer) or (inner.contains(outer) and replace(inner, variables=added).is_nested_in(outer)):
+        factors = added
+    elif _is_declared_nested(design, inner, outer):
+        factors = inner.variables
+    else:
+        return None
+    cells = np.unique(np.column_stack([one.codes for one in factors]), axis=0, return_inverse=True)[1].ravel()
+    return RandomTerm(":".join(one.name for one in factors), cells, design.matrix[:, :1])
+
+
+def _is_declared_nested(design: Design, inner: Term, outer: Term) -> bool:
+    """Whether a factor of `inner` only ever stands with `outer`, so that its ids may start again in each level."""
+    # With two relative variables, the term crosses a nested factor with something else.
+    if not (inner.contains(outer) and all(one.levels for one in inner.variables) and sum(inner.relative) <= 1):
+        return False
+    return any(all(term.contains(outer) for term in design.terms if one in term.variables) for one in inner.variables)
 
 
 def depth_follows(depths: Floats, design: Design, term: Term) -> bool:
@@ -128,7 +136,3 @@ def unit_basis(codes: Indices, scales: Floats) -> Sparse:
     columns = indicator(codes, codes.max() + 1)
     columns.data = scales / np.sqrt(np.bincount(codes, np.square(scales)))[codes]
     return columns
-
-
-def _renumbered(codes: Indices) -> Indices:
-    return np.unique(codes, return_inverse=True)[1]
