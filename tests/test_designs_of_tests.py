@@ -295,6 +295,18 @@ def test_an_interaction_with_an_empty_cell_is_tested_on_what_remains(by, permuta
     assert table["p_value"][:3].null_count() == 0
 
 
+def test_a_term_under_an_interaction_and_its_effect_do_not_depend_on_the_reference():
+    counts, (rinse, group) = np.random.default_rng(0).integers(1, 200, (12, 17)), np.divmod(np.arange(17) // 3, 2)
+    for names in ("abc", "cba"):
+        study = study_of(counts, rinse=[names[one] for one in rinse], group=group > 0)
+        test = pu.diversity_test(study, "~ rinse * group", metrics="shannon", rarefy=False, **QUICK)
+        # The effect accounts for exactly the sum of squares that is tested.
+        explained = np.square(test.effects["estimate"][2] * residuals(1.0 * group, np.eye(3)[rinse])).sum()
+        assert explained == pytest.approx(test.table["sum_of_squares"][1])
+        for one in (test, pu.permanova(study, "~ rinse * group", **QUICK)):
+            assert "is taken over all samples, without that interaction" in one.summary()
+
+
 def test_an_interaction_with_nothing_left_gets_nulls_and_a_note_and_the_others_finish():
     a, b = np.divmod(np.arange(12) // 4, 2)
     study = study_of(np.random.default_rng(0).integers(1, 200, (12, 12)), a=a > 0, b=b > 0, x=np.arange(12) % 4 / 3)

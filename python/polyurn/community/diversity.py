@@ -20,7 +20,7 @@ from polyurn.community.metrics import as_proportions
 from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_rarefied, rarefactions
 from polyurn.data.study import Study, require_study
 from polyurn.design import Design, Variable
-from polyurn.design.hypotheses import nested_units
+from polyurn.design.hypotheses import adjusted_for, nested_units
 from polyurn.design.options import Formula, Unit
 from polyurn.design.permutations import Permutations, how_tested
 from polyurn.design.responses import Coordinates
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from polyurn.base.arrays import Sparse
 
 METRICS = ("richness", "shannon", "simpson", "faith_pd")
+_EFFECTS_OF_SAMPLES = "The p-values allow for the units, but the effects count every sample alike."
 
 DiversityMetrics: TypeAlias = Annotated[
     str | Sequence[str] | None,
@@ -91,8 +92,8 @@ class DiversityTest(Result):
 
     Attributes:
         table: For each `metric` and `term`, the columns of PERMANOVA's table, with its residual and total rows.
-        effects: Each coefficient's `estimate`, on the metric's scale; null if it needs a combination of levels that
-            has no samples.
+        effects: Each coefficient's `estimate`, on the metric's scale and adjusted for the same terms as its test;
+            null if it needs a combination of levels that has no samples.
         diversity: The values that were tested.
     """
 
@@ -254,17 +255,22 @@ def diversity_test(
         pl.DataFrame(effects, schema={"metric": pl.String, "term": pl.String, "estimate": pl.Float64}, orient="row"),
         measured,
         design.variables[-1],
-        tuple(design.describe()),
+        (*design.describe(overall=True), *([_EFFECTS_OF_SAMPLES] if design.innermost else [])),
     )
 
 
 def _effects(values: Floats, design: Design) -> list[tuple[str, float | None]]:
-    """A nested factor is left out, as with it the outer term would compare only two of its levels."""
-    terms = [term for term in design.terms if not any(nested_units(design, term, outer) for outer in design.terms)]
-    columns = [0, *(column for term in terms for column in term.columns)]
-    outer = Design(design.matrix[:, columns], tuple(design.names[column] for column in columns), ())
-    coefficients = zip(outer.names, np.linalg.lstsq(outer.matrix, values)[0], np.eye(len(columns)), strict=True)
-    return [(name, float(one) if outer.can_estimate(weights) else None) for name, one, weights in coefficients][1:]
+    """Each term's coefficients, adjusted for what its test is. Those of a nested factor are left out."""
+    effects = []
+    for term in design.terms:
+        if any(nested_units(design, term, outer) for outer in design.terms):
+            continue
+        columns = [*adjusted_for(design, term, "margin"), *term.columns]
+        own = Design(design.matrix[:, columns], tuple(design.names[column] for column in columns), ())
+        found = list(zip(own.names, np.linalg.lstsq(own.matrix, values)[0], np.eye(len(columns)), strict=True))
+        for name, estimate, weights in found[-len(term.columns) :]:
+            effects.append((name, float(estimate) if own.can_estimate(weights) else None))
+    return effects
 
 
 def _expected_richness(table: Sparse, depths: np.ndarray, depth: int) -> Floats:

@@ -142,7 +142,7 @@ def permanova(
         pairs = pairwise_tests(factors if pairwise else [], among)
     title = f"PERMANOVA of {distances.describe()}"
     fields = result_fields("permanova", found, distances)
-    return Permanova(**fields, pairwise=pairs, _title=title, _described=tuple(design.describe()))
+    return Permanova(**fields, pairwise=pairs, _title=title, _described=tuple(design.describe(overall=True)))
 
 
 def result_fields(name: str, found: Anova, distances: Distances) -> dict[str, Any]:

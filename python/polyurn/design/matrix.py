@@ -19,6 +19,8 @@ from polyurn.design.random_terms import RandomTerm, random_terms, varies_within
 from polyurn.design.variables import Variable, variable
 
 MOST_COEFFICIENTS = 300
+_AT_REFERENCE = "holds at the reference or the mean of the other parts"
+_OVERALL = "is taken over all samples, without that interaction, whatever the other parts' references"
 
 
 class Sampled(Protocol):
@@ -159,11 +161,11 @@ class Design:
         random = tuple(term.of_samples(chosen) for term in self.random)
         return Design(matrix[:, kept], tuple(self.names[column] for column in kept), tuple(terms), random)
 
-    def describe(self) -> list[str]:
-        """How each variable was taken, and what the effects under an interaction mean."""
+    def describe(self, *, overall: bool = False) -> list[str]:
+        """How each variable was taken, and what a term under an interaction means: a coefficient, or `overall`."""
         lines = [one.describe() for one in self.variables]
         if any(outer.contains(inner) for outer in self.terms for inner in self.terms):
-            lines.append("A term that is part of an interaction holds at the reference or the mean of the other parts.")
+            lines.append(f"A term that is part of an interaction {_OVERALL if overall else _AT_REFERENCE}.")
         for units in {term.name: term for term in self.random if term.has_replicates}.values():
             for factor in (one for one in self.variables if one.levels):
                 if len(set(zip(units.codes, factor.codes, strict=True))) == units.unit_count * len(factor.levels):
