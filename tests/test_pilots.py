@@ -149,7 +149,7 @@ def test_a_paired_pilot_s_own_effect_is_not_taken_for_noise():
     effects = np.tile([-1, 1], 60)
     without, beside = (power_of_units(visited(30, 2, 0, one), "time", 2.2, repeats=20) for one in (0.0, effects))
     assert beside.table["power"][0] == pytest.approx(without.table["power"][0], abs=0.1)
-    assert beside.headline().startswith("Subject units a group")
+    assert beside.headline().startswith("Subject units (each sampled in both groups)")
 
 
 @pytest.mark.parametrize("size", [2, 10], ids=["resampled", "simulated"])
@@ -173,11 +173,29 @@ def test_units_that_cannot_be_planned_for_are_refused():
         power_of_units(visited(6, 2, 0), "time", 2, method="negative_binomial")
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        functools.partial(pu.dirichlet_power, fold_changes={"f0": 3}),
+        functools.partial(pu.community_power, r2=0.2),
+        functools.partial(pu.abundance_power, fold_changes=[4], repeats=2, method="linear", threads=1),
+    ],
+)
+def test_a_plan_for_pairs_counts_subjects_once_and_names_those_that_lack_a_visit(plan):
+    pilot = visited(10, 2, 0)
+    ids, options = pilot.sample_ids, {"unit": "subject", "sizes": [6, 40]}
+    result = plan(pilot.filter_samples(ids=[ids[0], *ids[3:]]), "time", **options)
+    assert result.table.equals(plan(pilot.filter_samples(ids=ids[4:]), "time", **options).table)
+    for words in ("each sampled in both groups", "only one group: subject 'u0', 'u1'", "sizes were tried: 6, 40."):
+        assert words in result.headline()
+    assert "both groups" not in plan(pilot, "time", sizes=[6, 40]).headline()
+
+
 def test_the_shell_plans_for_pairs(tmp_path, capsys):
     visited(6, 2, 0).write(tmp_path / "pilot")
     options = "--group time --unit subject --sizes 2,8 --fold-changes 4 --repeats 2 --threads 1"
     main(["abundance-power", str(tmp_path / "pilot"), *options.split()])
-    assert "Subject units a group" in capsys.readouterr().out
+    assert "Subject units (each sampled in both groups)" in capsys.readouterr().out
 
 
 def test_a_sample_that_holds_only_rare_features_does_not_stop_the_plan():

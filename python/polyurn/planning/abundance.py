@@ -19,19 +19,21 @@ from polyurn.base.executors import Workers, spread
 from polyurn.base.options import Bounds, Option, ShellForm, as_numbers
 from polyurn.base.running import Progress, Seed, Threads, running
 from polyurn.base.text import aligned
-from polyurn.data.study import Study
+from polyurn.data.study import Study, require_study
 from polyurn.planning.curves import (
     Z_95,
     PilotUnit,
     Sizes,
     checked_sizes,
-    counted,
     enough_in,
+    in_groups,
     interval_table,
+    plan_notes,
     power_lines,
     size_text,
 )
 from polyurn.planning.further_samples import FurtherSamples, log_abundances
+from polyurn.planning.layout import without_lone_samples
 from polyurn.planning.pairs import without_pilot_effect
 from polyurn.planning.resampling import (
     ChangedFraction,
@@ -77,8 +79,8 @@ class AbundancePower(Result):
         curves = self._named().partition_by("analysis")
         sizes = [[curve["analysis"][0], size_text(curve, self.settings["target"])] for curve in curves]
         aim = f"to find {self.settings['target']:.0%} of the changed features at q ≤ {DISCOVERY}"
-        title = f"{counted(self.settings).capitalize()} a group {aim}"
-        return "\n  ".join([title, *aligned(sizes)])
+        title = f"{in_groups(self.settings).capitalize()} {aim}"
+        return "\n  ".join([title, *aligned(sizes), *plan_notes(self.settings, self.table)])
 
     def summary(self) -> str:
         return "\n".join([self.headline(), "", *power_lines(self._named())])
@@ -86,7 +88,7 @@ class AbundancePower(Result):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         from polyurn.plot.power import power_curve
 
-        return power_curve(self._named(), self.settings["target"], None, ax, counted(self.settings))
+        return power_curve(self._named(), self.settings["target"], None, ax, in_groups(self.settings))
 
     def _named(self) -> pl.DataFrame:
         names = pl.Series("analysis", [f"{fold:g}-fold" for fold in self.table["fold_change"]])
@@ -158,6 +160,7 @@ def abundance_power(
     """
     tried = checked_sizes((5, 10, 20, 40) if sizes is None else sizes)
     folds = _checked_fold_changes((2, 4, 8) if fold_changes is None else fold_changes)
+    study, lone = without_lone_samples(require_study(study), group, unit)
     source = Source.of(
         study, group, _SMALLEST_PILOT, changed_share, min_prevalence, min_mean, seed, normalization, center, unit
     )
@@ -175,7 +178,9 @@ def abundance_power(
     table.insert_column(0, pl.Series("fold_change", np.repeat(folds, len(tried))))
     table = table.with_columns(false_discovery_proportion=false_proportions.mean(axis=1))
     enough = {curve["fold_change"][0]: enough_in(curve, target) for curve in table.partition_by("fold_change")}
-    settings = settings_of("abundance_power", sizes=tried, fold_changes=folds, **method.settings)
+    settings = settings_of(
+        "abundance_power", sizes=tried, fold_changes=folds, **method.settings, **source.layout.settings(lone)
+    )
     return AbundancePower(table, settings, enough)
 
 

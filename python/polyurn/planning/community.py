@@ -31,13 +31,15 @@ from polyurn.planning.curves import (
     Sizes,
     Target,
     checked_sizes,
-    counted,
     enough_in,
+    in_groups,
     no_effect_text,
+    plan_notes,
     power_lines,
     power_table,
     size_text,
 )
+from polyurn.planning.layout import without_lone_samples
 from polyurn.planning.strain_model import CountModel, StrainModel
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -65,8 +67,9 @@ class CommunityPower(Result):
     sizes: dict[str, int | None]
 
     def headline(self) -> str:
-        title = f"{counted(self.settings).capitalize()} a group for {self.settings['target']:.0%} power of PERMANOVA"
-        return "\n  ".join([title, *aligned([[name, self._verdict(name)] for name in self.sizes])])
+        title = f"{in_groups(self.settings).capitalize()} for {self.settings['target']:.0%} power of PERMANOVA"
+        verdicts = aligned([[name, self._verdict(name)] for name in self.sizes])
+        return "\n  ".join([title, *verdicts, *plan_notes(self.settings, self.table)])
 
     def _verdict(self, name: str) -> str:
         if (p_value := self.settings.get("pilot_p_values", {}).get(name, 0)) > PILOT_LEVEL:
@@ -81,7 +84,7 @@ class CommunityPower(Result):
 
         settings = self.settings
         may_be_null = min(settings.get("pilot_p_values", {}).values(), default=0) > PILOT_LEVEL
-        return power_curve(self.table, settings["target"], None, ax, counted(settings), may_be_null=may_be_null)
+        return power_curve(self.table, settings["target"], None, ax, in_groups(settings), may_be_null=may_be_null)
 
 
 @analysis
@@ -138,7 +141,8 @@ def community_power(
         raise InputError("unit= names a column of a pilot study.")
     if r2 is not None and switching:
         raise InputError("Switching lowers the R², so give either r2= or switching=.")
-    source = CountModel.given(*parameters) if study is None else CommunityPilot.of(require_study(study), group, unit)
+    study, lone = (None, []) if study is None else without_lone_samples(require_study(study), group, unit)
+    source = CountModel.given(*parameters) if study is None else CommunityPilot.of(study, group, unit)
     model = StrainModel.of(source.means, source.ids, source.tree, switching)
 
     chosen = _checked_metrics(metrics, with_unifrac=bool(switching and source.tree))
@@ -163,7 +167,9 @@ def community_power(
         name: enough_in(curve, target) if p_values.get(name, 0) <= PILOT_LEVEL else None
         for name, curve in curves.items()
     }
-    return CommunityPower(table, settings_of("community_power", metrics=chosen, pilot_p_values=p_values), enough)
+    pairs = {} if isinstance(source, CountModel) else source.layout.settings(lone)
+    settings = settings_of("community_power", metrics=chosen, pilot_p_values=p_values, **pairs)
+    return CommunityPower(table, settings, enough)
 
 
 def _checked_metrics(metrics: str | Sequence[str] | None, *, with_unifrac: bool) -> list[Metric]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polyurn.base.arrays import Floats
-from polyurn.base.errors import check_number
+from polyurn.base.errors import check_number, listing
 from polyurn.base.options import Bounds, Option, ShellForm, as_whole_numbers
 from polyurn.base.text import aligned
 
@@ -26,6 +26,7 @@ PilotUnit: TypeAlias = Annotated[
     ),
 ]
 
+IN_BOTH_GROUPS = "each sampled in both groups"
 Z_95 = 1.96
 _LARGEST_SIZE = 10_000
 # A pilot excludes no effect if its own test has a p-value of at most this.
@@ -75,6 +76,23 @@ def size_range(table: pl.DataFrame, target: float) -> str:
 def counted(settings: Mapping[str, Any]) -> str:
     """What the sizes count."""
     return f"{settings['unit']} units" if settings.get("unit") else "samples"
+
+
+def in_groups(settings: Mapping[str, Any]) -> str:
+    """Such as `samples a group`. A pair is counted once for both groups."""
+    where = f"({IN_BOTH_GROUPS})" if settings.get("paired") else "a group"
+    return f"{counted(settings)} {where}"
+
+
+def plan_notes(settings: Mapping[str, Any], table: pl.DataFrame, *, searched: bool = False) -> list[str]:
+    """The lines that end a headline: which sizes it chose among, and which of the pilot's units it left out."""
+    notes = []
+    if not searched:
+        tried = ", ".join(map(str, dict.fromkeys(table["size"])))
+        notes.append(f"Only these sizes were tried: {tried}. Give others as sizes= (--sizes).")
+    if lone := settings.get("unpaired_units"):
+        notes.append(f"Left out of the pilot, with a sample in only one group: {settings['unit']} {listing(lone)}.")
+    return notes
 
 
 def no_effect_text(p_value: float, option: str) -> str:

@@ -30,6 +30,7 @@ from polyurn.composition.comparison import dirichlet_test
 from polyurn.data.study import Study
 from polyurn.planning.changed_classes import beside_changed_copy, stated_effect
 from polyurn.planning.curves import (
+    IN_BOTH_GROUPS,
     PILOT_LEVEL,
     Level,
     PilotUnit,
@@ -39,12 +40,14 @@ from polyurn.planning.curves import (
     checked_sizes,
     counted,
     enough_in,
+    in_groups,
     no_effect_text,
+    plan_notes,
     power_lines,
     power_table,
     size_range,
 )
-from polyurn.planning.layout import Layout
+from polyurn.planning.layout import Layout, without_lone_samples
 from polyurn.planning.pilot_effect import PILOT_PERMUTATIONS, Effect, EffectInterval
 from polyurn.results.analysis import analysis
 from polyurn.results.result import Result, settings_of
@@ -83,14 +86,21 @@ class DirichletPower(Result):
     alphas: Floats
 
     def headline(self) -> str:
+        notes = plan_notes(self.settings, self.table, searched=self.settings.get("sizes") is None)
+        return "\n  ".join([self._verdict(), *notes])
+
+    def _verdict(self) -> str:
         aim = f"{self.settings['target']:.0%} power at the {self.settings['level'] * 100:g}% level"
         if (p_value := self.settings.get("pilot_p_value", 0)) > PILOT_LEVEL:
             return no_effect_text(p_value, "fold_changes= (--fold-changes)")
         if self.size is None:
             size, power = self.table.row(-1)[:2]
-            return f"No size tried gives {aim}: {size} {counted(self.settings)} a group give {power:.0%}"
+            return f"No size tried gives {aim}: {size} {in_groups(self.settings)} give {power:.0%}"
         interval = f" ({size_range(self.table, self.settings['target'])})" if self.settings["pilot"] else ""
-        return f"{self.size} {counted(self.settings)}{interval} in each of {len(self.alphas)} groups give {aim}"
+        where = f" in each of {len(self.alphas)} groups"
+        if self.settings.get("paired"):
+            where = f", {IN_BOTH_GROUPS},"
+        return f"{self.size} {counted(self.settings)}{interval}{where} give {aim}"
 
     def summary(self) -> str:
         return "\n".join([self.headline(), "", *power_lines(self.table)])
@@ -101,7 +111,7 @@ class DirichletPower(Result):
 
         settings = self.settings
         may_be_null = settings.get("pilot_p_value", 0) > PILOT_LEVEL
-        return power_curve(self.table, settings["target"], self.size, ax, counted(settings), may_be_null=may_be_null)
+        return power_curve(self.table, settings["target"], self.size, ax, in_groups(settings), may_be_null=may_be_null)
 
 
 @analysis
@@ -174,6 +184,8 @@ def dirichlet_power(
     given = None if sizes is None else checked_sizes(sizes)
     if data is not None:
         study = as_study(data, group, unit)
+        group = _group_if_any(study, group, unit)
+        study, lone = without_lone_samples(study, group, unit)
         if fold_changes is None:
             groups, classes = groups_of(study, group), Classes.of(study, model, zeros, min_proportion)
             layout, fits = Layout.of(study, groups.codes, unit), _fits(classes, groups.codes, groups.levels)
@@ -193,7 +205,8 @@ def dirichlet_power(
             )
             effect, tested = EffectInterval.of_test(test.statistic, test.null, layout), {"pilot_p_value": test.p_value}
         else:
-            layout = Layout.of(study, _groups_if_any(study, group, unit), unit)
+            labels = np.zeros(study.shape[1], dtype=np.intp) if group is None else groups_of(study, group).codes
+            layout = Layout.of(study, labels, unit)
             classes = Classes.of(beside_changed_copy(study, fold_changes, seed), model, zeros, min_proportion)
             fits = _fits(classes, np.repeat([0, 1], study.shape[1]), ("unchanged", "changed"))
             fits = np.repeat(fits, [layout.groups - 1, 1], axis=0)
@@ -201,7 +214,8 @@ def dirichlet_power(
         if depth is not None:
             effect = effect.scaled(_gain_at(depth, None if classes.zeros else study.depths, fits))
         table = effect.table(given or _telling_sizes(effect, level, target), level)
-        settings = settings_of("dirichlet_power", pilot=True, **tested, min_proportion=classes.min_proportion)
+        resolved = {"sizes": given, "min_proportion": classes.min_proportion, **layout.settings(lone)}
+        settings = settings_of("dirichlet_power", pilot=True, **tested, **resolved)
         size = enough_in(table, target) if tested.get("pilot_p_value", 0) <= PILOT_LEVEL else None
         return DirichletPower(table, settings, size, fits)
 
@@ -213,7 +227,7 @@ def dirichlet_power(
     experiment = Experiment(parameters, depths, float(min_proportion), float(level))
     with running(seed, threads, progress) as run:
         table = _simulated(experiment, given, target, simulations, executor, run)
-    settings = settings_of("dirichlet_power", pilot=False, min_proportion=min_proportion)
+    settings = settings_of("dirichlet_power", pilot=False, sizes=given, min_proportion=min_proportion)
     return DirichletPower(table, settings, enough_in(table, target), parameters)
 
 
@@ -276,12 +290,10 @@ def _gain_at(depth: int, pilot_depths: Floats | None, alphas: Floats) -> float:
     return float(in_pilot / (1 + precision / depth))
 
 
-def _groups_if_any(study: Study, group: str | None, unit: str | None) -> Indices:
+def _group_if_any(study: Study, group: str | None, unit: str | None) -> str | None:
     """The only column of labels holds the groups, as for the test, unless it holds the units."""
     columns = study.samples.columns[1:]
-    if group is None and (len(columns) != 1 or columns == [unit]):
-        return np.zeros(study.shape[1], dtype=np.intp)
-    return groups_of(study, group).codes
+    return columns[0] if group is None and len(columns) == 1 and columns != [unit] else group
 
 
 def _fits(classes: Classes, codes: Indices, levels: Sequence[str]) -> Floats:

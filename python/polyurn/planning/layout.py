@@ -2,15 +2,36 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from polyurn.base.arrays import Floats, Indices, means_by
 from polyurn.base.errors import InputError
+from polyurn.data.ids import ids_where
 from polyurn.data.study import Study
 from polyurn.design.random_terms import varies_within
-from polyurn.design.variables import as_groups, complete_column
+from polyurn.design.variables import Variable, as_groups, complete_column
+
+
+def without_lone_samples(study: Study, group: str | None, unit: str | None) -> tuple[Study, list[str]]:
+    """A pilot of pairs without the units that lack one of their two samples, and the names of those."""
+    if group is None or unit is None:
+        return study, []
+    units, groups = _units_of(study, unit), as_groups(complete_column(study.samples, group), compared=True)
+    cells = units.values.T @ groups.values
+    lone = cells.sum(axis=1) == 1
+    # A few units in both groups, among more in one, are likelier a slip in the ids than a study of pairs.
+    if len(groups.levels) != 2 or cells.max() > 1 or not 0 < lone.mean() <= 0.5:
+        return study, []
+    return study.filter_samples(ids=ids_where(study.samples, ~lone[units.codes])), list(compress(units.levels, lone))
+
+
+def _units_of(study: Study, unit: str) -> Variable:
+    if not isinstance(unit, str):
+        raise InputError("A plan takes one column as unit=. Of nested units, give the outermost.")
+    return as_groups(complete_column(study.samples, unit))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +45,7 @@ class Layout:
     def of(cls, study: Study, labels: Indices, unit: str | None) -> Self:
         if unit is None:
             return cls(labels, np.arange(len(labels)))
-        if not isinstance(unit, str):
-            raise InputError("A plan takes one column as unit=. Of nested units, give the outermost.")
-        layout = cls(labels, as_groups(complete_column(study.samples, unit)).codes)
+        layout = cls(labels, _units_of(study, unit).codes)
         if layout.is_paired and (
             labels.max() > 1 or (np.bincount(2 * layout.units + labels) != 1).any() or len(labels) % 2
         ):
@@ -64,6 +83,10 @@ class Layout:
         if self.is_paired:
             return float(members[0])
         return float((members.sum() - members @ members / members.sum()) / (self.groups - 1))
+
+    def settings(self, lone: list[str]) -> dict[str, object]:
+        """What a result keeps of a pilot of pairs, from which the `lone` units were left out."""
+        return {"paired": True, "unpaired_units": lone} if self.is_paired else {}
 
     def units_at(self, size: float) -> float:
         return size if self.is_paired else self.groups * size

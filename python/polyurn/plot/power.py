@@ -14,6 +14,7 @@ from polyurn.plot.style import COLOURS, GREY, RED, label, legend, panels
 def power_curve(
     table: pl.DataFrame, target: float, enough: int | None, ax: Axes | None, counted: str, *, may_be_null: bool = False
 ) -> Figure:
+    """`counted` says what the sizes count, such as `samples a group`."""
     figure, (panel,) = panels(1, ax)
     names = table["analysis"].to_numpy() if "analysis" in table.columns else np.full(table.height, "")
     lines = []
@@ -32,6 +33,6 @@ def power_curve(
     panel.set_ylim(-0.02, 1.02)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
-    title = f"{target:.0%} power from {enough} {counted} a group" if enough else ""
-    label(panel, "The pilot cannot exclude no effect" if may_be_null else title, f"{counted} in each group", "power")
+    title = f"{target:.0%} power from {enough} {counted}" if enough else ""
+    label(panel, "The pilot cannot exclude no effect" if may_be_null else title, counted, "power")
     return figure
