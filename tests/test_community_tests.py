@@ -222,3 +222,12 @@ def test_the_command_line_takes_a_distance_matrix(tmp_path, capsys):
         ]
     )
     assert pu.permanova(pu.example(), "group").summary().splitlines()[-1] in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::polyurn.ControlWarning")
+@pytest.mark.parametrize("test", [pu.permanova, pu.diversity_test, pu.dirichlet_test])
+def test_a_result_in_the_place_of_its_study_points_to_that(test):
+    counts = np.random.default_rng(0).integers(1, 200, (12, 12))
+    study = study_of(counts, group=np.arange(12) % 2 > 0, blank=np.arange(12) < 4)
+    with pytest.raises(pu.InputError, match=r"not Decontamination\. Pass .* its \.study"):
+        test(pu.decontaminate(study, controls=pl.col("blank")), "group")

@@ -23,7 +23,7 @@ from polyurn.community.rarefying import REPEATS, Rarefy, Repeats, at_depth, how_
 from polyurn.data.frames import as_frame
 from polyurn.data.ids import positions, take_rows, wide_frame
 from polyurn.data.sheets import from_frame
-from polyurn.data.study import Study, holds_distances, require_study
+from polyurn.data.study import Study, holds_distances, not_a_study, require_study
 from polyurn.data.table import Table
 from polyurn.prepare.transform import Pseudocount, default_pseudocount
 from polyurn.results.analysis import analysis
@@ -226,7 +226,7 @@ def as_distances(data: Study | Distances, metric: MetricOrMatrix, rarefy: int | 
             raise InputError("metric= and rarefy= apply to a study. These are distances already.")
         return data
     if not isinstance(data, Study):
-        raise InputError(f"Expected a Study or Distances, not {type(data).__name__}. Wrap a matrix in pu.Distances().")
+        raise not_a_study(data, "a Study or Distances", "Wrap a matrix in pu.Distances().")
     if metric == "precomputed" or (metric is None and not rarefy and holds_distances(data)):
         return Distances(**_parts_of(data))
     if rarefy is None:

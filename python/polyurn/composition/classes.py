@@ -14,7 +14,7 @@ from polyurn.base.errors import InputError, listing
 from polyurn.base.options import Bounds, Option
 from polyurn.data.ids import ids_where, rows_for
 from polyurn.data.labels import feature_columns
-from polyurn.data.study import Study
+from polyurn.data.study import Study, not_a_study
 from polyurn.data.table import Table
 from polyurn.design.variables import Variable, as_groups, complete_column
 from polyurn.io.sample_rows import study_of_rows
@@ -61,9 +61,7 @@ def as_study(data: Data | ArrayLike, *labels: str | Sequence[str] | None) -> Stu
         return study_of_rows(data, [name for names in lists for name in names])
     values = as_array(data) if isinstance(data, np.ndarray | list | tuple) else np.array(None)
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
-        raise InputError(
-            f"Expected a Study, a Polars frame or a matrix of samples × classes, not {type(data).__name__}."
-        )
+        raise not_a_study(data, "a Study, a Polars frame or a matrix of samples × classes")
     rows, classes = (
         [f"{side} {k + 1}" for k in range(size)] for side, size in zip(("row", "class"), values.shape, strict=True)
     )

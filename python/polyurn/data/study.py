@@ -391,9 +391,16 @@ def _chosen(
     return chosen, None if condition is None and ids is None else selection(f"{kind}s", table, chosen, condition)
 
 
+def not_a_study(given: object, expected: str, advice: str = "") -> InputError:
+    """The error for data of the wrong type. A result that holds a study gets other advice."""
+    if isinstance(getattr(given, "study", None), Study):
+        advice = "Pass the study that it holds, which is its .study."
+    return InputError(f"Expected {expected}, not {type(given).__name__}. {advice}".rstrip())
+
+
 def require_study(study: object) -> Study:
     if not isinstance(study, Study):
-        raise InputError(f"Expected a Study, not {type(study).__name__}. Make one with pu.read() or pu.Study().")
+        raise not_a_study(study, "a Study", "Make one with pu.read() or pu.Study().")
     if holds_distances(study):
         raise InputError(
             "This table holds distances between samples, not counts: it is symmetric, with the samples' ids on both "
