@@ -132,7 +132,8 @@ def comparable_if_cleaned(study: Study, design: Design) -> Study:
         return study
     follows = follows_contamination(study)
     rest = without_followers(study, design, follows)
-    reads, emptied = study.to_sparse().sum(axis=1), study.shape[1] - rest.shape[1]
+    reads: Floats = study.to_sparse().sum(axis=1)
+    emptied = study.shape[1] - rest.shape[1]
     largest = np.array(study.feature_ids)[follows][np.argsort(-reads[follows], kind="stable")].tolist()
     warn(
         f"Contamination follows {listing(terms)}, so {len(largest):,} of {counted(len(follows), 'feature')}, with "
