@@ -34,6 +34,13 @@ def test_every_call_that_gives_a_p_value_an_interval_or_a_power_has_a_row():
     assert public - SHOW_OTHERS - {row.call for row in ROWS} == set()
 
 
+def runs_of(row):
+    if "a state that some enter" in row.design:
+        # Four series decide it for all features at once, so one run's rate varies widely.
+        return 40
+    return 10 if row.call in OF_MANY_FEATURES else 25
+
+
 def by_chance(rate, runs):
     """The fraction of the runs that a row at its limit exceeds once in a thousand times."""
     return binom.ppf(0.999, runs, rate) / runs
@@ -41,7 +48,7 @@ def by_chance(rate, runs):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.call} {row.variant}: {row.design}")
 def test_a_row_holds_its_level(row):
-    runs = 10 if row.call in OF_MANY_FEATURES else 25
+    runs = runs_of(row)
     figures = row.measure(Simulated(), range(runs))
     assert any(figure is not None for figure in figures)
     if figures.false_lists is not None:

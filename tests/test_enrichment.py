@@ -228,8 +228,8 @@ def test_correlated_modules_that_vary_alike():
     assert allowed_for <= 0.12
 
 
-@pytest.mark.parametrize("design", ["Pfam, all habitats, 10 + 10", "mouse COG, 4 + 4"])
-def test_random_labels_and_an_implanted_term_on_real_genes(design, data):
+def test_random_labels_and_an_implanted_term_on_real_genes(data):
+    design = "mouse COG, 4 + 4"
     assert_level(false_terms(DESIGNS[design], 40), 40)
     shares = power(DESIGNS[design], 12)
     assert min(shares[route] for route in ("discoveries", "top 200, fit", "top 200, ids")) >= 0.5

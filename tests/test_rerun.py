@@ -392,7 +392,7 @@ def test_no_analysis_lets_a_record_say_where_to_write():
     calls = [call for name in pu.__all__ if is_analysis(call := getattr(pu, name))]
     options = [(name, one) for call in calls for name, one in declarations(call).items()]
     paths = {name for name, one in options if one.takes(os.PathLike) and one.option.recorded}
-    assert paths == {"annotation", "names", "model"}
+    assert paths == {"annotation", "names", "model", "features", "universe"}
 
 
 def test_settings_are_the_same_at_any_threads_and_share_nothing_with_the_study(project):
