@@ -1,6 +1,7 @@
 """Nested units and random slopes against lmerTest and glmmTMB, feature by feature, in CPU seconds on one core.
 
-The peers fit the ten most prevalent features, and their time is scaled up to all that are tested.
+The peers fit twenty features, evenly spread over the ranks of prevalence, and their time is scaled up to all that are
+tested. Estimates are compared on those that are in most samples.
 
 Usage: python benches/mixed_designs.py
 """
@@ -17,7 +18,7 @@ from polyurn.data.ids import ids_where, wide_frame
 from reporting import print_table, run_r
 from studies import load
 
-FEATURES = 10
+FEATURES = 20
 JOBS = (
     ("designs/hmp2_species", "linear", "lmer", "~ diagnosis + I(week) + (1 | site) + (1 + week | subject)"),
     ("designs/infants_he", "poisson_lognormal", "glmmTMB", "~ diet + I(age) + (1 + age | subject)"),
@@ -32,7 +33,8 @@ def compare(name: str, method: str, peer: str, formula: str, folder: Path) -> di
         seconds.append(time.process_time() - start)
     problem = fit._problem
     values = LogAbundances.of(problem).values if peer == "lmer" else problem.counts.toarray()
-    rows = np.argsort(-(values > 0).sum(axis=1), kind="stable")[:FEATURES]
+    prevalences = (values > 0).mean(axis=1)
+    rows = np.argsort(-prevalences, kind="stable")[np.linspace(0, len(values) - 1, FEATURES).astype(int)]
     ids = np.array(ids_where(study.taxonomy, problem.tested))[rows].tolist()
     wide_frame(ids, study.sample_ids, values[rows]).write_csv(folder / "values.tsv", separator="\t")
     study.samples.with_columns(depth=study.depths).write_csv(folder / "samples.tsv", separator="\t")
@@ -41,6 +43,7 @@ def compare(name: str, method: str, peer: str, formula: str, folder: Path) -> di
     estimates, errors = pl.read_csv(folder / "out", separator="\t", null_values=["NA", "NaN"]).to_numpy().T / np.log(2)
     own = pl.DataFrame({"feature": ids}).join(fit.of_term(), on="feature", maintain_order="left")
     coefficients = own["coefficient"].to_numpy()
+    errors = np.where(prevalences[rows] > 0.5, errors, np.nan)
     ratios = coefficients / own["statistic"].to_numpy() / errors
     return {
         "study": Path(name).name,
